@@ -1,0 +1,25 @@
+"""Labelled leaf photos and a device in; the fastest, smallest model that still diagnoses well out.
+
+`edgeplant.load` runs a bundle and needs only the base install. Training, export and search are the
+functions of `edgeplant.workflows`.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgeplant.runtime.errors import EdgeplantError
+
+if TYPE_CHECKING:
+    from edgeplant.runtime.bundle import Bundle
+
+__all__ = ["EdgeplantError", "__version__", "load"]
+__version__ = "0.1.0"
+
+
+def load(bundle: str | Path, threads: int | None = None) -> Bundle:
+    """Open a bundle folder, ready to `predict`. `threads` defaults to the physical cores that we may use."""
+    from edgeplant.runtime.bundle import Bundle
+
+    return Bundle(bundle, threads)

@@ -1,0 +1,3 @@
+from edgeplant.cli import main
+
+main()

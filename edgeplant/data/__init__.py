@@ -1,0 +1,1 @@
+"""The Dataset type, its readers, splits and duplicates. No torch."""

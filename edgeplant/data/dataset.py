@@ -1,0 +1,96 @@
+"""The one in-memory form of every dataset format."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+SPLITS = ("train", "val", "test")
+Kind = Literal["labels", "shapes", "masks"]
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """One annotated region, in the upright photo's pixels. With neither polygons nor rle it is only a box."""
+
+    label: str
+    xyxy: tuple[float, float, float, float]  # as annotated, so it may reach outside the photo
+    polygons: tuple[np.ndarray, ...] = ()  # each (points, 2) float, x then y
+    rle: str | None = None  # COCO's compressed run lengths, over the upright photo
+    crowd: bool = False
+
+    @property
+    def has_outline(self) -> bool:
+        return bool(self.polygons) or self.rle is not None
+
+
+@dataclass(frozen=True, eq=False)
+class MaskFile:
+    """A mask image, decoded on demand by `data.masks.class_mask`."""
+
+    path: Path
+    legend: Mapping[int | tuple[int, int, int], str]  # pixel value or RGB colour -> class name
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    path: Path
+    name: str  # unique in the dataset: the path from its root, with forward slashes
+    size_wh: tuple[int, int]  # upright
+    digest: str  # the first 16 hex digits of the file's SHA-256
+    split: str | None = None  # one of SPLITS; None only until our own split is made
+    labels: tuple[str, ...] = ()  # the classes in the photo, each once; for shapes and masks, those that appear
+    shapes: tuple[Shape, ...] = ()
+    mask: MaskFile | None = None
+    group: str | None = None  # photos that share a group are kept in one split or fold
+
+
+@dataclass(frozen=True)
+class Skipped:
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    root: Path  # the folder that names start from
+    format: str
+    kind: Kind  # what the annotations are
+    classes: tuple[str, ...]
+    samples: tuple[Sample, ...]
+    multi_label: bool = False  # photos have any number of labels, rather than exactly one
+    own_split: bool = False  # edgeplant made some or all of the split
+    skipped: tuple[Skipped, ...] = ()
+    unlabelled: tuple[str, ...] = ()  # names of photos that had no annotation at all
+    dropped: Mapping[str, int] = field(default_factory=dict)  # class -> annotations that a label map dropped
+    folders: tuple[Path, ...] = ()  # every folder read, if there are more than the root
+
+    @property
+    def inputs(self) -> tuple[Path, ...]:
+        """The folders that no output may overlap."""
+        return self.folders or (self.root,)
+
+    def split(self, name: str) -> tuple[Sample, ...]:
+        """The samples of one split, or with `all`, of the whole dataset."""
+        return tuple(sample for sample in self.samples if name in ("all", sample.split))
+
+    def split_sizes(self) -> dict[str, int]:
+        counts = Counter(sample.split for sample in self.samples)
+        return {split: counts[split] for split in SPLITS if counts[split]}
+
+    def without(self, skipped: Iterable[Skipped]) -> Dataset:
+        """This dataset with some photos moved to `skipped`."""
+        gone = {entry.name: entry for entry in skipped}
+        samples = tuple(sample for sample in self.samples if sample.name not in gone)
+        return replace(self, samples=samples, skipped=(*self.skipped, *gone.values()))
+
+    def fingerprint(self) -> str:
+        """Changes when a photo's content, split or labels do, and not when the dataset moves."""
+        rows = sorted((sample.digest, sample.split or "", sorted(sample.labels)) for sample in self.samples)
+        return hashlib.sha256(ascii((self.classes, rows)).encode()).hexdigest()[:16]

@@ -1,0 +1,59 @@
+"""The errors that users are meant to read."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+# Import name -> the extra that installs it.
+EXTRA_OF = {
+    **dict.fromkeys(
+        (
+            *("albumentations", "cleanlab", "defusedxml", "faster_coco_eval", "jinja2", "matplotlib", "moocore"),
+            *("onnx", "pydantic", "safetensors", "scipy", "sklearn", "timm", "torch", "torchvision", "yaml"),
+        ),
+        "train",
+    ),
+    "openvino": "openvino",
+    "nncf": "all",
+}
+
+
+class EdgeplantError(Exception):
+    """A failure whose message names the file or setting at fault, and the remedy."""
+
+
+class PhotoError(EdgeplantError):
+    """One photo cannot be read. Callers that handle many list it and go on."""
+
+    def __init__(self, path: object, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"
+
+
+def missing_package(name: str) -> EdgeplantError:
+    """The error for a package that is not installed, with the line that installs it."""
+    package = name.partition(".")[0]
+    target = f"edgeplant[{EXTRA_OF[package]}]" if package in EXTRA_OF else "edgeplant"
+    return EdgeplantError(f'This needs the package {package}, which is not installed. Run: pip install "{target}"')
+
+
+def require(name: str) -> ModuleType:
+    """Import an optional package."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise missing_package(error.name or name) from error
+
+
+def suggest(word: str, choices: Iterable[str], most_listed: int = 30) -> str:
+    """A sentence for an error message: the nearest choice, or else all of them."""
+    known = {choice.casefold(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word.casefold(), known, n=1):
+        return f"Did you mean {known[nearest[0]]!r}?"
+    return f"Choose from: {', '.join(known.values())}." if 0 < len(known) <= most_listed else ""

@@ -1,0 +1,59 @@
+"""Atomic writes, hashes and versioned JSON: what every stored format is made of."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from edgeplant.runtime.errors import EdgeplantError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path, which takes the place of `path` only once it is whole and on disk."""
+    temporary = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_atomic(path: Path, content: str | bytes) -> None:
+    with replacing(path) as temporary:
+        # A file name that is not UTF-8 reaches Python as lone surrogates; this writes its own bytes back.
+        temporary.write_bytes(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
+
+
+def write_document(path: Path, version: int, document: dict[str, Any]) -> None:
+    """Write a JSON object that starts with its format version."""
+    write_atomic(path, json.dumps({"format_version": version, **document}, indent=2, allow_nan=False) + "\n")
+
+
+def read_document(path: Path, version: int) -> dict[str, Any]:
+    """Read what `write_document` wrote, less the version, which may be `version` at most."""
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise EdgeplantError(f"{path} is damaged ({error}). Restore it, or make it again.") from error
+    found = document.pop("format_version", None) if isinstance(document, dict) else None
+    if not isinstance(found, int):
+        raise EdgeplantError(f"{path} has no format_version, so edgeplant did not write it.")
+    if found > version:
+        raise EdgeplantError(f"{path} has format version {found}; this release reads {version}. Upgrade edgeplant.")
+    return document
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

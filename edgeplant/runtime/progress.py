@@ -1,0 +1,53 @@
+"""Progress with time left, on stderr. It shows only while the `edgeplant` logger is at INFO, as the CLI sets it."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+log = logging.getLogger("edgeplant")
+_SECONDS_BETWEEN_LINES = 15.0
+
+
+def clock(seconds: float) -> str:
+    """A duration as 1:02:03 or 2:03."""
+    minutes, rest = divmod(max(0, round(seconds)), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+
+
+@contextmanager
+def progress(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    """Yield a function that takes the amount just done: a bar on a terminal, a line now and then in a log."""
+    if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=2) as bar:
+            task = bar.add_task(escape(title), total=total)
+            yield lambda amount: bar.advance(task, amount)
+        return
+    start = last = time.monotonic()
+    done = 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal done, last
+        done += amount
+        if done and (now := time.monotonic()) - last > _SECONDS_BETWEEN_LINES:
+            last = now
+            state = f"{done / total:.0%}, {clock((now - start) * (total / done - 1))} left" if total else f"{done:,.0f}"
+            log.info("%s: %s", title, state)
+
+    yield advance
+
+
+def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
+    with progress(title, total) as advance:
+        for item in items:
+            yield item
+            advance(1)

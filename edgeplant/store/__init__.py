@@ -1,0 +1,1 @@
+"""Recipes, runs and studies on disk."""

@@ -1,0 +1,159 @@
+"""The Recipe: everything that a command needs to know, from YAML and flags."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import Field
+
+from edgeplant.runtime.errors import EdgeplantError, suggest
+from edgeplant.runtime.files import write_atomic
+from edgeplant.store.data_settings import DataSettings
+from edgeplant.store.model_settings import ExportSettings, ModelSettings, TrainSettings
+from edgeplant.store.search_settings import SearchSettings
+from edgeplant.store.section import AnyCase, Section, normal_key, validate
+from edgeplant.store.shipped import shipped
+from edgeplant.store.text import read_yaml
+
+FORMAT_VERSION = 1
+TaskName = Literal["classify", "detect", "instances", "segment", "lesion-vote"]
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+# Below these keys the names are the user's own (classes, search variables), so they keep their spelling.
+_USER_NAMED = ("data.label_map", "search.space", "search.limits.min_recall")
+
+
+class Recipe(Section):
+    format_version: int = Field(FORMAT_VERSION, ge=1)
+    description: str | None = None
+    task: Annotated[TaskName | None, AnyCase] = None  # None: inferred from the data
+    seed: int = Field(0, ge=0, lt=2**32)
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    export: ExportSettings = ExportSettings()
+    search: SearchSettings = SearchSettings()
+
+    def changed(self, overrides: Mapping[str, Any], source: str = "settings") -> Recipe:
+        """A copy with some dotted keys set."""
+        return validate(Recipe, _overridden(self.model_dump(mode="json", exclude_unset=True), overrides), source)
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting by its dotted key."""
+        return _flatten(self.model_dump(mode="json"))
+
+    def differences(self, other: Recipe) -> list[str]:
+        ours, theirs = self.flat(), other.flat()
+        keys = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+        return [f"{key} was {ours.get(key)!r} and is now {theirs.get(key)!r}" for key in keys]
+
+    def save(self, path: Path, leave_out: tuple[str, ...] = ()) -> None:
+        """Write every setting, defaults too, so that a later release with other defaults reads the same recipe."""
+        values = self.model_dump(mode="json", exclude=set(leave_out))
+        write_atomic(path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+
+
+def resolve_recipe(data: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """The recipe for a DATA argument: a dataset folder or file, a recipe file, or a shipped recipe's name.
+
+    `overrides` maps dotted keys, such as `train.epochs`, to values.
+    """
+    path, overrides = Path(data).expanduser(), dict(overrides or {})
+    names = shipped("recipes")
+    # With --data, a shipped name means the recipe even where the dataset's folder is called the same.
+    if str(data).lower() in names and (not path.exists() or "data.root" in overrides):
+        path = names[str(data).lower()]
+    if not path.exists():
+        raise EdgeplantError(f"{data} is not a folder, a file or a shipped recipe. {suggest(path.name, names)}")
+    if is_recipe_file(path):
+        return read_recipe(path, overrides)
+    if "data.root" in overrides:
+        raise EdgeplantError(f"--data names the dataset of a recipe, but {data} is itself a dataset. Drop one of them.")
+    return Recipe().changed({"data.root": path, **overrides})
+
+
+def is_recipe_file(path: Path) -> bool:
+    """Whether a path is a recipe, rather than a dataset such as YOLO's data.yaml."""
+    if not path.is_file() or path.suffix.lower() not in (".yaml", ".yml"):
+        return False
+    values = read_yaml(path)
+    return not (isinstance(values, dict) and {"names", "nc"} & set(map(normal_key, values)))
+
+
+def read_recipe(path: Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """Read a recipe file. Its paths start at its own folder; those of `overrides` start at the working one."""
+    values, overrides = read_yaml(path), dict(overrides or {})
+    if not isinstance(values, dict):
+        raise EdgeplantError(f"{path} is not a recipe: it should hold keys such as data, model and train.")
+    values = _overridden(values, {})
+    if isinstance(version := values.get("format_version"), int) and version > FORMAT_VERSION:
+        raise EdgeplantError(f"{path} has format version {version}; this release reads {FORMAT_VERSION}. Upgrade.")
+    if isinstance(data := values.get("data"), dict) and "root" in data:
+        if "data.root" in overrides:
+            del data["root"]
+        elif isinstance(data["root"], str):
+            data["root"] = _expand_root(data["root"], path)
+    return validate(Recipe, values, path, path.parent).changed(overrides)
+
+
+def _expand_root(root: str, recipe: Path) -> str:
+    def value_of(match: re.Match[str]) -> str:
+        if value := os.environ.get(match[1]):
+            return str(Path(value).expanduser().absolute()) if match.start() == 0 else value
+        if match[2] is None:
+            raise EdgeplantError(f"The recipe {recipe.stem} needs its dataset: give --data FOLDER or set {match[1]}.")
+        return match[2]
+
+    return _VARIABLE.sub(value_of, root)
+
+
+def _overridden(values: dict[Any, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Parsed YAML with its short forms spelled out, and the overrides written into it."""
+    values = _spelled_out(values)
+    for key, value in overrides.items():
+        if key in _SHORT_FORMS and isinstance(value, str | Path):
+            key = f"{key}.{_SHORT_FORMS[key]}"
+        *parents, last = _key_path(key)
+        section = values
+        for parent in parents:
+            if not isinstance(section.get(parent), dict):
+                section[parent] = {}
+            section = section[parent]
+        section[last] = value
+    return values
+
+
+_SHORT_FORMS = {"data": "root", "model": "name"}  # `model: resnet18` stands for `model: {name: resnet18}`
+
+
+def _spelled_out(values: dict[Any, Any]) -> dict[str, Any]:
+    def normal(mapping: dict[Any, Any]) -> dict[Any, Any]:
+        renamed = {normal_key(key): value for key, value in mapping.items()}
+        return renamed if len(renamed) == len(mapping) else dict(mapping)  # validation names the repeated key
+
+    values = normal(values)
+    for section, key in _SHORT_FORMS.items():
+        if isinstance(given := values.get(section), str):
+            values[section] = {key: given}
+        elif isinstance(given, dict):
+            values[section] = normal(given)
+    return values
+
+
+def _key_path(key: str) -> list[str]:
+    for prefix in _USER_NAMED:
+        if normal_key(key).startswith(prefix + "."):
+            return [*prefix.split("."), key.strip()[len(prefix) + 1 :]]
+    return normal_key(key).split(".")
+
+
+def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        nested = isinstance(value, dict) and prefix + key not in _USER_NAMED
+        flat |= _flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return flat

@@ -1,0 +1,58 @@
+"""The `search` section of a recipe."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from edgeplant.runtime.units import parse_duration
+from edgeplant.store.section import AnyCase, Section
+
+Choice = bool | int | float | str | None
+
+
+class VariableSettings(Section):
+    """One dimension of the space: `choices`, or a range from `low` to `high`. A bare list stands for choices."""
+
+    choices: list[Choice] | None = Field(None, min_length=1)
+    ordered: bool | None = None  # whether neighbouring choices are alike; None: if they are numbers
+    low: int | float | None = None
+    high: int | float | None = None
+    log: bool = False
+    steps: int | None = Field(None, ge=2)  # use only this many evenly spaced values of the range
+    when: dict[str, Choice | list[Choice]] = {}  # noqa: RUF012  (active only while these variables have these values)
+
+    @model_validator(mode="after")
+    def _one_form(self) -> VariableSettings:
+        if self.choices is not None:
+            if self.low is not None or self.high is not None or self.log or self.steps:
+                raise ValueError("give either choices, or a range with low and high")
+        elif self.low is None or self.high is None or self.low >= self.high:
+            raise ValueError("give choices, or a range with low below high")
+        elif self.log and self.low <= 0:
+            raise ValueError("a log range must start above 0")
+        return self
+
+
+def _as_variable(value: Any) -> Any:
+    return {"choices": value} if isinstance(value, list) else value
+
+
+class Limits(Section):
+    max_latency_ms: float | None = Field(None, gt=0)
+    max_size_mb: float | None = Field(None, gt=0)
+    min_recall: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}  # noqa: RUF012  (class -> val recall)
+
+
+class SearchSettings(Section):
+    budget: Annotated[float, BeforeValidator(parse_duration)] = 1200.0  # seconds of wall-clock time
+    trials: int | None = Field(None, ge=1)
+    algorithm: Annotated[Literal["mopso"], AnyCase] = "mopso"
+    particles: int | None = Field(None, ge=2, le=1000)  # None: fitted to the budget
+    metric: Annotated[Literal["accuracy", "macro_f1"] | None, AnyCase] = None  # None: the task's own
+    tolerance: float = Field(1.0, ge=0)  # points below the best val score that the winner may be
+    loss_tolerance: float = Field(0.05, ge=0)  # val loss above its rivals' best that the winner may have
+    threads: int | None = Field(None, ge=1)
+    limits: Limits = Limits()
+    space: dict[str, Annotated[VariableSettings, BeforeValidator(_as_variable)]] | None = None  # None: the default

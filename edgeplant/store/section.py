@@ -1,0 +1,71 @@
+"""The base of every settings section, and validation errors in the user's terms."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo, model_validator
+
+from edgeplant.runtime.errors import EdgeplantError, suggest
+
+SectionT = TypeVar("SectionT", bound="Section")
+
+# For a choice among fixed words: Annotated[Literal["adamw", "sgd"], AnyCase]
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+def _anchor(value: Any, info: ValidationInfo) -> Any:
+    if not isinstance(value, str | Path):
+        return value
+    return (info.context or {}).get("folder", Path()).absolute() / Path(value).expanduser()
+
+
+# A path that is relative to the file that names it.
+FilePath = Annotated[Path, BeforeValidator(_anchor)]
+
+
+class Section(BaseModel):
+    """Frozen settings. Keys match in any letter case, with - or _; an unknown key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if given is None:  # a heading with nothing under it
+            return {}
+        if not isinstance(given, dict):
+            return given
+        values = {}
+        for key, value in given.items():
+            name = normal_key(key)
+            if name not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggest(name, cls.model_fields)}")
+            if name in values:
+                raise ValueError(f"the key {name!r} is given twice")
+            values[name] = value
+        return values
+
+
+def normal_key(key: object) -> str:
+    return str(key).strip().lower().replace("-", "_")
+
+
+def validate(kind: type[SectionT], values: Any, source: object, folder: Path | None = None) -> SectionT:
+    """Build settings from parsed YAML. `source` names them in errors; relative paths start at `folder`."""
+    try:
+        return kind.model_validate(values, context={"folder": folder or Path()})
+    except ValidationError as error:
+        raise EdgeplantError(f"{source}: " + "; ".join(map(_describe, error.errors()[:5]))) from error
+
+
+def _describe(problem: Any) -> str:
+    where = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
+    if problem["type"] == "value_error":
+        what = problem["msg"].removeprefix("Value error, ")
+    elif problem["type"] == "model_type":
+        what = f"expected keys with values, got {problem['input']!r:.60}"
+    else:
+        what = problem["msg"] + ("" if problem["type"] == "missing" else f", got {problem['input']!r:.60}")
+    return f"{where}: {what}" if where else what
