@@ -10,7 +10,7 @@ from edgeplant.runtime.units import format_size_wh, parse_size_wh
 from edgeplant.store.section import AnyCase, Section
 
 SizeWH = Annotated[tuple[int, int], BeforeValidator(parse_size_wh), PlainSerializer(format_size_wh)]
-Method = Literal["minmax", "percentile"]
+Method = Literal["minmax", "average", "percentile"]
 BiasCorrection = Literal["none", "fast", "full"]
 
 

@@ -1,0 +1,1 @@
+"""The host side of measuring: starting processes and talking to them."""

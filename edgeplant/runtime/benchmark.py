@@ -1,0 +1,133 @@
+"""The benchmark runner: one bundle in a fresh process, timed in windows that its caller opens.
+
+Each line on stdin is a JSON request, answered by a line on stdout. The first is `{"bundle", "threads",
+"frame_wh"}`; then any number of `{"seconds"}`; then `{}`, answered by the summary. The caller can thereby
+interleave several runners, each with memory of its own.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+
+from edgeplant.runtime import machine
+from edgeplant.runtime.bundle import Bundle
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.manifest import REFERENCES
+
+WARM_UP_SECONDS = 0.2
+REWARM_SECONDS = 0.02  # before each window, since another runner has had the caches
+BUSY_SHARE = 0.15  # of the usable cores, taken by other processes
+DRIFT = 0.10  # between the medians of the first and last third of the calls
+
+
+class Stopwatch:
+    """Times a bundle's public `predict`, and the stages inside each call."""
+
+    def __init__(self, folder: str, threads: int | None, frame_wh: Sequence[int]) -> None:
+        start = time.perf_counter()
+        self.bundle = Bundle(folder, threads)
+        self.load_ms = (time.perf_counter() - start) * 1000
+        with np.load(self.bundle.folder / REFERENCES) as references:
+            self.frame = cv2.resize(cv2.cvtColor(references["inputs"][0], cv2.COLOR_RGB2BGR), tuple(frame_wh))
+        self.marks = array("q")  # per call: its start, into the engine, out of it, its end
+        self.wall_s = self.own_cpu_s = self.all_cpu_s = 0.0
+        self._call_for(WARM_UP_SECONDS, array("q"), least_calls=3)
+
+    def window(self, seconds: float) -> None:
+        self._call_for(REWARM_SECONDS, array("q"))
+        all_cpu, own_cpu, wall = _busy_seconds(), time.process_time(), time.perf_counter()
+        self._call_for(seconds, self.marks)
+        self.wall_s += time.perf_counter() - wall
+        self.own_cpu_s += time.process_time() - own_cpu
+        self.all_cpu_s += _busy_seconds() - all_cpu
+
+    def _call_for(self, seconds: float, marks: array[int], least_calls: int = 1) -> None:
+        bundle, frame, now = self.bundle, self.frame, time.perf_counter_ns
+        deadline, end = now() + seconds * 1e9, 0
+        while end < deadline or least_calls > 0:
+            start = now()
+            bundle.predict(frame)
+            end = now()
+            marks.extend((start, *bundle.last_engine_ns, end))
+            least_calls -= 1
+
+    def summary(self) -> dict[str, Any]:
+        peak = machine.peak_rss_bytes()  # before the statistics below add to it
+        stages_ms = np.diff(np.frombuffer(self.marks, np.int64).reshape(-1, 4)) / 1e6
+        whole_ms = stages_ms.sum(axis=1)
+        bundle = self.bundle
+        others = max(0.0, self.all_cpu_s - self.own_cpu_s) / self.wall_s / len(machine.usable_cpus())
+        return {
+            "latency_ms": percentiles(whole_ms),
+            "preprocess_ms": percentiles(stages_ms[:, 0]),
+            "engine_ms": percentiles(stages_ms[:, 1]),
+            "postprocess_ms": percentiles(stages_ms[:, 2]),
+            "calls": len(whole_ms),
+            "frame_wh": self.frame.shape[1::-1],
+            "load_ms": self.load_ms,
+            "peak_rss_bytes": peak,
+            "cpu_percent": 100 * self.own_cpu_s / self.wall_s,
+            "size_bytes": bundle.manifest.size_bytes(bundle.folder),
+            "engine": bundle.model.engine,
+            "precision": bundle.model.precision,
+            "device": {**machine.describe(), "threads": bundle.threads, "engine": bundle.engine.details},
+            "warnings": warnings_for(whole_ms, others),
+        }
+
+
+def percentiles(times_ms: np.ndarray) -> dict[str, float]:
+    return {f"p{rank}": round(float(np.percentile(times_ms, rank)), 5) for rank in (50, 90, 99)}
+
+
+def warnings_for(times_ms: np.ndarray, others_share: float) -> list[str]:
+    """Reasons to distrust a measurement, given its calls in order and the share of the CPU that others took."""
+    warnings = []
+    if others_share > BUSY_SHARE:
+        warnings.append(f"the machine was busy: other processes took {others_share:.0%} of its CPU")
+    if third := len(times_ms) // 3:
+        first, last = np.median(times_ms[:third]), np.median(times_ms[-third:])
+        if abs(last / first - 1) > DRIFT:
+            warnings.append(f"timings drifted from {first:.3g} ms to {last:.3g} ms; heat or other work can do that")
+    if len(times_ms) < 100:
+        warnings.append(f"only {len(times_ms)} calls were timed, too few for p99; time for longer")
+    return warnings
+
+
+def _busy_seconds() -> float:
+    """CPU time spent by all processes on the cores that we may use."""
+    import psutil
+
+    times = psutil.cpu_times(percpu=True)
+    fields = ("user", "nice", "system", "irq", "softirq", "steal")
+    return sum(getattr(times[cpu], name, 0.0) for cpu in machine.usable_cpus() if cpu < len(times) for name in fields)
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever an engine prints must not pass for an answer
+    try:
+        first = json.loads(sys.stdin.readline())
+        stopwatch = Stopwatch(first["bundle"], first["threads"], first["frame_wh"])
+    except EdgeplantError as error:
+        print(json.dumps({"error": str(error)}), file=answers)
+        return
+    print("{}", file=answers)
+    for line in sys.stdin:
+        if "seconds" not in (request := json.loads(line)):
+            print(json.dumps(stopwatch.summary()), file=answers)
+            return
+        stopwatch.window(request["seconds"])
+        print("{}", file=answers)
+
+
+if __name__ == "__main__":
+    main()

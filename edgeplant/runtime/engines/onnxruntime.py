@@ -1,0 +1,29 @@
+"""ONNX Runtime on the CPU."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+
+
+class OnnxRuntimeEngine:
+    def __init__(self, model_file: Path, threads: int) -> None:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
+        # Threads spin between layers, which is fast, but not between frames, where it starves other work.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # From bytes, a model has no folder, so it cannot name weight files outside the bundle.
+        self._session = ort.InferenceSession(model_file.read_bytes(), options, providers=["CPUExecutionProvider"])
+        self._session.disable_fallback()
+        self._input = self._session.get_inputs()[0].name
+        self._outputs = [output.name for output in self._session.get_outputs()]
+        self.details = {"version": ort.__version__, "provider": self._session.get_providers()[0], "float_type": "f32"}
+
+    def run(self, pixels: np.ndarray) -> list[np.ndarray]:
+        return self._session.run(self._outputs, {self._input: pixels[None]})
+
+
+open_engine = OnnxRuntimeEngine

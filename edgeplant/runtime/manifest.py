@@ -1,0 +1,96 @@
+"""manifest.json: what a bundle holds and how to run it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from edgeplant.runtime.decode import Postprocess
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.files import read_document, sha256_of, write_document
+from edgeplant.runtime.preprocess import Preprocess
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+REFERENCES = "references.npz"  # `inputs`, (n, height, width, 3) uint8 RGB, and the first `outputs` that they gave
+
+
+@dataclass(frozen=True)
+class ModelEntry:
+    name: str
+    engine: str
+    precision: str
+    files: tuple[str, ...]  # all that the engine loads; it is given the first
+    preprocess: Preprocess
+    postprocess: Postprocess
+
+    def to_dict(self) -> dict[str, Any]:
+        entry = asdict(self)
+        entry["input"] = {"size_wh": entry["preprocess"].pop("size_wh"), "dtype": "uint8", "layout": "NHWC"}
+        return entry
+
+    @classmethod
+    def from_dict(cls, entry: dict[str, Any]) -> ModelEntry:
+        width, height = entry["input"]["size_wh"]
+        preprocess = Preprocess((int(width), int(height)), **entry["preprocess"])
+        postprocess = Postprocess(entry["postprocess"]["kind"], tuple(entry["postprocess"]["thresholds"]))
+        return cls(entry["name"], entry["engine"], entry["precision"], tuple(entry["files"]), preprocess, postprocess)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    task: str
+    classes: tuple[str, ...]
+    models: tuple[ModelEntry, ...]
+    photo_size_wh: tuple[int, int]  # of a typical training photo: the frame that `profile` times by default
+    hashes: dict[str, str]  # file -> SHA-256
+    scores: dict[str, Any] = field(default_factory=dict)  # split -> score
+    gate: dict[str, Any] | None = None  # the comparison with FP32, with `passed`; None until it is scored
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, folder: Path) -> None:
+        models = [model.to_dict() for model in self.models]
+        write_document(folder / MANIFEST, FORMAT_VERSION, {**asdict(self), "models": models})
+
+    def size_bytes(self, folder: Path) -> int:
+        """The size of the model files that a device loads."""
+        return sum((folder / name).stat().st_size for model in self.models for name in model.files)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """Read a bundle's manifest, and check that every file that it names is inside the folder and unchanged."""
+    if not (folder / MANIFEST).is_file():
+        raise EdgeplantError(f"{folder} is not a bundle: it has no {MANIFEST}.{_what_instead(folder)}")
+    document = read_document(folder / MANIFEST, FORMAT_VERSION)
+    try:
+        width, height = document["photo_size_wh"]
+        manifest = Manifest(
+            document["task"],
+            tuple(document["classes"]),
+            tuple(map(ModelEntry.from_dict, document["models"])),
+            (int(width), int(height)),
+            *(document[key] for key in ("hashes", "scores", "gate", "provenance")),
+        )
+        names = {REFERENCES, manifest.models[0].files[0], *manifest.hashes}
+        for name in sorted(names.union(*(model.files for model in manifest.models))):
+            _check_file(folder, name, manifest.hashes.get(name))
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise EdgeplantError(f"{folder / MANIFEST} cannot be used: {problem}. Export the bundle again.") from error
+    return manifest
+
+
+def _check_file(folder: Path, name: str, expected: str | None) -> None:
+    path = folder / name
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise EdgeplantError(f"{folder / MANIFEST} names {name}, which is outside the bundle. Export it again.")
+    if not path.is_file() or sha256_of(path) != expected:
+        problem = "does not match its hash in the manifest" if path.is_file() else "is missing"
+        raise EdgeplantError(f"{path} {problem}. Copy the whole bundle again, or export it again.")
+
+
+def _what_instead(folder: Path) -> str:
+    if (folder / "best" / MANIFEST).is_file():
+        return f" This study's winner is {folder / 'best'}."
+    return " It is a run: make a bundle of it with `edgeplant export`." if (folder / "run.json").is_file() else ""

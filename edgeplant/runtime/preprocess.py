@@ -1,0 +1,30 @@
+"""The one preprocessing: training, calibration, scoring, profiling and prediction all resize here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """How a frame becomes a model's input. Normalisation is part of the model's graph, not of this."""
+
+    size_wh: tuple[int, int]
+    resize: str = "stretch"
+    color: str = "rgb"
+
+    def __post_init__(self) -> None:
+        if (self.resize, self.color) != ("stretch", "rgb"):
+            raise ValueError(f"this release has no {self.resize!r} resize with {self.color!r} colour")
+
+    def __call__(self, bgr: np.ndarray) -> np.ndarray:
+        """(height, width, 3) uint8 BGR of any size -> (height, width, 3) uint8 RGB of `size_wh`."""
+        width, height = self.size_wh
+        if bgr.shape[1] > 2 * width or bgr.shape[0] > 2 * height:
+            # Bilinear alone would skip pixels here. Sampling at twice the size and averaging 2x2 reads 16 pixels
+            # for each one made, and unlike a true area filter costs the same for any photo.
+            bgr = cv2.resize(bgr, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
+        return cv2.cvtColor(cv2.resize(bgr, self.size_wh, interpolation=cv2.INTER_LINEAR), cv2.COLOR_BGR2RGB)

@@ -1,0 +1,30 @@
+"""A bundle's measured speed and size."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The runner's summary. Each `_ms` mapping but the load time holds p50, p90 and p99."""
+
+    bundle: str
+    engine: str
+    precision: str
+    latency_ms: dict[str, float]  # frame in, result out
+    preprocess_ms: dict[str, float]
+    engine_ms: dict[str, float]
+    postprocess_ms: dict[str, float]
+    calls: int
+    frame_wh: list[int]
+    load_ms: float  # importing the engine, checking the files, compiling, and the first call
+    peak_rss_bytes: int
+    cpu_percent: float  # 100 is one core
+    size_bytes: int
+    device: dict[str, Any]
+    warnings: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
