@@ -13,6 +13,7 @@ import numpy as np
 
 SPLITS = ("train", "val", "test")
 Kind = Literal["labels", "shapes", "masks"]
+BACKGROUND = "background"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +33,15 @@ class Shape:
 
 @dataclass(frozen=True, eq=False)
 class MaskFile:
-    """A mask image, decoded on demand by `data.masks.class_mask`."""
+    """A mask image, decoded on demand by `data.masks.class_mask`.
+
+    A dataset of masks always has BACKGROUND as its class 0, whatever the files call it. BACKGROUND is in the
+    legend, and never among a sample's labels.
+    """
 
     path: Path
     legend: Mapping[int | tuple[int, int, int], str]  # pixel value or RGB colour -> class name
+    orientation: int = 1  # the EXIF turn that it needs, if it was drawn on the unrotated photo
 
 
 @dataclass(frozen=True, eq=False)

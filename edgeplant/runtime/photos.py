@@ -59,7 +59,7 @@ def find_photos(folder: Path) -> list[Path]:
 
 def read_header(path: Path) -> PhotoHeader:
     """The upright size, without decoding the pixels."""
-    with _opened(path) as image:
+    with open_image(path) as image:
         return _header(image)
 
 
@@ -70,7 +70,7 @@ def read_photo(path: str | Path, min_side: int | None = None) -> np.ndarray:
     thumbnails: models always see a full decode.
     """
     path = Path(path)
-    with _opened(path) as image:
+    with open_image(path) as image:
         orientation = _header(image).orientation
         if image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
             return turn_upright(_decode_jpeg(path, min(image.size) // min_side if min_side else 1), orientation)
@@ -132,7 +132,7 @@ def _set_up_pillow() -> None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image]:
+def open_image(path: Path) -> Iterator[Image]:
     """Open a photo's header. Whatever goes wrong, here or while decoding, becomes a PhotoError."""
     from PIL import Image
 

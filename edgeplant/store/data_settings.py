@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, Literal
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationInfo, model_validator
 
 from edgeplant.store.section import AnyCase, FilePath, Section
 
@@ -24,10 +26,50 @@ class SplitRatios(Section):
         return self
 
 
+def _map_source(value: Any, info: ValidationInfo) -> Any:
+    """A label map's file starts at the recipe's folder; a bare word stays the name of a shipped map."""
+    if isinstance(value, str | Path) and (Path(value).suffix or len(Path(value).parts) > 1):
+        return str(TypeAdapter(FilePath).validate_python(value, context=info.context))
+    return value
+
+
+def _colour(value: Any) -> Any:
+    """`"#ff0000"` stands for `[255, 0, 0]`."""
+    if isinstance(value, str) and re.fullmatch("#[0-9a-fA-F]{6}", value):
+        return tuple(bytes.fromhex(value[1:]))
+    if value is None:
+        raise ValueError('give a pixel value, [R, G, B], or "#rrggbb" with the quotes')
+    return value
+
+
+Format = Literal["yolo", "coco", "voc", "labelme", "via", "masks", "roboflow-csv", "csv", "folders"]
+Byte = Annotated[int, Field(ge=0, le=255)]
+MaskValue = Annotated[Annotated[int, Field(ge=0)] | tuple[Byte, Byte, Byte], BeforeValidator(_colour)]
+
+
+class Source(Section):
+    """One part of a dataset, such as one day's photos. A bare path stands for `path`."""
+
+    path: str  # a folder or an annotation file, from the dataset's root
+    format: Annotated[Format | None, AnyCase] = None
+    split: Annotated[Literal["train", "val", "test"] | None, AnyCase] = None  # puts all of it in one split
+
+
+def _as_source(value: Any) -> Any:
+    return {"path": str(value)} if isinstance(value, str | int) else value
+
+
 class DataSettings(Section):
     root: FilePath | None = None  # a dataset folder or file
+    sources: list[Annotated[Source, BeforeValidator(_as_source)]] | None = Field(None, min_length=1)  # None: all of it
+    format: Annotated[Format | None, AnyCase] = None  # None: inferred
+    classes: list[str] | None = Field(None, min_length=1)  # names by number, for YOLO labels and masks
+    mask_values: dict[str, MaskValue] | None = Field(None, min_length=1)  # class -> its pixel value or RGB colour
+    label_column: str | None = None  # the column of a CSV, or the attribute of VIA's regions, that holds the class
+    class_folder: Annotated[Literal["first", "last", "all"] | None, AnyCase] = None  # which nested folder is the class
     split: SplitRatios = SplitRatios()
     group_by: str | None = None
     unlabelled: Annotated[Literal["skip", "background"] | None, AnyCase] = None
-    label_map: str | dict[str, str | None] | None = None  # a file, a shipped map's name, or the map itself
+    # A file, a shipped map's name, or the map itself.
+    label_map: Annotated[str | dict[str, str | None] | None, BeforeValidator(_map_source)] = None
     exclude: FilePath | None = None  # an exclusion list, as `data audit` writes it

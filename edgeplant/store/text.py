@@ -1,7 +1,13 @@
-"""Reading the YAML and JSON that people type."""
+"""Reading the YAML, JSON, CSV and plain text that people type."""
 
 from __future__ import annotations
 
+import csv
+import io
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +15,182 @@ import yaml
 
 from edgeplant.runtime.errors import EdgeplantError
 
+MAX_TEXT_MB = 1000  # JSON, CSV and plain text; COCO's own training annotations are 470 MB
+MAX_YAML_MB = 1
+MAX_YAML_DEPTH = 50
+MAX_YAML_VALUES = 100_000  # with aliases expanded
+_TITLE_LINES = 30  # how far down a table's header may be
+_TAG = "tag:yaml.org,2002:"
 
-def read_yaml(path: Path) -> Any:
+
+class _TextLoader(yaml.SafeLoader):
+    """Every scalar but null is text, keys cannot repeat, and depth and size are bounded."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+    def __init__(self, stream: str | bytes) -> None:
+        super().__init__(stream)
+        self._depth = self._values = 0
+        self._values_in: dict[int, int] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event, before = self.peek_event(), self._values
+        self._depth += 1
+        if self._depth > MAX_YAML_DEPTH:
+            raise yaml.MarkedYAMLError(None, None, f"it nests over {MAX_YAML_DEPTH} levels deep", event.start_mark)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if isinstance(event, yaml.AliasEvent):  # one that is not yet counted lies inside its own anchor
+            self._values += self._values_in.get(id(node), MAX_YAML_VALUES)
+        else:
+            self._values += 1
+            self._values_in[id(node)] = self._values - before
+        if self._values > MAX_YAML_VALUES:
+            raise yaml.MarkedYAMLError(None, None, f"it expands to over {MAX_YAML_VALUES:,} values", event.start_mark)
+        return node
+
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != _TAG + "merge":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(None, None, f"the key {key.value!r} is given twice", key.start_mark)
+                seen.add(key.value)
+                key.tag = _TAG + "str"
+        return node
+
+
+_TextLoader.add_implicit_resolver(_TAG + "null", re.compile(r"(~|null|Null|NULL|)$"), None)
+_TextLoader.add_implicit_resolver(_TAG + "merge", re.compile(r"<<$"), None)
+
+
+class _Loader(_TextLoader):
+    """Adds numbers and booleans much as YAML 1.2 spells them: `1e-3` is a number; `no`, `01` and `1:30` are text."""
+
+
+for _name, _pattern in (
+    ("bool", r"(?i:true|false)$"),
+    ("int", r"[-+]?(0|[1-9][0-9_]{0,30})$"),
+    ("float", r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)$"),
+):
+    _Loader.add_implicit_resolver(_TAG + _name, re.compile(_pattern), None)
+
+
+def read_bytes(path: Path, most_mb: int = MAX_TEXT_MB) -> bytes:
     try:
-        return yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
-        raise EdgeplantError(f"{path} is not valid YAML: {error}") from error
+        if path.stat().st_size > most_mb * 10**6:
+            raise EdgeplantError(f"{path} is over {most_mb} MB, the limit for this kind of file. Split it up.")
+        return path.read_bytes()
+    except OSError as error:
+        raise EdgeplantError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+
+
+def read_text(path: Path, most_mb: int = MAX_TEXT_MB) -> str:
+    """UTF-8, with or without a byte-order mark. Every line ends in a line feed."""
+    try:
+        text = io.TextIOWrapper(io.BytesIO(read_bytes(path, most_mb)), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise EdgeplantError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from error
+    if "\0" in text:
+        raise EdgeplantError(f"{path} holds zero bytes, so it is not UTF-8 text. Save the file as UTF-8.")
+    return text
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines that are not blank, stripped, each with its number."""
+    return [(number, line.strip()) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]
+
+
+def read_yaml(path: Path, *, as_text: bool = False) -> Any:
+    """Keys are always text. With `as_text` values are too, which keeps a class named `1.10` or `true`."""
+    return _load_yaml(read_text(path, MAX_YAML_MB), path, _TextLoader if as_text else _Loader)
 
 
 def parse_yaml(text: str, source: str) -> Any:
     """Parse YAML that did not come from a file, such as the value of `--set`. `source` names it in errors."""
+    return _load_yaml(text, source, _Loader)
+
+
+def _load_yaml(text: str, source: object, loader: type[_TextLoader]) -> Any:
     try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
+        documents = [document for document in yaml.load_all(text, loader) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = str(error.problem)
+        if "'\\t'" in problem:
+            problem = "it has a tab; use spaces"
+        elif "escape" in problem:
+            problem += "; write a Windows path in single quotes or with /"
+        raise EdgeplantError(f"{source}{line} is not valid YAML: {problem}.") from error
+    except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:  # the last three: a tag such as !!int
         raise EdgeplantError(f"{source} is not valid YAML: {error}") from error
+    if len(documents) > 1:
+        raise EdgeplantError(f"{source} holds {len(documents)} YAML documents. Remove the --- between them.")
+    return documents[0] if documents else None
+
+
+def read_json(path: Path) -> Any:
+    """Parse a JSON file, in which no key may repeat."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in values:
+                raise ValueError(f"the key {key!r} is given twice")
+            values[key] = value
+        return values
+
+    try:
+        return json.loads(read_text(path), object_pairs_hook=unique)
+    except RecursionError as error:
+        raise EdgeplantError(f"{path} nests too deeply to be read. Export it again.") from error
+    except ValueError as error:
+        raise EdgeplantError(f"{path} is not valid JSON: {error}. Correct it, or export it again.") from error
+
+
+@dataclass(frozen=True)
+class Table:
+    header: tuple[str, ...]
+    rows: tuple[tuple[int, tuple[str, ...]], ...]  # (line number, as many stripped cells as the header has)
+
+
+def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | None:
+    """Read a CSV whose cells are parted by commas, semicolons, tabs or bars; None if it has no such header.
+
+    The header is the first line that `is_header` accepts. Titles above it and blank rows are passed over.
+    """
+    lines = io.StringIO(read_text(path)).readlines()
+    csv.field_size_limit(max(csv.field_size_limit(), 10**7))  # VIA keeps a whole polygon in one cell
+    for start, line in enumerate(lines[:_TITLE_LINES]):
+        for delimiter in ",;\t|":
+            cells = _cells(next(csv.reader([line[: 10**6]], delimiter=delimiter, skipinitialspace=True), []))
+            if is_header(cells):
+                return Table(tuple(cells), _rows(path, lines, start + 1, delimiter, cells))
+    return None
+
+
+def _cells(row: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _rows(
+    path: Path, lines: list[str], start: int, delimiter: str, header: list[str]
+) -> tuple[tuple[int, tuple[str, ...]], ...]:
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    rows, number = [], start + 1
+    try:
+        for cells in map(_cells, reader):
+            if len(cells) > len(header):
+                raise csv.Error(f"it has {len(cells)} cells and the header has {len(header)}")
+            if any("\n" in cell and delimiter in cell.partition("\n")[2] for cell in cells):
+                raise csv.Error("a quotation mark opens and swallows the next row")
+            if cells and cells != header:  # files that were joined repeat their header
+                rows.append((number, (*cells, *[""] * (len(header) - len(cells)))))
+            number = start + reader.line_num + 1
+    except csv.Error as error:
+        raise EdgeplantError(f"{path}, line {number}: {error}. Check its separators and quotes.") from error
+    return tuple(rows)

@@ -1,0 +1,72 @@
+"""The exclusion list: a text file of photos to leave out, one a line, each with an optional `# reason`."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from edgeplant.data.dataset import Dataset, Skipped
+from edgeplant.data.names import fold
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.files import write_atomic
+from edgeplant.runtime.photos import PHOTO_SUFFIXES
+from edgeplant.store.text import read_lines
+
+FORMAT_VERSION = 1
+_VERSION = re.compile(r"#\s*format_version:\s*(\d{1,9})", re.IGNORECASE)
+# A name may itself hold a #, so it ends at the photo's extension.
+_LINE = re.compile(rf"""["']?(.+?(?:{"|".join(map(re.escape, PHOTO_SUFFIXES))}))["']?\s*(?:#(.*))?""", re.IGNORECASE)
+log = logging.getLogger("edgeplant")
+
+
+def write_exclusions(path: Path, entries: Iterable[Skipped]) -> None:
+    lines = [
+        f"# format_version: {FORMAT_VERSION}",
+        "# Photos to leave out, by their path from the dataset's root. Delete a line to keep its photo.",
+    ]
+    for entry in entries:
+        name = f"./{entry.name}" if entry.name.startswith(("#", " ", "'", '"')) else entry.name
+        lines.append(f"{name}  # {' '.join(entry.reason.split())}")
+    write_atomic(path, "\n".join(lines) + "\n")
+
+
+def read_exclusions(path: Path) -> list[Skipped]:
+    entries = []
+    for number, line in read_lines(path):
+        if (version := _VERSION.match(line)) and int(version[1]) > FORMAT_VERSION:
+            raise EdgeplantError(
+                f"{path} has format version {version[1]}; this release reads {FORMAT_VERSION}. Upgrade."
+            )
+        if line.startswith("#"):
+            continue
+        if not (match := _LINE.fullmatch(line)):
+            raise EdgeplantError(
+                f"{path}, line {number}: {line!r:.80} is not a photo's path. Write one a line, and notes after a #."
+            )
+        entries.append(Skipped(match[1].replace("\\", "/").removeprefix("./"), (match[2] or "").strip()))
+    return entries
+
+
+def apply_exclusions(dataset: Dataset, path: Path) -> Dataset:
+    """Move the listed photos to `skipped`. A bare file name serves if only one photo has it."""
+    names = {sample.name for sample in dataset.samples}
+    gone = {entry.name for entry in dataset.skipped}.union(dataset.unlabelled)
+    alike = defaultdict(list)
+    for name in sorted(names | gone):
+        for key in {fold(name), fold(name.rpartition("/")[2]), fold((dataset.root / name).as_posix())}:
+            alike[key].append(name)
+    excluded, unmatched = [], []
+    for entry in read_exclusions(path):
+        found = [entry.name] if entry.name in names else alike.get(fold(entry.name), [])
+        if len(found) > 1:
+            raise EdgeplantError(f"{path}: {entry.name} could mean {found[0]} or {found[1]}. Write its whole path.")
+        if not found:
+            unmatched.append(entry.name)
+        elif found[0] in names:
+            excluded.append(Skipped(found[0], f"{path.name} excludes it"))
+    if unmatched:
+        log.warning("%s lists %d photos that %s lacks, such as %s.", path, len(unmatched), dataset.root, unmatched[0])
+    return dataset.without(excluded)

@@ -1,0 +1,124 @@
+"""Label maps: renaming, merging and dropping classes, so that one dataset speaks another's names."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from edgeplant.data.dataset import BACKGROUND, Dataset, Sample, Skipped
+from edgeplant.data.names import fold, tidy
+from edgeplant.runtime.errors import EdgeplantError, suggest
+from edgeplant.store.section import normal_key
+from edgeplant.store.shipped import find_file
+from edgeplant.store.text import read_json, read_yaml
+
+FORMAT_VERSION = 1
+_MOST_WARNINGS = 5
+log = logging.getLogger("edgeplant")
+
+
+@dataclass(frozen=True)
+class LabelMap:
+    source: str  # names it in messages
+    targets: Mapping[str, str | None]  # class -> its new name, or None to drop it
+
+    def target(self, name: str) -> str | None:
+        """A class's new name; None if it is dropped, as every class that the map does not list is."""
+        return self._folded.get(fold(name))
+
+    @cached_property
+    def _folded(self) -> dict[str, str | None]:
+        return {fold(name): target for name, target in self.targets.items()}
+
+
+def load_label_map(value: str | dict[str, str | None]) -> LabelMap:
+    """From a YAML or JSON file, a shipped map's name, or the map itself."""
+    if isinstance(value, dict):
+        return _checked(value, "data.label_map")
+    path = find_file(value, "recipes/label-maps", "label map")
+    values = read_json(path) if path.suffix.lower() == ".json" else read_yaml(path, as_text=True)
+    fields = {normal_key(key): field for key, field in values.items()} if isinstance(values, dict) else {}
+    if str(version := fields.get("format_version", FORMAT_VERSION)) != str(FORMAT_VERSION):
+        raise EdgeplantError(f"{path} has format version {version}; this release reads {FORMAT_VERSION}. Upgrade.")
+    if isinstance(fields.get("classes"), dict):
+        if unknown := fields.keys() - {"format_version", "description", "classes"}:
+            raise EdgeplantError(f"{path}: unknown key {min(unknown)!r}. If it is a class, indent it under classes.")
+        values = fields["classes"]
+    elif fields:
+        values = {key: target for key, target in values.items() if normal_key(key) != "format_version"}
+    return _checked(values, str(path))
+
+
+def _checked(values: Any, source: str) -> LabelMap:
+    if not isinstance(values, dict) or not values:
+        raise EdgeplantError(f"{source} is not a label map: it should have lines such as `old name: new name`.")
+    targets: dict[str, str | None] = {}
+    seen: dict[str, str | None] = {}
+    spellings: dict[str, str] = {}
+    for name, given in values.items():
+        if isinstance(given, bool) or not isinstance(given, str | int | None):
+            raise EdgeplantError(f"{source}: {name!r} should map to one new name or to null, not to {given!r:.60}.")
+        target = "" if given is None else tidy(str(given))
+        targets[str(name)] = new = spellings.setdefault(fold(target), target) or None
+        if seen.setdefault(fold(str(name)), new) != new:
+            raise EdgeplantError(f"{source} maps {name!r} twice, in two spellings and to two names. Remove one.")
+    return LabelMap(source, targets)
+
+
+def apply_label_map(dataset: Dataset, label_map: LabelMap) -> Dataset:
+    """Rename and drop classes. A photo that loses every label is skipped, since it is not known to be healthy."""
+
+    def target(name: str) -> str | None:
+        new = label_map.target(name)
+        if dataset.kind == "masks" and BACKGROUND in (name, fold(new or "")):
+            return BACKGROUND
+        return new
+
+    known = set(map(fold, dataset.classes))
+    unmatched = [name for name, new in label_map.targets.items() if new and fold(name) not in known]
+    if not any(map(label_map.target, dataset.classes)):
+        raise EdgeplantError(
+            f"{label_map.source} keeps none of the classes of {dataset.root}, such as {dataset.classes[-1]!r}. "
+            "Put the dataset's names on the left and the new names on the right."
+        )
+    unlisted = {fold(name): name for name in dataset.classes}
+    for name in label_map.targets:
+        unlisted.pop(fold(name), None)
+    for name in unmatched[:_MOST_WARNINGS]:
+        log.warning("%s: the data has no class %r. %s", label_map.source, name, suggest(name, unlisted.values(), 0))
+    if len(unmatched) > _MOST_WARNINGS:
+        log.warning("%s: nor has it %s.", label_map.source, ", ".join(map(repr, unmatched[_MOST_WARNINGS:])))
+
+    dropped: Counter[str] = Counter()
+    samples, emptied = [], []
+    for sample in dataset.samples:
+        names = [shape.label for shape in sample.shapes] or sample.labels
+        dropped.update(name for name in names if target(name) is None)
+        if sample.labels and not any(map(target, sample.labels)):
+            emptied.append(Skipped(sample.name, "the label map drops all of its classes"))
+        else:
+            samples.append(relabelled(sample, target))
+    if dropped:
+        counts = ", ".join(f"{name} ({count:,})" for name, count in dropped.most_common())
+        log.warning("The label map drops %s annotations: %s.", f"{dropped.total():,}", counts)
+    return replace(
+        dataset,
+        classes=tuple(dict.fromkeys(filter(None, map(target, dataset.classes)))),
+        samples=tuple(samples),
+        skipped=(*dataset.skipped, *emptied),
+        dropped=dict(dropped + Counter(dataset.dropped)),
+    )
+
+
+def relabelled(sample: Sample, target: Callable[[str], str | None]) -> Sample:
+    """A sample under new class names. What has none is left out, or in a mask becomes background."""
+    labels = set(filter(None, map(target, sample.labels)))
+    shapes = tuple(replace(shape, label=new) for shape in sample.shapes if (new := target(shape.label)))
+    if mask := sample.mask:
+        mask = replace(mask, legend={value: target(name) or BACKGROUND for value, name in mask.legend.items()})
+        labels.discard(BACKGROUND)
+    return replace(sample, labels=tuple(sorted(labels)), shapes=shapes, mask=mask)

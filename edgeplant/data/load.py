@@ -1,0 +1,168 @@
+"""From a recipe's `data` section to a Dataset with a split."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from edgeplant.data.dataset import BACKGROUND, Dataset, Kind, Sample, Skipped
+from edgeplant.data.exclusions import apply_exclusions
+from edgeplant.data.label_map import apply_label_map, load_label_map, relabelled
+from edgeplant.data.masks import instances
+from edgeplant.data.names import fold
+from edgeplant.data.placing import place
+from edgeplant.data.readers.folder import absolute
+from edgeplant.data.readers.reading import Entry, Reading
+from edgeplant.data.sources import read_parts
+from edgeplant.data.splits import assign_splits
+from edgeplant.runtime.errors import EdgeplantError, PhotoError
+from edgeplant.runtime.progress import track
+from edgeplant.store.data_settings import DataSettings
+
+MOST_UNLABELLED = 0.05  # above this share of photos with no annotation, the user must say what they are
+_MOST_REASONS, _MOST_NAMES = 10, 3
+log = logging.getLogger("edgeplant")
+
+
+def load_dataset(settings: DataSettings, *, make_split: bool = True) -> Dataset:
+    """Read, map labels, exclude, and (with `make_split`) give every photo a split. Logs what it skips."""
+    if settings.root is None:
+        raise EdgeplantError("The recipe names no dataset. Give --data FOLDER, or set data.root in it.")
+    label_map = None if settings.label_map is None else load_label_map(settings.label_map)
+    dataset = _read(absolute(settings.root), settings)
+    if label_map and dataset.samples:
+        dataset = apply_label_map(dataset, label_map)
+    if settings.exclude:
+        dataset = apply_exclusions(dataset, settings.exclude)
+    log_skipped(dataset.skipped)
+    if not dataset.samples:
+        why = "".join(f" {entry.name}: {entry.reason}." for entry in dataset.skipped[:1])
+        raise EdgeplantError(f"{settings.root} has no usable photo.{why} Check that the photos are with their labels.")
+    return assign_splits(dataset, settings) if make_split else dataset
+
+
+def log_skipped(skipped: Iterable[Skipped]) -> None:
+    """One warning, with the count and the first names for each reason."""
+    by_reason = defaultdict(list)
+    for entry in skipped:
+        by_reason[entry.reason].append(entry.name)
+    if not by_reason:
+        return
+    groups = sorted(by_reason.items(), key=lambda group: -len(group[1]))
+    lines = [f"  {_some(names)}: {reason}" for reason, names in groups[:_MOST_REASONS]]
+    if rest := sum(len(names) for _, names in groups[_MOST_REASONS:]):
+        lines.append(f"  and {rest:,} for other reasons")
+    log.warning("Skipped %s:\n%s", _photos(sum(map(len, by_reason.values()))), "\n".join(lines))
+
+
+def _read(given: Path, settings: DataSettings) -> Dataset:
+    parts = read_parts(given, settings)
+    readings = [reading for part in parts for reading in part.readings.values()]
+    kind, multi_label = _kind(given, readings), any(reading.multi_label for reading in readings)
+    entries = _one_each(entry for reading in readings for entry in reading.entries)
+    root = given if settings.sources else parts[0].root
+    if entries and not any(photo.is_relative_to(root) for photo in entries):  # a list kept apart from its photos
+        root = Path(os.path.commonpath([photo.parent for photo in entries]))
+
+    def name_of(path: Path) -> str:
+        return Path(os.path.relpath(path, root) if path.is_absolute() else path).as_posix()
+
+    bare = {photo: split for part in parts for photo, split in part.expected.items() if photo not in entries}
+    unlabelled = sorted(map(name_of, bare))
+    if entries and _are_background(given, unlabelled, len(entries), kind, multi_label, settings):
+        entries |= {photo: Entry(photo, photo, split=split) for photo, split in bare.items()}
+    skipped = [replace(entry, name=name_of(Path(entry.name))) for reading in readings for entry in reading.skipped]
+    samples = []
+    for photo, entry in track(entries.items(), "Reading photos", len(entries)):
+        try:
+            sample = place(entry, name_of(photo))
+            if kind == "shapes" and sample.mask:
+                sample = replace(sample, shapes=instances(sample), mask=None)
+            samples.append(sample)
+        except PhotoError as error:
+            skipped.append(Skipped(name_of(photo), error.reason))
+    declared = [name for reading in readings for name in reading.classes[reading.kind == "masks" :]]
+    classes, samples = _merge_classes([BACKGROUND] * (kind == "masks") + declared, samples)
+    read = {path.parent for entry in entries.values() for path in (entry.photo, entry.file)}
+    return Dataset(
+        root=root,
+        format="+".join(sorted({name for part in parts for name in part.readings})),
+        kind=kind,
+        classes=classes,
+        samples=tuple(sorted(samples, key=lambda sample: sample.name)),
+        multi_label=multi_label,
+        skipped=tuple(sorted(skipped, key=lambda entry: entry.name)),
+        unlabelled=tuple(unlabelled),
+        folders=_outermost(root, {*read, *(part.root for part in parts)}),
+    )
+
+
+def _kind(root: Path, readings: Sequence[Reading]) -> Kind:
+    """Masks that are mixed with shapes become shapes, since that loses nothing."""
+    kinds = {reading.kind for reading in readings}
+    if "labels" in kinds and len(kinds) > 1:
+        raise EdgeplantError(f"Some sources of {root} label whole photos and others mark regions. Use one sort.")
+    return "shapes" if len(kinds) > 1 else kinds.pop()
+
+
+def _one_each(entries: Iterable[Entry]) -> dict[Path, Entry]:
+    by_photo: dict[Path, Entry] = {}
+    for entry in entries:
+        if (first := by_photo.setdefault(entry.photo, entry)) is not entry:
+            raise EdgeplantError(
+                f"{entry.photo} is annotated twice: in {first.where} and in {entry.where}. Remove one"
+                + ("." if first.file == entry.file else ", or choose with data.format or data.sources.")
+            )
+    return by_photo
+
+
+def _are_background(
+    root: Path, unlabelled: Sequence[str], labelled: int, kind: Kind, multi_label: bool, settings: DataSettings
+) -> bool:
+    """Whether photos with no annotation stay in, as photos with nothing in them."""
+    can_be = multi_label and kind != "masks"
+    if settings.unlabelled == "background" and not can_be:
+        needs = "a mask, if only a blank one" if kind == "masks" else "a class"
+        raise EdgeplantError(f"--unlabelled background does not apply to {root}: each photo there needs {needs}.")
+    if not unlabelled:
+        return False
+    share = len(unlabelled) / (len(unlabelled) + labelled)
+    found = f"No annotation for {_photos(len(unlabelled))} ({share:.0%}) in {root}: {_some(unlabelled)}."
+    if settings.unlabelled is None and multi_label and share > MOST_UNLABELLED:
+        other = ", or --unlabelled background if there is nothing to mark in them" * can_be
+        raise EdgeplantError(f"{found} Give --unlabelled skip to leave them out{other}.")
+    background = settings.unlabelled == "background"
+    level = logging.INFO if settings.unlabelled else logging.WARNING
+    log.log(level, "%s They are %s.", found, "taken as background" if background else "left out")
+    return background
+
+
+def _merge_classes(declared: Sequence[str], samples: Sequence[Sample]) -> tuple[tuple[str, ...], list[Sample]]:
+    """Declared classes in their order, then the rest sorted. Names that differ only in letter case are one class."""
+    used = Counter(label for sample in samples for label in sample.labels)
+    spelling: dict[str, str] = {}
+    for name in dict.fromkeys((*declared, *sorted(used, key=lambda name: (-used[name], name)))):
+        if (kept := spelling.setdefault(fold(name), name)) != name:
+            log.warning("The class %r is read as %r, since they differ only in letter case.", name, kept)
+    classes = dict.fromkeys(spelling[fold(name)] for name in (*declared, *sorted(spelling.values())))
+    return tuple(classes), [relabelled(sample, lambda name: spelling.get(fold(name))) for sample in samples]
+
+
+def _outermost(root: Path, folders: Iterable[Path]) -> tuple[Path, ...]:
+    """The root, and the folders that were read outside it, as through a link. None if there are none."""
+    real = {folder.resolve() for folder in folders} | {root.resolve()}
+    outside = sorted(folder for folder in real - {root.resolve()} if real.isdisjoint(folder.parents))
+    return (root, *outside) if outside else ()
+
+
+def _photos(count: int) -> str:
+    return f"{count:,} photo{'s' * (count != 1)}"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")

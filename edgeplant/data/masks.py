@@ -1,0 +1,117 @@
+"""Masks as pixels: from mask files, polygons and run lengths, and back to outlines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from edgeplant.data.dataset import BACKGROUND, Sample, Shape
+from edgeplant.runtime.errors import EdgeplantError, require
+from edgeplant.runtime.photos import open_image, turn_upright
+
+
+def class_mask(sample: Sample, classes: Sequence[str]) -> np.ndarray:
+    """A sample's mask file as (height, width) indices into `classes`, at the upright photo's size."""
+    if sample.mask is None:
+        raise EdgeplantError(f"{sample.name} has no mask file.")
+    legend = sample.mask.legend
+    if missing := set(legend.values()) - set(classes):
+        raise EdgeplantError(f"{sample.mask.path} has the class {min(missing)!r}, which is not among {list(classes)}.")
+    values = _pixel_values(sample.mask.path, as_colours=any(isinstance(key, tuple) for key in legend))
+    indices = np.full(values.shape, -1, np.int32)
+    for key, name in legend.items():
+        indices[values == (int.from_bytes(bytes(key), "big") if isinstance(key, tuple) else key)] = classes.index(name)
+    indices = turn_upright(indices, sample.mask.orientation)
+    if indices.min() < 0:
+        raise EdgeplantError(f"{sample.mask.path} has pixels of no class. If it has just changed, run again.")
+    if indices.shape[::-1] != sample.size_wh:
+        indices = cv2.resize(indices, sample.size_wh, interpolation=cv2.INTER_NEAREST_EXACT)
+    return indices
+
+
+def _pixel_values(path: Path, as_colours: bool) -> np.ndarray:
+    """(height, width) stored values or palette indices, or colours packed as 0xRRGGBB."""
+    with open_image(path) as image:
+        if as_colours:
+            rgb = np.asarray(image.convert("RGB")).astype(np.int32)
+            return rgb[..., 0] << 16 | rgb[..., 1] << 8 | rgb[..., 2]
+        return np.asarray(image if image.mode == "P" or image.mode.startswith("I") else image.convert("L"))
+
+
+def shape_mask(shape: Shape, size_wh: tuple[int, int]) -> np.ndarray:
+    """(height, width) bool: the pixels inside a shape's outline, as COCO's tools fill it."""
+    width, height = size_wh
+    if shape.rle is not None:
+        return decode_rle(shape.rle, size_wh)
+    if not shape.polygons:
+        raise EdgeplantError(
+            f"A {shape.label!r} is annotated only by a rectangle, which would mark healthy tissue as lesion. "
+            "Draw its outline, or use the data as boxes."
+        )
+    # Filling costs memory by the outline's length, so a stray far point is pulled in.
+    reach = 4 * max(size_wh)
+    flat = [polygon.clip(-reach, reach).ravel().tolist() for polygon in shape.polygons if len(polygon) >= 3]
+    if not flat:
+        return np.zeros((height, width), bool)
+    return _coco().decode(_coco().merge(_coco().frPyObjects(flat, height, width))).astype(bool)
+
+
+def instances(sample: Sample) -> tuple[Shape, ...]:
+    """A sample's shapes; for a mask, each connected region of each class.
+
+    A region has both `rle`, which is exact, and its outer outline as a polygon, which covers any holes.
+    """
+    if sample.mask is None:
+        return sample.shapes
+    classes = list(dict.fromkeys((BACKGROUND, *sample.mask.legend.values())))
+    indices, shapes = class_mask(sample, classes), []
+    for index, label in enumerate(classes[1:], 1):
+        _, regions, stats, _ = cv2.connectedComponentsWithStats((indices == index).astype(np.uint8), connectivity=8)
+        for region, (x, y, width, height, _) in enumerate(stats[1:].tolist(), 1):
+            patch = regions[y : y + height, x : x + width] == region
+            shapes.append(patch_shape(label, patch, (x, y), sample.size_wh))
+    return tuple(shapes)
+
+
+def patch_shape(label: str, patch: np.ndarray, corner_xy: tuple[int, int], size_wh: tuple[int, int]) -> Shape:
+    """The shape of a bool patch whose top left corner lies at `corner_xy`, wholly inside a photo."""
+    (x, y), (height, width) = corner_xy, patch.shape
+    # Contours run through pixel centres. On a doubled patch, those round to the corners of the true pixels.
+    doubled = patch.astype(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
+    contours, _ = cv2.findContours(doubled, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    polygons = []
+    for contour in contours:
+        corners = np.ceil(contour[:, 0] / 2) + corner_xy
+        polygons.append(corners[(corners != np.roll(corners, 1, axis=0)).any(axis=1)])
+    # Run lengths from the patch alone, so that many small regions do not each cost a whole photo.
+    columns, rows = np.nonzero(np.diff(np.pad(patch.T, ((0, 0), (1, 1))), axis=1))
+    edges, times = np.unique((columns + x) * size_wh[1] + rows + y, return_counts=True)
+    counts = np.diff([0, *edges[times == 1], size_wh[0] * size_wh[1]]).tolist()
+    rle = compress_runs(counts if counts[-1] else counts[:-1], size_wh)
+    return Shape(label, (float(x), float(y), float(x + width), float(y + height)), tuple(polygons), rle)
+
+
+def compress_runs(counts: list[int], size_wh: tuple[int, int]) -> str:
+    """COCO's compressed form of column-wise run lengths, the first of which is background."""
+    width, height = size_wh
+    return _text(_coco().frPyObjects([{"size": [height, width], "counts": counts}], height, width)[0]["counts"])
+
+
+def encode_rle(mask: np.ndarray) -> str:
+    return _text(_coco().encode(np.asfortranarray(mask, dtype=np.uint8))["counts"])
+
+
+def decode_rle(rle: str, size_wh: tuple[int, int]) -> np.ndarray:
+    return _coco().decode({"size": [size_wh[1], size_wh[0]], "counts": rle.encode()}).astype(bool)
+
+
+def _text(counts: str | bytes) -> str:
+    return counts.decode() if isinstance(counts, bytes) else counts
+
+
+def _coco() -> Any:
+    return require("faster_coco_eval.core.mask")

@@ -1,0 +1,41 @@
+"""When two spellings mean the same class, file or split."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_SPLIT_FOLDER = re.compile(r"([a-z]+?)(?:20\d\d|[ _-]?(?:set|data|images))?")  # train, val2017, Test_set
+
+
+def tidy(name: str) -> str:
+    """A class name as it is kept: composed accents (macOS takes them apart) and single spaces."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def fold(name: str) -> str:
+    """The key under which names match, whatever their letter case."""
+    return tidy(name).casefold()
+
+
+def split_named(word: str) -> str | None:
+    """The split that a folder's name or a table's cell stands for."""
+    match = _SPLIT_FOLDER.fullmatch(fold(word))
+    return _SPLIT_WORDS.get(match[1]) if match else None
+
+
+def split_among(folders: Iterable[str]) -> str | None:
+    """The split that the innermost of these folders names."""
+    return next(filter(None, map(split_named, reversed(list(folders)))), None)
+
+
+def split_in_stem(stem: str) -> str | None:
+    """The one split in a file name such as `instances_val2017`."""
+    splits = {_SPLIT_WORDS[word] for word in re.findall("[a-z]+", fold(stem)) if word in _SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None

@@ -1,0 +1,23 @@
+"""A reader per dataset format. Each takes a Folder and the settings, and returns what it recognises there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from edgeplant.data.readers import class_folders
+from edgeplant.data.readers.folder import Folder
+from edgeplant.data.readers.reading import Reading
+from edgeplant.store.data_settings import DataSettings
+
+
+@dataclass(frozen=True)
+class Reader:
+    read: Callable[[Folder, DataSettings], Reading]
+    rank: int  # the formats of the first rank that finds anything are read, and merged
+    options: tuple[str, ...] = ()  # the settings that apply to this format and not to all
+
+
+READERS = {
+    "folders": Reader(class_folders.read, 3, ("class_folder",)),
+}

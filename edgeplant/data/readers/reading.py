@@ -1,0 +1,124 @@
+"""What a reader hands back, and the parts that readers share."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgeplant.data.dataset import Kind, MaskFile, Shape, Skipped
+from edgeplant.data.names import tidy
+from edgeplant.runtime.errors import EdgeplantError
+
+log = logging.getLogger("edgeplant")
+_HEAD_BYTES = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """What one annotation says of one photo, before the photo is opened."""
+
+    photo: Path
+    file: Path  # the annotation
+    line: int | None = None
+    split: str | None = None
+    labels: tuple[str, ...] = ()
+    shapes: tuple[Shape, ...] = ()
+    mask: MaskFile | None = None
+    stated_wh: tuple[int, int] | None = None  # the size of the picture that was drawn on
+    fractions: bool = False  # coordinates are fractions of the upright photo, rather than pixels
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}, line {self.line}" if self.line else str(self.file)
+
+
+@dataclass(eq=False)
+class Reading:
+    """Everything of one format in one folder."""
+
+    kind: Kind
+    multi_label: bool = True
+    classes: list[str] = field(default_factory=list)  # those that the files declare, in their order
+    entries: list[Entry] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)  # a name here may be a whole path
+    other_images: set[Path] = field(default_factory=set)  # images that need no label, such as masks
+    listed: dict[Path, str | None] | None = None  # photo -> split, if the format lists the dataset's photos itself
+    no_area: int = 0  # points and lines, which are left out
+
+    def lacks_photo(self, name: object, file: Path) -> None:
+        self.skipped.append(Skipped(str(name), f"{file.name} annotates it, but there is no such photo"))
+
+
+def mentions(path: Path, *words: str) -> bool:
+    """Whether a file starts with one of these words in it, which tells annotations from stray files of their type."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES).replace(b"\0", b"").lower()  # so that UTF-16 is refused, not passed over
+    except OSError as error:
+        raise EdgeplantError(f"{path} cannot be read: {error.strerror}. Mend or remove it.") from error
+    return any(word.encode() in head for word in words)
+
+
+@contextmanager
+def blaming(where: object) -> Iterator[None]:
+    """Turn an annotation's missing or ill-typed field into an error that says where it is."""
+    try:
+        yield
+    except KeyError as error:
+        raise EdgeplantError(f"{where}: {error} is missing. Correct it, or export it again.") from error
+    except (ValueError, TypeError, AttributeError, IndexError, OverflowError) as error:
+        raise EdgeplantError(f"{where}: {error}. Correct it, or export it again.") from error
+
+
+def number(value: Any) -> float:
+    """A finite number, which some locales write with a decimal comma."""
+    try:
+        if math.isfinite(parsed := float(value.replace(",", ".") if isinstance(value, str) else value)):
+            return parsed
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"expected a number, got {value!r:.40}")
+
+
+def stated_size(width: Any, height: Any) -> tuple[int, int] | None:
+    """Tools write 0 or nothing when they do not know the size."""
+    size_wh = round(number(width or 0)), round(number(height or 0))
+    return size_wh if min(size_wh) > 0 else None
+
+
+def class_name(value: Any) -> str:
+    if not isinstance(value, str | int) or not (name := tidy(str(value))):
+        raise ValueError(f"expected a class name, got {value!r:.40}")
+    return name
+
+
+def box(label: str, x0: float, y0: float, x1: float, y1: float) -> Shape:
+    """A box from two opposite corners."""
+    return Shape(label, (min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)))
+
+
+def points_of(values: Any) -> np.ndarray:
+    """(points, 2) from pairs, or from x and y in turn."""
+    points = np.asarray(values, dtype=float)
+    if points.size % 2 or points.shape[1:] not in ((), (2,)) or not np.isfinite(points).all():
+        raise ValueError("an outline needs a finite x and y for each point")
+    return points.reshape(-1, 2)
+
+
+def outline(label: str, polygons: Sequence[np.ndarray]) -> Shape:
+    every = np.concatenate(polygons)
+    (x0, y0), (x1, y1) = every.min(axis=0).tolist(), every.max(axis=0).tolist()
+    return Shape(label, (x0, y0, x1, y1), tuple(polygons))
+
+
+def ellipse(label: str, x: float, y: float, radius_x: float, radius_y: float, radians: float = 0.0) -> Shape:
+    angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
+    rim = (radius_x * np.cos(angles) + 1j * radius_y * np.sin(angles)) * np.exp(1j * radians)
+    return outline(label, [np.column_stack((x + rim.real, y + rim.imag))])

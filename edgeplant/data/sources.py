@@ -1,0 +1,79 @@
+"""Running the readers over each part of a dataset."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgeplant.data.names import split_named
+from edgeplant.data.readers import READERS
+from edgeplant.data.readers.folder import Folder, absolute
+from edgeplant.data.readers.reading import Reading, log
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.store.data_settings import DataSettings, Source
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one source holds."""
+
+    root: Path
+    readings: dict[str, Reading]  # by format
+    expected: dict[Path, str | None]  # photo -> split, of the photos that ought to have an annotation
+
+
+def read_parts(root: Path, settings: DataSettings) -> list[Part]:
+    if settings.sources and root.is_file():
+        raise EdgeplantError(f"data.sources are paths inside a folder, but {root} is a file. Give its folder.")
+    parts = [_read_part(root, source, settings) for source in settings.sources or [Source(path=".")]]
+    formats = sorted({name for part in parts for name in part.readings})
+    applying = {option for name in formats for option in READERS[name].options}
+    for option in sorted({option for reader in READERS.values() for option in reader.options} - applying):
+        if getattr(settings, option) is not None:
+            raise EdgeplantError(f"data.{option} does not apply to {root}, read as {'+'.join(formats)}. Remove it.")
+    return parts
+
+
+def _read_part(root: Path, source: Source, settings: DataSettings) -> Part:
+    path = absolute(root / source.path.replace("\\", "/"))
+    if not path.exists():
+        raise EdgeplantError(f"{path} does not exist. Check the dataset's path.")
+    folder = Folder.at(path)
+    readings = _readings(folder, source.format or settings.format, settings)
+    listed = [reading.listed for reading in readings.values() if reading.listed is not None]
+    expected: dict[Path, str | None] = {}
+    if not folder.only and len(listed) < len(readings):
+        others = set().union(*(reading.other_images for reading in readings.values()))
+        expected = {photo: folder.split_of(photo) for photo in folder.photos if photo not in others}
+    for photos in listed:
+        expected |= photos
+    default = _own_split(folder.root)
+    for name, reading in readings.items():
+        reading.entries = [replace(entry, split=source.split or entry.split or default) for entry in reading.entries]
+        if reading.no_area:
+            log.warning("Left out %d points and lines of the %s annotations: they have no area.", reading.no_area, name)
+    return Part(folder.root, readings, {photo: source.split or split or default for photo, split in expected.items()})
+
+
+def _readings(folder: Folder, format_name: str | None, settings: DataSettings) -> dict[str, Reading]:
+    names = [format_name] if format_name else sorted(READERS, key=lambda name: READERS[name].rank)
+    for _, rank in itertools.groupby(names, lambda name: READERS[name].rank):
+        readings = {name: READERS[name].read(folder, settings) for name in rank}
+        if found := {name: reading for name, reading in readings.items() if reading.entries or reading.skipped}:
+            return found
+    if not folder.photos and not folder.only:
+        raise EdgeplantError(f"{folder.root} holds no photos (JPEG, PNG, WebP, TIFF, BMP or HEIC). Check the path.")
+    what = f"no {format_name} annotations" if format_name else "no labels that edgeplant recognises"
+    raise EdgeplantError(
+        f"{folder.only or folder.root} holds {what}. It reads a folder per class, a CSV whose header names a filename "
+        "and a label column, YOLO, COCO, Pascal VOC, LabelMe, VIA, and masks named like their photos."
+    )
+
+
+def _own_split(root: Path) -> str | None:
+    """`leaves/test`, given alone, is still a test split if it has another split beside it."""
+    split = split_named(root.name)
+    if split and any(split_named(other.name) not in (None, split) for other in root.parent.glob("*/")):
+        return split
+    return None
