@@ -23,13 +23,15 @@ from edgeplant.runtime.photos import read_photo, turn_upright
 from edgeplant.runtime.progress import track
 
 log = logging.getLogger("edgeplant")
-_SIDE, _COLOUR_SIDE = 64, 16
+_SIDE, _ALIGN_SIDE, _COLOUR_SIDE = 64, 32, 16
 _FREQUENCIES = 8  # of the descriptor, along each axis
+_CUTS = (0, 4)  # each thumbnail is described whole, and less this margin, to meet a cropped copy
 _ROUNDS, _BUCKET = 3, 512
 _MIN_LIKENESS = 0.7  # of descriptors, for a pair to be examined
-_MIN_DETAIL = 0.75  # the correlation of aligned detail
-_MIN_SHARED_AREA = 0.5  # with this share of the frame in agreeing texture, a caption or a tint may differ
-_MAX_SPOT, _MAX_TINT = 12.0, 8.0  # otherwise no spot may differ by more grey levels than these, in light and colour
+# Where detail correlates this well, and agrees over this share of the frame, a caption or a tint may differ.
+_MIN_CORRELATION, _MIN_SHARED_AREA = 0.62, 0.6
+# Otherwise it must correlate better, and no spot may differ by more levels than these, in light and in colour.
+_MIN_PLAIN_CORRELATION, _MAX_SPOT, _MAX_TINT = 0.8, 16.0, 8.0
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,9 @@ def _match(thumbnails: Sequence[_Thumbnail]) -> DisjointSet:
     same = DisjointSet(range(len(thumbnails)))
     if len(thumbnails) < 2:
         return same
-    descriptors = np.stack([_descriptors(thumbnail) for thumbnail in thumbnails])
+    descriptors = np.array(
+        [[_descriptors(each.grey[cut : _SIDE - cut, cut : _SIDE - cut]) for cut in _CUTS] for each in thumbnails]
+    )
     examined: set[tuple[int, int]] = set()
     random = np.random.default_rng(0)
     for _ in range(_ROUNDS):
@@ -99,7 +103,7 @@ def _match(thumbnails: Sequence[_Thumbnail]) -> DisjointSet:
             if (one, other) in examined or same.connected(one, other):
                 continue
             examined.add((one, other))
-            likeness = descriptors[other] @ descriptors[one, 0]
+            likeness = (descriptors[other] @ descriptors[one, :, 0].T).max(axis=(0, 2))
             # An outline may fit either way round, so every orientation that comes close is tried.
             orientations = np.flatnonzero(likeness >= likeness.max() - 0.03)[:4] + 1
             if any(_same_picture(thumbnails[one], thumbnails[other], int(turn)) for turn in orientations):
@@ -107,9 +111,9 @@ def _match(thumbnails: Sequence[_Thumbnail]) -> DisjointSet:
     return same
 
 
-def _descriptors(thumbnail: _Thumbnail) -> np.ndarray:
+def _descriptors(grey: np.ndarray) -> np.ndarray:
     """(8, frequencies squared): unit vectors of low frequencies, in the order of the EXIF orientations."""
-    spectrum = cv2.dct(thumbnail.grey.astype(np.float32))[:_FREQUENCIES, :_FREQUENCIES]
+    spectrum = cv2.dct(grey.astype(np.float32))[:_FREQUENCIES, :_FREQUENCIES]
     steps = np.arange(_FREQUENCIES)
     # The lowest frequencies are strong in every photo, and tell the least.
     spectrum = spectrum * np.hypot(steps, steps[:, None]) ** 0.5
@@ -120,19 +124,20 @@ def _descriptors(thumbnail: _Thumbnail) -> np.ndarray:
 
 
 def _look_alikes(descriptors: np.ndarray, sets: np.ndarray, random: np.random.Generator) -> list[tuple[int, int]]:
-    """For each photo, the most alike photo that a random projection tree finds outside its own set.
+    """For each photo and cut, the most alike photo that a random projection tree finds outside its own set.
 
-    All 8 orientations are in the tree, so a pair has 8 chances to share a bucket.
+    `descriptors` is (photos, cuts, 8, values). All 8 orientations are in the tree, so a pair has 8 chances to share a bucket.
     """
-    points = descriptors.reshape(-1, descriptors.shape[2])
+    points = descriptors.reshape(-1, descriptors.shape[-1])
+    per_photo = 8 * len(_CUTS)
     likeness, nearest = np.zeros(len(points), np.float32), np.zeros(len(points), int)
     for bucket in _buckets(points, np.arange(len(points)), random):
-        owners = bucket // 8
+        owners = bucket // per_photo
         table = points[bucket] @ points[bucket].T
         table[sets[owners] == sets[owners, None]] = 0
         likeness[bucket], nearest[bucket] = table.max(axis=1), owners[table.argmax(axis=1)]
-    best = likeness.reshape(-1, 8).argmax(axis=1) + 8 * np.arange(len(descriptors))
-    pairs = ((point // 8, int(nearest[point])) for point in best[likeness[best] >= _MIN_LIKENESS].tolist())
+    best = likeness.reshape(-1, 8).argmax(axis=1) + np.arange(0, len(points), 8)
+    pairs = ((point // per_photo, int(nearest[point])) for point in best[likeness[best] >= _MIN_LIKENESS].tolist())
     return sorted({(min(pair), max(pair)) for pair in pairs})
 
 
@@ -146,49 +151,49 @@ def _buckets(points: np.ndarray, indices: np.ndarray, random: np.random.Generato
 
 
 def _same_picture(one: _Thumbnail, other: _Thumbnail, orientation: int) -> bool:
-    found = _measure(one, other, orientation)
-    return (
-        found is not None
-        and found[0] >= _MIN_DETAIL
-        and (found[1] >= _MIN_SHARED_AREA or (found[2] <= _MAX_SPOT and found[3] <= _MAX_TINT))
-    )
-
-
-def _measure(one: _Thumbnail, other: _Thumbnail, orientation: int) -> tuple[float, float, float, float] | None:
     ours, theirs = one.grey.astype(np.float32), turn_upright(other.grey.astype(np.float32), orientation)
+    if (warp := _alignment(ours, theirs)) is None:
+        return False
+    theirs = _warped(theirs, warp)
+    inside = cv2.erode(_warped(np.ones_like(ours), warp, cv2.BORDER_CONSTANT), np.ones((3, 3))) > 0.99
+    if inside.mean() < 0.5:
+        return False
+    our_detail, their_detail = _detail(ours), _detail(theirs)
+    agreement = our_detail * their_detail
+    correlation = agreement[inside].sum() / (
+        np.linalg.norm(our_detail[inside]) * np.linalg.norm(their_detail[inside]) + 1e-6
+    )
+    shared_area = (_blur(agreement, 2)[inside] > 0.25).mean()
+    if correlation >= _MIN_CORRELATION and shared_area >= _MIN_SHARED_AREA:
+        return True
+    if correlation < _MIN_PLAIN_CORRELATION:
+        return False
+    # Little but an outline agrees, as with two smooth leaves. One spot that differs then tells them apart.
+    gain = ours[inside].std() / (theirs[inside].std() + 1e-6)
+    light = _blur((ours - ours[inside].mean() - gain * (theirs - theirs[inside].mean())) * inside, 1)
+    their_colour = _warped(turn_upright(other.colour.astype(np.float32), orientation), warp)
+    colour = (one.colour - 128.0 - gain * (their_colour - 128))[_shrink(inside.astype(np.float32), _COLOUR_SIDE) > 0.99]
+    return bool(np.abs(light).max() <= _MAX_SPOT and np.abs(colour).max() <= _MAX_TINT)
+
+
+def _alignment(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray | None:
+    """The (2, 3) affine map from our pixels to theirs at _ALIGN_SIDE, if a mild one exists."""
     warp = np.eye(2, 3, dtype=np.float32)
+    stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 1e-3)
+    ours, theirs = _shrink(ours, _ALIGN_SIDE), _shrink(theirs, _ALIGN_SIDE)
     try:
-        stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 1e-3)
-        cv2.findTransformECC(
-            _shrink(ours, _SIDE // 2), _shrink(theirs, _SIDE // 2), warp, cv2.MOTION_AFFINE, stop, None, 3
-        )
+        cv2.findTransformECC(ours, theirs, warp, cv2.MOTION_AFFINE, stop, np.ones(ours.shape, np.uint8), 3)
     except cv2.error:  # it did not converge
         return None
-    if np.abs(warp[:, :2] - np.eye(2)).max() > 0.35:
-        return None
+    return warp if np.abs(warp[:, :2] - np.eye(2)).max() <= 0.35 else None
 
-    def aligned(pixels: np.ndarray, border: int = cv2.BORDER_REPLICATE) -> np.ndarray:
-        side = len(pixels)
-        scale = side / (_SIDE // 2)
-        shift = warp[:, 2] * scale + (scale - 1) / 2 * (1 - warp[:, :2].sum(axis=1))  # pixel centres move with scale
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(
-            pixels, np.column_stack([warp[:, :2], shift]), (side, side), flags=flags, borderMode=border
-        )
 
-    inside = cv2.erode(aligned(np.ones_like(ours), cv2.BORDER_CONSTANT), np.ones((3, 3))) > 0.99
-    if inside.mean() < 0.5:
-        return None
-    theirs = aligned(theirs)
-    our_detail, their_detail = _detail(ours), _detail(theirs)
-    a, b = our_detail[inside], their_detail[inside]
-    detail = float(a @ b / (np.sqrt((a @ a) * (b @ b)) + 1e-6))
-    shared = float((_blur(our_detail * their_detail, 2)[inside] > 0.25).mean())
-    x, y = theirs[inside], ours[inside]
-    gain = y.std() / (x.std() + 1e-6)
-    spot = float(np.abs(_blur((ours - y.mean() - gain * (theirs - x.mean())) * inside, 1)).max())
-    tint = one.colour - 128.0 - gain * (aligned(turn_upright(other.colour.astype(np.float32), orientation)) - 128)
-    return detail, shared, spot, float(np.abs(tint[_shrink(inside.astype(np.float32), _COLOUR_SIDE) > 0.99]).max())
+def _warped(pixels: np.ndarray, warp: np.ndarray, border: int = cv2.BORDER_REPLICATE) -> np.ndarray:
+    side = len(pixels)
+    scale = side / _ALIGN_SIDE
+    shift = warp[:, 2] * scale + (scale - 1) / 2 * (1 - warp[:, :2].sum(axis=1))  # pixel centres move with scale
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(pixels, np.column_stack([warp[:, :2], shift]), (side, side), flags=flags, borderMode=border)
 
 
 def _detail(grey: np.ndarray) -> np.ndarray:

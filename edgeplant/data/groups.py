@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from scipy.cluster.hierarchy import DisjointSet
 
 from edgeplant.data.dataset import Dataset, Sample
+from edgeplant.data.names import split_named
 from edgeplant.runtime.errors import EdgeplantError, PhotoError
 from edgeplant.runtime.photos import _opened
 from edgeplant.runtime.progress import track
@@ -21,8 +22,7 @@ from edgeplant.runtime.units import parse_duration
 log = logging.getLogger("edgeplant")
 BURST_GAP = "10s"
 _ROBOFLOW = re.compile(r"([^/]+)\.rf\.[0-9a-z]+\.\w+$", re.IGNORECASE)
-_SPLIT_FOLDERS = frozenset({"train", "training", "val", "valid", "validation", "test", "testing"})
-_EXIF_FOLDER, _TIME_TAKEN = 0x8769, 0x9003
+_EXIF_FOLDER, _TIME_TAKEN, _TIME_SAVED = 0x8769, 0x9003, 0x0132
 _REMEDY = "Give folder, time, time:30s, or a regular expression such as '^(\\d+)_'."
 
 
@@ -78,7 +78,7 @@ def _groups(dataset: Dataset, group_by: str) -> Sequence[str | None]:
 
 def _by_folder(dataset: Dataset) -> list[str]:
     folders = [
-        "/".join(part for part in sample.name.split("/")[:-1] if part.lower() not in _SPLIT_FOLDERS) or "."
+        "/".join(part for part in sample.name.split("/")[:-1] if not split_named(part)) or "."
         for sample in dataset.samples
     ]
     labels = [sample.labels for sample in dataset.samples]
@@ -120,7 +120,7 @@ def _time_taken(path: Path) -> datetime | None:
     try:
         with _opened(path) as image:
             exif = image.getexif()
-            text = str(exif.get_ifd(_EXIF_FOLDER).get(_TIME_TAKEN) or exif.get(_TIME_TAKEN) or exif.get(0x0132))
+            text = str(exif.get_ifd(_EXIF_FOLDER).get(_TIME_TAKEN) or exif.get(_TIME_TAKEN) or exif.get(_TIME_SAVED))
         return datetime.strptime("".join(re.findall(r"\d", text)[:14]), "%Y%m%d%H%M%S")
     except (PhotoError, ValueError):  # cameras whose clock was never set write zeros or blanks
         return None

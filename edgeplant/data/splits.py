@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from edgeplant.data.dataset import SPLITS, Dataset, Sample
-from edgeplant.data.duplicates import find_duplicates
+from edgeplant.data.duplicates import Duplicates, find_duplicates
 from edgeplant.data.groups import assign_groups, linked
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.data_settings import DataSettings, SplitRatios
@@ -32,8 +32,11 @@ class _Unit:
     split: str
 
 
-def assign_splits(dataset: Dataset, settings: DataSettings) -> Dataset:
-    """Give a split to each photo that has none, and carve val from train if the dataset brings train but no val."""
+def assign_splits(dataset: Dataset, settings: DataSettings, duplicates: Duplicates | None = None) -> Dataset:
+    """Give a split to each photo that has none, and carve val from train if the dataset brings train but no val.
+
+    Pass `duplicates` if the whole dataset has been searched already.
+    """
     dataset = assign_groups(dataset, settings.group_by)
     given = {sample.split for sample in dataset.samples}
     carve = "train" in given and "val" not in given and settings.split.val > 0
@@ -44,8 +47,7 @@ def assign_splits(dataset: Dataset, settings: DataSettings) -> Dataset:
             log.warning("The dataset brings its own split, so data.split has no effect.")
         return dataset
 
-    # A photo with no split follows its duplicate wherever that is; carving concerns train alone.
-    duplicates = find_duplicates(dataset.split("all" if None in given else "train"))
+    duplicates = duplicates or find_duplicates(dataset.samples)
     dataset = dataset.without(duplicates.skipped)
     units = [_unit(members, settings.split, carve) for members in linked(dataset.samples, duplicates.sets)]
     _fill_gaps(units, dataset.classes)
@@ -103,14 +105,19 @@ def position(key: str) -> float:
     return (order.index(match[2]) + _hash(key)) / 10
 
 
+def original_first(name: str) -> tuple[int, str, str]:
+    """A sort key. Copies and later photos tend to have longer names and higher numbers."""
+    last = name.rpartition("/")[2]
+    return len(last), last, name
+
+
 def _hash(text: str) -> float:
     return int.from_bytes(hashlib.sha256(text.encode(errors="surrogateescape")).digest()[:6], "big") / 2**48
 
 
 def _anchor(members: Sequence[Sample]) -> str:
-    """The key that linked photos follow. Copies and later photos tend to have longer names and higher numbers."""
-    keys = {sample.group or sample.name.rpartition(".")[0] for sample in members}
-    return min(keys, key=lambda key: (len(last := key.rpartition("/")[2]), last, key))
+    """The key that linked photos follow."""
+    return min((sample.group or sample.name.rpartition(".")[0] for sample in members), key=original_first)
 
 
 def _unit(members: list[Sample], ratios: SplitRatios, carve: bool) -> _Unit:
