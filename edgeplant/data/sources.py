@@ -46,7 +46,7 @@ def _read_part(root: Path, source: Source, settings: DataSettings) -> Part:
     if not folder.only and len(listed) < len(readings):
         others = set().union(*(reading.other_images for reading in readings.values()))
         expected = {photo: folder.split_of(photo) for photo in folder.photos if photo not in others}
-    for photos in listed:
+    for photos in (*listed, *(reading.blank for reading in readings.values())):
         expected |= photos
     default = _own_split(folder.root)
     for name, reading in readings.items():

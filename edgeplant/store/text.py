@@ -153,6 +153,7 @@ def read_json(path: Path) -> Any:
 class Table:
     header: tuple[str, ...]
     rows: tuple[tuple[int, tuple[str, ...]], ...]  # (line number, as many stripped cells as the header has)
+    line: int  # the header's
 
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | None:
@@ -166,7 +167,7 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | No
         for delimiter in ",;\t|":
             cells = _cells(next(csv.reader([line[: 10**6]], delimiter=delimiter, skipinitialspace=True), []))
             if is_header(cells):
-                return Table(tuple(cells), _rows(path, lines, start + 1, delimiter, cells))
+                return Table(tuple(cells), _rows(path, lines, start + 1, delimiter, cells), start + 1)
     return None
 
 

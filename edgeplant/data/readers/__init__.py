@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from edgeplant.data.readers import class_folders
+from edgeplant.data.readers import class_folders, coco, labelme, mask_files, tables, via, voc, yolo
 from edgeplant.data.readers.folder import Folder
 from edgeplant.data.readers.reading import Reading
 from edgeplant.store.data_settings import DataSettings
@@ -19,5 +19,13 @@ class Reader:
 
 
 READERS = {
+    "yolo": Reader(yolo.read, 0, ("classes",)),
+    "coco": Reader(coco.read, 0),
+    "voc": Reader(voc.read, 0),
+    "labelme": Reader(labelme.read, 0),
+    "via": Reader(via.read, 0, ("label_column",)),
+    "masks": Reader(mask_files.read, 0, ("classes", "mask_values")),
+    "roboflow-csv": Reader(tables.read_roboflow, 1),
+    "csv": Reader(tables.read_plain, 2, ("label_column",)),
     "folders": Reader(class_folders.read, 3, ("class_folder",)),
 }

@@ -50,7 +50,17 @@ class Reading:
     skipped: list[Skipped] = field(default_factory=list)  # a name here may be a whole path
     other_images: set[Path] = field(default_factory=set)  # images that need no label, such as masks
     listed: dict[Path, str | None] | None = None  # photo -> split, if the format lists the dataset's photos itself
+    blank: dict[Path, str | None] = field(default_factory=dict)  # photo -> split, of rows with no label
     no_area: int = 0  # points and lines, which are left out
+
+    def add_drawn(self, entry: Entry, drawn: int) -> None:
+        """Add a photo on which `drawn` things were drawn. With only points and lines, it is still no background."""
+        self.no_area += drawn - len(entry.shapes)
+        if drawn and not entry.shapes:
+            self.other_images.add(entry.photo)
+            self.skipped.append(Skipped(str(entry.photo), "it is marked only with points or lines, which have no area"))
+        else:
+            self.entries.append(entry)
 
     def lacks_photo(self, name: object, file: Path) -> None:
         self.skipped.append(Skipped(str(name), f"{file.name} annotates it, but there is no such photo"))
@@ -73,7 +83,7 @@ def blaming(where: object) -> Iterator[None]:
         yield
     except KeyError as error:
         raise EdgeplantError(f"{where}: {error} is missing. Correct it, or export it again.") from error
-    except (ValueError, TypeError, AttributeError, IndexError, OverflowError) as error:
+    except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError) as error:
         raise EdgeplantError(f"{where}: {error}. Correct it, or export it again.") from error
 
 

@@ -1,0 +1,94 @@
+"""LabelMe: a JSON file per photo."""
+
+from __future__ import annotations
+
+import base64
+import io
+import math
+from typing import Any
+
+import numpy as np
+
+from edgeplant.data.dataset import Shape
+from edgeplant.data.masks import patch_shape
+from edgeplant.data.readers.folder import Folder
+from edgeplant.data.readers.reading import (
+    Entry,
+    Reading,
+    blaming,
+    box,
+    class_name,
+    ellipse,
+    mentions,
+    outline,
+    points_of,
+    stated_size,
+)
+from edgeplant.runtime.photos import MAX_PIXELS
+from edgeplant.store.data_settings import DataSettings
+from edgeplant.store.text import read_json
+
+_NO_AREA = ("point", "points", "line", "linestrip")
+
+
+def read(folder: Folder, settings: DataSettings) -> Reading:
+    reading = Reading("shapes")
+    for file in folder.annotations(".json"):
+        if not mentions(file, '"shapes"', '"imagepath"', '"imagedata"'):
+            continue
+        document = read_json(file)
+        if not isinstance(document, dict) or not document.keys() & {"shapes", "imagePath"}:
+            continue
+        with blaming(file):
+            name, drawn = document.get("imagePath"), list(document["shapes"])
+            stated_wh = stated_size(document.get("imageWidth"), document.get("imageHeight"))
+            # The stem comes first, since files get renamed in pairs and the name inside goes stale.
+            photo = folder.photo_for(file) or (folder.photo_named(name, file, file) if name else None)
+        if photo is None:
+            reading.lacks_photo(name or file, file)
+            continue
+        shapes = []
+        for index, values in enumerate(drawn, 1):
+            with blaming(f"{file}, shape {index}"):
+                if shape := _shape(values, stated_wh):
+                    shapes.append(shape)
+        reading.add_drawn(
+            Entry(photo, file, None, folder.split_of(photo), (), tuple(shapes), None, stated_wh), len(drawn)
+        )
+    return reading
+
+
+def _shape(values: dict[str, Any], size_wh: tuple[int, int] | None) -> Shape | None:
+    kind = (values.get("shape_type") or "polygon").strip().lower()
+    label, points = class_name(values["label"]), points_of(values["points"])
+    if kind in _NO_AREA:
+        return None
+    if kind in ("polygon", "rotation", "oriented_rectangle"):
+        return outline(label, [points]) if len(points) >= 3 else None
+    if kind not in ("rectangle", "circle", "mask"):
+        raise ValueError(f"the shape_type {kind!r} is not one of LabelMe's")
+    if len(points) < 2:
+        raise ValueError(f"a {kind} needs two points")
+    if kind == "circle":
+        radius = math.dist(points[0], points[1])
+        return ellipse(label, points[0, 0], points[0, 1], radius, radius)
+    corners = box(label, *points.min(axis=0).tolist(), *points.max(axis=0).tolist())
+    return corners if kind == "rectangle" else _painted(corners, values["mask"], size_wh)
+
+
+def _painted(corners: Shape, encoded: str, size_wh: tuple[int, int] | None) -> Shape | None:
+    """A mask shape: a PNG of the pixels inside its box."""
+    from PIL import Image
+
+    if size_wh is None or math.prod(size_wh) > MAX_PIXELS:
+        raise ValueError("a mask shape needs the photo's true imageWidth and imageHeight")
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(encoded)), formats=["PNG"]) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError("its mask is larger than any photo")
+            patch = np.asarray(image.convert("L")) > 0
+    except (OSError, Image.DecompressionBombError) as error:
+        raise ValueError("its mask is not a PNG that can be read") from error
+    x, y = int(corners.xyxy[0]), int(corners.xyxy[1])
+    patch = patch[max(-y, 0) : max(size_wh[1] - y, 0), max(-x, 0) : max(size_wh[0] - x, 0)]
+    return patch_shape(corners.label, patch, (max(x, 0), max(y, 0)), size_wh) if patch.any() else None

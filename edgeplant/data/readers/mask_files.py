@@ -1,0 +1,70 @@
+"""Mask images, paired with their photos by stem."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from edgeplant.data.dataset import BACKGROUND, MaskFile, Skipped
+from edgeplant.data.readers.folder import Folder
+from edgeplant.data.readers.mask_legends import MaskValues, find_legends, legend_for, read_values
+from edgeplant.data.readers.reading import Entry, Reading
+from edgeplant.data.readers.voc import image_sets, listed_split
+from edgeplant.runtime.errors import PhotoError
+from edgeplant.runtime.progress import track
+from edgeplant.store.data_settings import DataSettings
+
+_WORDS = "masks?|labels?|annotations?|ann|seg|segmentations?|gt|ground[ _-]?truths?"
+_SUFFIX = re.compile(rf"(.+?)[ ._-](?:{_WORDS})", re.IGNORECASE)
+_FOLDER = re.compile(rf"(?:.*[ _-])?(?:{_WORDS}|segmentationclass(?:png)?)(?:[ _-].*)?", re.IGNORECASE)
+_PREVIEWS = re.compile("segmentationobject.*|.*visualization", re.IGNORECASE)  # beside VOC's class masks
+
+
+def read(folder: Folder, settings: DataSettings) -> Reading:
+    reading = Reading("masks")
+    if folder.only:
+        return reading
+    # A folder that holds everything, such as `leaf_segmentation`, does not make masks of what is in it.
+    places = {folder.parts(image) for image in folder.photos}
+    shared = set.intersection(*map(set, places)) if places else set()
+    in_masks = {place for place in places if any(_FOLDER.fullmatch(part) for part in set(place) - shared)}
+    previews = {image for image in folder.photos if any(map(_PREVIEWS.fullmatch, folder.parts(image)))}
+    masks = [
+        image
+        for image in folder.photos
+        if image not in previews and (folder.parts(image) in in_masks or _SUFFIX.fullmatch(image.stem))
+    ]
+    if not masks:
+        return reading
+    reading.other_images = {*masks, *previews}
+    photos = Folder(folder.root, (photo for photo in folder.photos if photo not in reading.other_images))
+    pairs = {mask: _photo_of(mask, photos) for mask in masks}
+    if not any(pairs.values()):
+        return Reading("masks")
+    values: dict[Path, MaskValues] = {}
+    for mask, photo in track(pairs.items(), "Reading masks", len(pairs)):
+        if photo is None:
+            reading.lacks_photo(mask, mask)
+            continue
+        try:
+            values[mask] = read_values(mask)
+        except PhotoError as error:
+            reading.other_images.add(photo)
+            reading.skipped.append(Skipped(str(photo), f"its mask cannot be read: {error.reason}"))
+    legends, splits = find_legends(folder, values, settings), image_sets(folder, "segmentation")
+    reading.classes = list(dict.fromkeys([BACKGROUND, *(name for key in legends.values() for name in key.classes)]))
+    for mask, found in values.items():
+        if photo := pairs[mask]:
+            legend = legend_for(mask, found, legends[mask.parent])
+            labels = tuple({name for name in legend.values() if name != BACKGROUND})
+            split = folder.split_of(photo) or folder.split_of(mask) or listed_split(splits, photo)
+            reading.entries.append(
+                Entry(photo, mask, split=split, labels=labels, mask=MaskFile(mask, legend), stated_wh=found.size_wh)
+            )
+    return reading
+
+
+def _photo_of(mask: Path, photos: Folder) -> Path | None:
+    """`7_mask.png` belongs to `7.jpg`, as `masks/7.png` does."""
+    match = _SUFFIX.fullmatch(mask.stem)
+    return (photos.photo_for(mask, match[1]) if match else None) or photos.photo_for(mask)

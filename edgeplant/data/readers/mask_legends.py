@@ -1,0 +1,182 @@
+"""What the pixel values of mask images mean."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgeplant.data.dataset import BACKGROUND
+from edgeplant.data.names import fold
+from edgeplant.data.readers.class_names import find_name_files, read_names
+from edgeplant.data.readers.folder import Folder
+from edgeplant.data.readers.reading import blaming, class_name, log, mentions
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.photos import open_image
+from edgeplant.store.data_settings import DataSettings
+from edgeplant.store.text import read_json, read_lines, read_table
+
+Value = int | tuple[int, int, int]
+_BACKGROUNDS = frozenset({BACKGROUND, "_background_", "__background__", "bg", "unlabeled", "unlabelled"})
+_UNNAMED = "lesion"
+_VOID = 255  # VOC's value for the uncertain rim around an object
+_MOST_UNNAMED = 32  # with more grey values than this, an image is not a map of classes
+_REMEDY = "Name every value with data.mask_values, as in {background: 0, lesion: 255} or {leaf: [0, 176, 0]}."
+
+
+@dataclass(frozen=True)
+class MaskValues:
+    """What one mask holds."""
+
+    size_wh: tuple[int, int]
+    numbers: frozenset[int] | None  # grey values or palette indices; None if it has only colours
+    colours: frozenset[tuple[int, int, int]]
+    lossy: bool
+
+
+@dataclass(frozen=True)
+class Legend:
+    classes: tuple[str, ...]
+    names: Mapping[Value, str]
+
+
+def read_values(path: Path) -> MaskValues:
+    with open_image(path) as image:
+        if image.mode.startswith("I"):
+            return MaskValues(image.size, frozenset(np.unique(np.asarray(image)).tolist()), frozenset(), False)
+        counted: Any = image.convert("RGB").getcolors(1 << 16)
+        if counted is None:
+            raise ValueError("it has as many colours as a photo")
+        colours = frozenset(colour for _, colour in counted)
+        numbers = None
+        if image.mode == "P":
+            numbers = frozenset(np.flatnonzero(image.histogram()).tolist())
+        elif all(red == green == blue for red, green, blue in colours):
+            numbers = frozenset(red for red, _, _ in colours)
+        return MaskValues(image.size, numbers, colours, image.format == "JPEG")
+
+
+def find_legends(folder: Folder, masks: Mapping[Path, MaskValues], settings: DataSettings) -> dict[Path, Legend]:
+    """The legend for each folder of masks: from the recipe, the nearest file of names, or the values alone."""
+    folders = {mask.parent: mask for mask in masks}
+    if settings.mask_values:
+        if len(set(settings.mask_values.values())) < len(settings.mask_values):
+            raise EdgeplantError("data.mask_values gives two classes one value. Give each its own.")
+        return dict.fromkeys(folders, _legend((value, name) for name, value in settings.mask_values.items()))
+    if settings.classes:
+        return dict.fromkeys(folders, _numbered(settings.classes, masks.values()))
+    named = {file: legend for file in folder.files if (legend := _legend_in(file))}
+    named = named or {file: _numbered(read_names(file), masks.values()) for file in find_name_files(folder)}
+    if not named:
+        return dict.fromkeys(folders, _unnamed(folder, masks))
+    return {parent: named[folder.nearest(named, mask) or mask] for parent, mask in folders.items()}
+
+
+def legend_for(path: Path, values: MaskValues, legend: Legend) -> dict[Value, str]:
+    """One mask's own values, each with its class."""
+    names = legend.names
+    if values.colours and values.colours <= names.keys():
+        return {colour: names[colour] for colour in sorted(values.colours)}
+    by_colour = any(isinstance(value, tuple) and any(value) for value in names)
+    if values.numbers is not None and not by_colour:
+        if values.numbers <= names.keys():
+            return {value: names[value] for value in sorted(values.numbers)}
+        # JPEG, and resizing, blur the edges of a black and white mask.
+        if len(legend.classes) == 2 and _VOID in names and (values.lossy or _is_blurred(values.numbers)):
+            return {value: names[_VOID if value > 127 else 0] for value in sorted(values.numbers)}
+    found = values.colours if by_colour or values.numbers is None else values.numbers
+    unknown = next(value for value in sorted(found or values.numbers or ()) if value not in names)  # type: ignore[type-var]
+    advice = "JPEG blurs a mask's colours: save the masks as PNG." if values.lossy else _REMEDY
+    raise EdgeplantError(f"{path} has pixels of the value {unknown}, which names no class. {advice}")
+
+
+def _is_blurred(numbers: frozenset[int]) -> bool:
+    return len(numbers) > _MOST_UNNAMED and max(numbers) <= 255
+
+
+def _legend(pairs: Iterable[tuple[Value, Any]]) -> Legend:
+    """Black is background unless it is given a name."""
+    names = {value: class_name(name) for value, name in pairs}
+    names = {value: BACKGROUND if fold(name) in _BACKGROUNDS else name for value, name in names.items()}
+    black = names.get(0) or names.get((0, 0, 0)) or BACKGROUND
+    return Legend(tuple(dict.fromkeys((BACKGROUND, *names.values()))), {0: black, (0, 0, 0): black} | names)
+
+
+def _numbered(given: Sequence[str], masks: Iterable[MaskValues]) -> Legend:
+    """Names in the order of their pixel values, which count from 1 unless the background is among them."""
+    masks = list(masks)
+    names = [name for name in given if name != "__ignore__"]  # LabelMe's value -1
+    names = names if _BACKGROUNDS.intersection(map(fold, names)) else [BACKGROUND, *names]
+    pairs: dict[Value, str] = dict(enumerate(names))
+    if len(names) == 2:
+        colours = {colour for mask in masks if mask.numbers is None for colour in mask.colours} - {(0, 0, 0)}
+        if len(colours) == 1:
+            return _legend([((0, 0, 0), names[0]), (colours.pop(), names[1])])
+        if not any({1, _VOID} <= (mask.numbers or set()) and len(mask.numbers or ()) <= 3 for mask in masks):
+            pairs[_VOID] = names[1]
+    if _VOID not in pairs and any(_VOID in (mask.numbers or ()) for mask in masks):
+        log.warning("Mask pixels of the value 255 have no class, and count as background. %s", _REMEDY)
+        pairs[_VOID] = BACKGROUND
+    return _legend(pairs.items())
+
+
+def _unnamed(folder: Folder, masks: Mapping[Path, MaskValues]) -> Legend:
+    sharp = [mask for mask in masks.values() if not mask.lossy and not _is_blurred(mask.numbers or frozenset())]
+    numbers = {number for mask in sharp for number in mask.numbers or ()} - {0}
+    colours = {colour for mask in sharp if mask.numbers is None for colour in mask.colours} - {(0, 0, 0)}
+    if len(colours) > 1 or (colours and numbers) or len(numbers) > _MOST_UNNAMED:
+        seen = ", ".join(map(str, [*sorted(colours), *sorted(numbers)][:6]))
+        raise EdgeplantError(f"The masks in {folder.root} have values such as {seen}, and no names. {_REMEDY}")
+    if len(numbers) > 1 and not all(len(mask.numbers or ()) <= 2 and numbers == {1, 255} for mask in sharp):
+        log.warning("Nothing in %s names the masks' classes, so they are numbered. %s", folder.root, _REMEDY)
+        return _legend((number, f"class_{number}") for number in sorted(numbers))
+    log.info("Nothing in %s names the masks' class, so it is %r. Rename it with data.classes.", folder.root, _UNNAMED)
+    values: list[Value] = [*colours, *numbers, *[_VOID] * (not colours)]
+    return _legend((value, _UNNAMED) for value in values)
+
+
+def _legend_in(file: Path) -> Legend | None:
+    """The legend in a file that pairs names with values, as BRACOL, CVAT, Roboflow and CamVid do."""
+    suffix = file.suffix.lower()
+    if suffix == ".csv" and "class" in file.stem.lower():
+        return _legend_in_table(file)
+    if file.name.lower() == "labelmap.txt":  # name:R,G,B::
+        pairs = []
+        for line, text in read_lines(file):
+            with blaming(f"{file}, line {line}"):
+                if not text.startswith("#"):
+                    pairs.append((_rgb(text.split(":")[1].split(",")), class_name(text.split(":")[0])))
+        return _legend(pairs)
+    if suffix in (".json", ".txt") and mentions(file, '"class_names"') and mentions(file, '"colors"'):
+        document = read_json(file)
+        with blaming(file):
+            if len(document["colors"]) != len(document["class_names"]):
+                raise ValueError("colors and class_names differ in length")
+            return _legend(zip(map(_rgb, document["colors"]), document["class_names"], strict=True))
+    return None
+
+
+def _legend_in_table(file: Path) -> Legend | None:
+    def key(cell: str) -> str:
+        return re.sub(r"[\W_]", "", fold(cell))
+
+    table = read_table(file, lambda cells: len({"pixelvalue", "class", "name", "r"}.intersection(map(key, cells))) > 1)
+    if table is None:
+        return None
+    pairs: list[tuple[Value, str]] = []
+    for line, cells in table.rows:
+        row = dict(zip(map(key, table.header), cells, strict=True))
+        with blaming(f"{file}, line {line}"):
+            value = int(row["pixelvalue"]) if "pixelvalue" in row else _rgb([row[channel] for channel in "rgb"])
+            pairs.append((value, class_name(row.get("class") or row["name"])))
+    return _legend(pairs)
+
+
+def _rgb(channels: Sequence[Any]) -> tuple[int, int, int]:
+    if len(channels) != 3 or not all(0 <= int(channel) <= 255 for channel in channels):
+        raise ValueError(f"expected red, green and blue from 0 to 255, got {channels!r:.40}")
+    return int(channels[0]), int(channels[1]), int(channels[2])

@@ -1,0 +1,164 @@
+"""CSV labels: Roboflow's `_classes.csv`, with a 0/1 column per class, and a plain table of file name and label."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from edgeplant.data.names import fold, split_named, tidy
+from edgeplant.data.readers.folder import Folder
+from edgeplant.data.readers.reading import Entry, Reading, blaming, log, mentions
+from edgeplant.runtime.errors import EdgeplantError, suggest
+from edgeplant.runtime.photos import PHOTO_SUFFIXES, is_photo
+from edgeplant.store.data_settings import DataSettings
+from edgeplant.store.text import Table, read_table
+
+# Column names without spaces or punctuation, the likeliest first.
+_PHOTO = (
+    *("filepath", "imagepath", "path", "filename", "filenames", "imagefilename", "imagefile", "file", "imagename"),
+    *("image", "images", "img", "imgpath", "imgname", "photo", "picture", "fname", "imageid", "id", "name"),
+)
+_LABEL = ("label", "labels", "class", "classes", "classname", "category", "disease", "diagnosis", "target")
+_SPLIT = ("split", "set", "subset", "dataset", "partition")
+_NO_LABEL = frozenset({"", "-", "?", "n/a", "#n/a", "na", "nan", "null"})
+_FLAGS = {**dict.fromkeys(("1", "true", "yes", "x"), True), **dict.fromkeys(("0", "false", "no", ""), False)}
+
+
+def read_roboflow(folder: Folder, settings: DataSettings) -> Reading:
+    reading = Reading("labels")
+    for file in folder.annotations(".csv"):
+        if fold(file.stem).endswith("_classes"):
+            if table := read_table(file, _is_header):
+                _read_flags(folder, file, table, reading)
+            elif fold(file.stem) == "_classes":
+                raise EdgeplantError(f"{file} has no header such as `filename, rust, healthy`. Add one.")
+    return reading
+
+
+def read_plain(folder: Folder, settings: DataSettings) -> Reading:
+    reading = Reading("labels", multi_label=False)
+    for file in folder.annotations(".csv", ".tsv", *[".txt"] * bool(folder.only)):
+        if not folder.only and not mentions(file, *PHOTO_SUFFIXES, "label", "image"):
+            continue
+        if not (table := read_table(file, _is_header) or _headless(file)):
+            continue
+        wanted = [_key(settings.label_column)] if settings.label_column else _LABEL
+        label = _column(file, table.header, wanted)
+        if {"xmin", "bbox", "regionshapeattributes"}.intersection(map(_key, table.header)):
+            problem = "it lists boxes, which edgeplant reads from COCO, Pascal VOC or YOLO files. Export one of those."
+        elif label is not None:
+            _read_labels(folder, file, table, label, reading)
+            continue
+        elif settings.label_column:
+            problem = f"it has no column {settings.label_column!r}. {suggest(settings.label_column, table.header)}"
+        elif _holds_flags(file, table):
+            reading.multi_label = True
+            _read_flags(folder, file, table, reading)
+            continue
+        else:
+            problem = f"none of {', '.join(table.header):.200} is called label. Name one with data.label_column."
+        if folder.only:
+            raise EdgeplantError(f"{file}: {problem}")
+        log.warning("%s is not read: %s", file, problem)
+    return reading
+
+
+def _read_labels(folder: Folder, file: Path, table: Table, label: int, reading: Reading) -> None:
+    for photo, line, split, cells in _photo_rows(folder, file, table, reading):
+        names = [name for name in map(tidy, re.split("[;|]", cells[label])) if fold(name) not in _NO_LABEL]
+        reading.multi_label |= len(names) > 1
+        if names:
+            reading.entries.append(Entry(photo, file, line, split, tuple(names)))
+        else:
+            reading.blank[photo] = split
+
+
+def _read_flags(folder: Folder, file: Path, table: Table, reading: Reading) -> None:
+    classes = _class_columns(file, table)
+    if len(set(map(fold, classes.values()))) < len(classes) or "" in classes.values():
+        raise EdgeplantError(f"{file}: each column needs a class name of its own. Correct the header.")
+    # Roboflow adds the column Unlabeled for photos that nobody has labelled yet.
+    reading.classes += [name for name in classes.values() if fold(name) != "unlabeled"]
+    for photo, line, split, cells in _photo_rows(folder, file, table, reading):
+        flags = {name: _flag(cells[index]) for index, name in classes.items()}
+        if bad := next((index for index, name in classes.items() if flags[name] is None), None):
+            raise EdgeplantError(f"{file}, line {line}: {classes[bad]} is {cells[bad]!r:.40}. Write 0 or 1.")
+        marks = [cells[index] for index in classes]
+        if "" in marks and "0" in marks:
+            raise EdgeplantError(f"{file}, line {line}: a cell is empty or missing. Write 0 or 1 for each class.")
+        labels = tuple(name for name, flag in flags.items() if flag)
+        if not any(marks) or list(map(fold, labels)) == ["unlabeled"]:
+            reading.blank[photo] = split
+        else:
+            reading.entries.append(Entry(photo, file, line, split, labels))
+
+
+def _photo_rows(
+    folder: Folder, file: Path, table: Table, reading: Reading
+) -> Iterator[tuple[Path, int, str | None, tuple[str, ...]]]:
+    """Each row whose photo is found: the photo, the line, the split and the cells."""
+    name_at, split_at = _column(file, table.header, _PHOTO) or 0, _column(file, table.header, _SPLIT)
+    seen = set()
+    for line, cells in table.rows:
+        where, name = f"{file}, line {line}", cells[name_at]
+        if cells in seen:
+            log.warning("%s repeats an earlier row, and is read once.", where)
+            continue
+        seen.add(cells)
+        with blaming(where):
+            if not name:
+                raise ValueError("the row names no photo")
+            written = "" if split_at is None else cells[split_at]
+            split = split_named(written)
+            photo = folder.photo_named(name, file, where, split)
+            if photo and written and not split:
+                raise ValueError(f"the split is {written!r:.40}, not train, val or test")
+        if photo:
+            yield photo, line, split or folder.split_of(photo, file), cells
+        elif not name.startswith("#") or is_photo(Path(name)):
+            reading.lacks_photo(name, file)
+
+
+def _is_header(cells: list[str]) -> bool:
+    return len(cells) > 1 and any(_key(cell) in _PHOTO for cell in cells) and not is_photo(Path(cells[0]))
+
+
+def _headless(file: Path) -> Table | None:
+    """Rows of photo and label, or photo, label and split, with no header above them."""
+
+    def is_row(cells: list[str]) -> bool:
+        return (len(cells) == 2 or (len(cells) == 3 and bool(split_named(cells[2])))) and is_photo(Path(cells[0]))
+
+    table = read_table(file, is_row)
+    if table is None:
+        return None
+    return Table(("filename", "label", "split")[: len(table.header)], ((table.line, table.header), *table.rows), 0)
+
+
+def _column(file: Path, header: Sequence[str], names: Sequence[str]) -> int | None:
+    keys = list(map(_key, header))
+    name = next((name for name in names if name in keys), None)
+    if name and keys.count(name) > 1:
+        raise EdgeplantError(f"{file} has two columns called {name}. Remove or rename one.")
+    return keys.index(name) if name else None
+
+
+def _class_columns(file: Path, table: Table) -> dict[int, str]:
+    """Columns to the left of the file name, such as a spreadsheet's row numbers, are not classes."""
+    first, split_at = (_column(file, table.header, _PHOTO) or 0) + 1, _column(file, table.header, _SPLIT)
+    return {index: tidy(name) for index, name in enumerate(table.header) if index >= first and index != split_at}
+
+
+def _holds_flags(file: Path, table: Table) -> bool:
+    """Judged by the first row, so that a bad cell further down gets its own message."""
+    columns = _class_columns(file, table)
+    return len(columns) > 1 and all(_flag(cells[at]) is not None for _, cells in table.rows[:1] for at in columns)
+
+
+def _flag(cell: str) -> bool | None:
+    return _FLAGS.get(re.sub(r"(?<=\d)[.,]0+$", "", cell.lower()))
+
+
+def _key(column: str) -> str:
+    return re.sub(r"[\W_]", "", fold(column))

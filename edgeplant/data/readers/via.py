@@ -1,0 +1,149 @@
+"""The VGG Image Annotator (VIA) 1 and 2: its JSON export, its project file and its CSV export."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from edgeplant.data.dataset import Shape
+from edgeplant.data.names import fold
+from edgeplant.data.readers.folder import Folder
+from edgeplant.data.readers.reading import (
+    Entry,
+    Reading,
+    blaming,
+    box,
+    class_name,
+    ellipse,
+    log,
+    mentions,
+    number,
+    outline,
+    points_of,
+)
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.store.data_settings import DataSettings
+from edgeplant.store.text import read_json, read_table
+
+_LABEL = ("label", "labels", "class", "category", "disease", "name", "type")
+_UNNAMED = "lesion"
+
+
+@dataclass(frozen=True)
+class _Regions:
+    """One photo's regions, each with where it is written, its geometry and its attributes."""
+
+    name: str
+    regions: list[tuple[str, dict[str, Any], dict[str, Any]]] = field(default_factory=list)
+
+
+def read(folder: Folder, settings: DataSettings) -> Reading:
+    reading = Reading("shapes")
+    exports = {
+        file: _from_json(file) for file in folder.annotations(".json") if mentions(file, '"regions"', '"_via_settings"')
+    }
+    exports |= {file: _from_csv(file) for file in folder.annotations(".csv") if mentions(file, "region_shape_attr")}
+    seen: dict[Path, Entry] = {}
+    for file, photos in exports.items():
+        attribute = _class_attribute(file, photos, settings)
+        for listed in photos:
+            if not (photo := folder.photo_named(listed.name, file, file)):
+                reading.lacks_photo(listed.name, file)
+                continue
+            shapes = []
+            for where, geometry, attributes in listed.regions:
+                with blaming(where):
+                    label = _UNNAMED if attribute is None else _chosen(attributes[attribute])
+                    if shape := _shape(label, geometry):
+                        shapes.append(shape)
+            entry = Entry(photo, file, split=folder.split_of(photo, file), shapes=tuple(shapes))
+            # People keep the project beside its exports. Those that agree are one annotation.
+            if (first := seen.setdefault(photo, entry)) is entry or _drawn(first) != _drawn(entry):
+                reading.add_drawn(entry, len(listed.regions))
+    return reading
+
+
+def _drawn(entry: Entry) -> list[object]:
+    return [(shape.label, shape.xyxy, [points.tolist() for points in shape.polygons]) for shape in entry.shapes]
+
+
+def _from_json(file: Path) -> list[_Regions]:
+    document = read_json(file)
+    items = document.get("_via_img_metadata", document) if isinstance(document, dict) else None
+    photos: list[_Regions] = []
+    if not isinstance(items, dict) or not any(isinstance(item, dict) and "regions" in item for item in items.values()):
+        return photos
+    for key, item in items.items():
+        with blaming(f"{file}, {key}"):
+            photos.append(photo := _Regions(str(item["filename"])))
+            regions = item["regions"]
+            for index, region in enumerate(regions.values() if isinstance(regions, dict) else regions, 1):
+                where = f"{file}, region {index} of {photo.name}"
+                photo.regions.append((where, dict(region["shape_attributes"]), dict(region["region_attributes"])))
+    return photos
+
+
+def _from_csv(file: Path) -> list[_Regions]:
+    table = read_table(file, lambda cells: "region_shape_attributes" in map(fold, cells))
+    if table is None:
+        return []
+    header = [fold(name).lstrip("#") for name in table.header]
+    photos: dict[str, _Regions] = {}
+    for line, cells in table.rows:
+        row = dict(zip(header, cells, strict=True))
+        with blaming(where := f"{file}, line {line}"):
+            photo = photos.setdefault(row["filename"], _Regions(row["filename"]))
+            if geometry := dict(json.loads(row["region_shape_attributes"])):
+                photo.regions.append((where, geometry, dict(json.loads(row["region_attributes"]))))
+    return list(photos.values())
+
+
+def _class_attribute(file: Path, photos: list[_Regions], settings: DataSettings) -> str | None:
+    """Users name their own attributes. None if the regions have none, as in projects with one class."""
+    regions = [attributes for photo in photos for _, _, attributes in photo.regions]
+    names = {fold(name): name for attributes in regions for name, value in attributes.items() if value not in ("", {})}
+    if regions and not names and not settings.label_column:
+        log.warning("The regions in %s have no class, so each is a %r.", file, _UNNAMED)
+    if not regions or not (names or settings.label_column):
+        return None
+    wanted = [fold(settings.label_column)] if settings.label_column else [*names] if len(names) == 1 else _LABEL
+    if len(found := [names[name] for name in wanted if name in names]) != 1:
+        raise EdgeplantError(
+            f"The regions in {file} have the attributes {', '.join(names.values()):.200}. "
+            "Say which holds the class, as in --set data.label_column=NAME."
+        )
+    return found[0]
+
+
+def _chosen(value: Any) -> str:
+    """A text or radio attribute is its value; a checkbox attribute is a mapping of the ticked options."""
+    if isinstance(value, dict):
+        if len(ticked := [option for option, on in value.items() if on]) != 1:
+            raise ValueError(f"a region needs one class, and {len(ticked)} are ticked")
+        value = ticked[0]
+    return class_name(value)
+
+
+def _shape(label: str, geometry: dict[str, Any]) -> Shape | None:
+    def numbers(*keys: str) -> list[float]:
+        return [number(geometry[key]) for key in keys]
+
+    kind = fold(geometry["name"])
+    if kind == "rect":
+        x, y, width, height = numbers("x", "y", "width", "height")
+        return box(label, x, y, x + width, y + height)
+    if kind == "circle":
+        return ellipse(label, *numbers("cx", "cy", "r", "r"))
+    if kind == "ellipse":
+        x, y, radius_x, radius_y = numbers("cx", "cy", "rx", "ry")
+        return ellipse(label, x, y, radius_x, radius_y, number(geometry.get("theta", 0)))
+    if kind not in ("polygon", "polyline", "point"):
+        raise ValueError(f"the shape {kind!r} is not one of VIA's")
+    if kind != "polygon":
+        return None
+    if len(geometry["all_points_x"]) != len(geometry["all_points_y"]):
+        raise ValueError("all_points_x and all_points_y differ in length")
+    points = points_of(list(zip(geometry["all_points_x"], geometry["all_points_y"], strict=True)))
+    return outline(label, [points]) if len(points) >= 3 else None

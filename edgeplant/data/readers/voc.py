@@ -1,0 +1,104 @@
+"""Pascal VOC: an XML file per photo, with splits from folders or from `ImageSets/Main`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError
+
+from edgeplant.data.dataset import SPLITS, Shape
+from edgeplant.data.names import fold, split_named
+from edgeplant.data.readers.folder import Folder
+from edgeplant.data.readers.reading import (
+    Entry,
+    Reading,
+    blaming,
+    box,
+    class_name,
+    mentions,
+    number,
+    outline,
+    points_of,
+    stated_size,
+)
+from edgeplant.runtime.errors import EdgeplantError, require
+from edgeplant.runtime.photos import is_photo
+from edgeplant.store.data_settings import DataSettings
+from edgeplant.store.text import read_bytes, read_lines
+
+MAX_XML_MB = 20
+
+
+def read(folder: Folder, settings: DataSettings) -> Reading:
+    reading = Reading("shapes")
+    files = [
+        file
+        for file in folder.annotations(".xml")
+        if mentions(file, "<annotation", ":annotation", "bndbox")
+        or (not file.stat().st_size and folder.photo_for(file))
+    ]
+    splits = image_sets(folder, "main") if files else {}
+    for file in files:
+        root = _parse(file)
+        if root.tag != "annotation":
+            if root.tag == "annotations" and len(files) == 1 and not folder.annotations(".json", ".txt"):
+                raise EdgeplantError(f"{file} is in CVAT's own format. Export the task as COCO or Pascal VOC.")
+            continue
+        name = _text(root, "filename")
+        # The stem comes first, since files get renamed in pairs and the name inside goes stale.
+        if not (photo := folder.photo_for(file) or (folder.photo_named(name, file, file) if name else None)):
+            reading.lacks_photo(name or file, file)
+            continue
+        shapes = []
+        for index, element in enumerate(root.findall("object"), 1):
+            with blaming(f"{file}, object {index}"):
+                shapes.append(_shape(element))
+        with blaming(f"{file}, size"):
+            stated_wh = stated_size(_text(root, "size/width"), _text(root, "size/height"))
+        split = folder.split_of(photo) or folder.split_of(file) or listed_split(splits, photo)
+        reading.entries.append(Entry(photo, file, split=split, shapes=tuple(shapes), stated_wh=stated_wh))
+    return reading
+
+
+def image_sets(folder: Folder, task: str) -> dict[tuple[Path, str], str]:
+    """(the folder that holds ImageSets, a photo's stem) -> split, from `ImageSets/TASK/SPLIT.txt`."""
+    lists = [file for file in folder.files if [part.lower() for part in file.parts[-3:-1]] == ["imagesets", task]]
+    splits = {}
+    for split in ("trainval", *reversed(SPLITS)):  # later ones win
+        for file in (file for file in lists if (split_named(file.stem) or file.stem.lower()) == split):
+            for _, text in read_lines(file):
+                name = Path(text.replace("\\", "/"))
+                splits[file.parents[2], fold(name.stem if is_photo(name) else name.name)] = split.replace("nval", "n")
+    return splits
+
+
+def listed_split(splits: dict[tuple[Path, str], str], photo: Path) -> str | None:
+    return (
+        next(filter(None, (splits.get((above, fold(photo.stem))) for above in photo.parents)), None) if splits else None
+    )
+
+
+def _parse(file: Path) -> Element:
+    try:
+        root: Element = require("defusedxml.ElementTree").fromstring(read_bytes(file, MAX_XML_MB).lstrip())
+    except (ParseError, ValueError, LookupError) as error:  # ValueError: entities, or an encoding that it lacks
+        raise EdgeplantError(f"{file} is not valid XML: {error}. Correct it, or save it again as UTF-8.") from error
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    return root
+
+
+def _text(element: Element, path: str) -> str:
+    return (element.findtext(path) or "").strip()
+
+
+def _shape(element: Element) -> Shape:
+    """Corners are taken as written: LabelImg and the tools after it count from 0, though VOC itself counts from 1."""
+    label = class_name(_text(element, "name"))
+    if (polygon := element.find("polygon")) is not None:  # Roboflow's <x1>, <y1>, <x2>... or LabelMe's <pt>
+        points = points_of([number(leaf.text) for leaf in polygon.iter() if leaf.tag[:1] in "xy"])
+        if len(points) >= 3:
+            return outline(label, [points])
+    corners = {name: _text(element, f"bndbox/{name}") for name in ("xmin", "ymin", "xmax", "ymax")}
+    if missing := [name for name, text in corners.items() if not text]:
+        raise KeyError(f"bndbox/{missing[0]}")
+    return box(label, *map(number, corners.values()))

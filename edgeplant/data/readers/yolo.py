@@ -1,0 +1,126 @@
+"""YOLO boxes and polygons: a text file per photo, with `data.yaml` or LabelImg's `classes.txt` for the names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgeplant.data.dataset import Shape
+from edgeplant.data.names import fold
+from edgeplant.data.readers.class_names import find_name_files, read_names
+from edgeplant.data.readers.folder import Folder
+from edgeplant.data.readers.reading import Entry, Reading, blaming, box, number, outline, points_of
+from edgeplant.data.readers.yolo_config import Config, find_configs
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.store.data_settings import DataSettings
+from edgeplant.store.text import read_lines
+
+_ROW = re.compile(rb"(\xef\xbb\xbf)?\s*\d+([ \t,;]+[-+.,\deE]+){4}")
+_FARTHEST = 2.0  # a fraction may stray outside the photo, which the audit reports; this far out it is in pixels
+
+
+def read(folder: Folder, settings: DataSettings) -> Reading:
+    reading = Reading("shapes")
+    configs = find_configs(folder)
+    texts = {fold(str(path)): path for path in folder.files if path.suffix.lower() == ".txt"}
+    for config in (config for config in configs if config.photos is not None):
+        _read_listed(config, settings.classes or config.names, texts, reading)
+    if reading.listed is None:
+        _read_loose(folder, list(texts.values()), configs, settings, reading)
+    return reading
+
+
+def _read_listed(config: Config, names: Sequence[str], texts: dict[str, Path], reading: Reading) -> None:
+    """The photos that a data.yaml lists, each with its label file where Ultralytics would look."""
+    photos = config.photos or {}
+    labelled = {photo: file for photo in photos if (file := _label_file(photo, texts))}
+    if not labelled:  # such as the data.yaml that is left beside masks or COCO files
+        return
+    reading.classes += names
+    reading.listed = (reading.listed or {}) | photos
+    for name in config.missing:
+        reading.lacks_photo(name, config.path)
+    for photo, file in labelled.items():
+        reading.entries.append(Entry(photo, file, split=photos[photo], shapes=_shapes(file, names), fractions=True))
+    label_folders, taken = {file.parent for file in labelled.values()}, set(labelled.values())
+    if not config.has_lists:
+        for file in texts.values():
+            if file.parent in label_folders and file not in taken and _has_rows(file):
+                reading.lacks_photo(file, file)
+
+
+def _label_file(photo: Path, texts: dict[str, Path]) -> Path | None:
+    folders, name = photo.parts[:-1], photo.stem + ".txt"
+    swapped = [Path(*folders[:at], "labels", *folders[at + 1 :], name) for at, part in enumerate(folders)
+               if part.lower() == "images"]  # fmt: skip
+    for path in (*swapped[-1:], photo.with_name(name), photo.parent / "labels" / name):
+        if path.is_file():
+            return path
+        if found := texts.get(fold(str(path))):
+            return found
+    return None
+
+
+def _read_loose(
+    folder: Folder, texts: list[Path], configs: list[Config], settings: DataSettings, reading: Reading
+) -> None:
+    """Label files that nothing lists, named by the nearest list of classes: each day may have its own."""
+    name_files = [*find_name_files(folder), *(config.path for config in configs)]
+    if folder.only and folder.only not in name_files:
+        return
+    rows = {file: _has_rows(file) for file in texts if file not in name_files}
+    pairs = {file: folder.photo_for(file) for file in rows}
+    # Notes that happen to be named like photos are not labels. Beside a list of classes, any such file is one.
+    if not any(photo and (rows[file] or name_files) for file, photo in pairs.items()):
+        return
+    names_in: dict[Path, Sequence[str]] = {}
+    for file, photo in pairs.items():
+        if photo is None:
+            if rows[file]:
+                reading.lacks_photo(file, file)
+            continue
+        if file.parent not in names_in:
+            source = folder.only or folder.nearest(name_files, file)
+            if not (names := settings.classes or (source and read_names(source))):
+                raise EdgeplantError(
+                    f"{file} is a YOLO label file, but nothing names its classes. Put a classes.txt beside it, "
+                    "with one name a line, or set data.classes."
+                )
+            names_in[file.parent] = names
+            reading.classes += names
+        shapes = _shapes(file, names_in[file.parent])
+        reading.entries.append(Entry(photo, file, split=folder.split_of(photo), shapes=shapes, fractions=True))
+    if folder.only:
+        reading.listed = {photo: folder.split_of(photo) for photo in folder.photos}
+
+
+def _has_rows(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return any(map(_ROW.match, opened.read(1024).splitlines()))
+
+
+def _shapes(file: Path, names: Sequence[str]) -> tuple[Shape, ...]:
+    shapes = []
+    for line, text in read_lines(file):
+        if row := text.partition("#")[0].strip():
+            with blaming(f"{file}, line {line}"):
+                shapes.append(_shape(row, names))
+    return tuple(shapes)
+
+
+def _shape(row: str, names: Sequence[str]) -> Shape:
+    # With spaces or semicolons between the numbers, a comma inside one is a decimal comma.
+    cells = re.split(r"[,;]?\s+|;", row) if re.search(r"[\s;]", row) else row.split(",")
+    index, *values = map(number, filter(None, cells))
+    if not index.is_integer() or not 0 <= index < len(names):
+        raise ValueError(f"the class is {index:g}, but the {len(names)} names are numbered 0 to {len(names) - 1}")
+    if len(values) != 4 and (len(values) < 6 or len(values) % 2):
+        raise ValueError(f"expected a class and 4 numbers, or a polygon's x y pairs; got {len(values)} numbers")
+    if (farthest := max(map(abs, values))) > _FARTHEST:
+        raise ValueError(f"{farthest:g} is not a fraction of the photo's size, as YOLO's coordinates are")
+    label = names[int(index)]
+    if len(values) > 4:
+        return outline(label, [points_of(values)])
+    x, y, width, height = values
+    return box(label, x - width / 2, y - height / 2, x + width / 2, y + height / 2)
