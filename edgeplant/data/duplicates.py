@@ -126,7 +126,7 @@ def _descriptors(grey: np.ndarray) -> np.ndarray:
 def _look_alikes(descriptors: np.ndarray, sets: np.ndarray, random: np.random.Generator) -> list[tuple[int, int]]:
     """For each photo and cut, the most alike photo that a random projection tree finds outside its own set.
 
-    `descriptors` is (photos, cuts, 8, values). All 8 orientations are in the tree, so a pair has 8 chances to share a bucket.
+    `descriptors` is (photos, cuts, 8, values). Every orientation is in the tree, so a pair has 8 chances to meet.
     """
     points = descriptors.reshape(-1, descriptors.shape[-1])
     per_photo = 8 * len(_CUTS)

@@ -15,7 +15,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from edgeplant.data.dataset import Dataset, Sample
 from edgeplant.data.names import split_named
 from edgeplant.runtime.errors import EdgeplantError, PhotoError
-from edgeplant.runtime.photos import _opened
+from edgeplant.runtime.photos import open_image
 from edgeplant.runtime.progress import track
 from edgeplant.runtime.units import parse_duration
 
@@ -118,7 +118,7 @@ def _by_time(samples: Sequence[Sample], gap: str) -> list[str | None]:
 
 def _time_taken(path: Path) -> datetime | None:
     try:
-        with _opened(path) as image:
+        with open_image(path) as image:
             exif = image.getexif()
             text = str(exif.get_ifd(_EXIF_FOLDER).get(_TIME_TAKEN) or exif.get(_TIME_TAKEN) or exif.get(_TIME_SAVED))
         return datetime.strptime("".join(re.findall(r"\d", text)[:14]), "%Y%m%d%H%M%S")

@@ -35,7 +35,7 @@ class _Unit:
 def assign_splits(dataset: Dataset, settings: DataSettings, duplicates: Duplicates | None = None) -> Dataset:
     """Give a split to each photo that has none, and carve val from train if the dataset brings train but no val.
 
-    Pass `duplicates` if the whole dataset has been searched already.
+    Pass `duplicates` if the whole dataset has been searched already, and the photos that would not decode are gone.
     """
     dataset = assign_groups(dataset, settings.group_by)
     given = {sample.split for sample in dataset.samples}
@@ -47,8 +47,9 @@ def assign_splits(dataset: Dataset, settings: DataSettings, duplicates: Duplicat
             log.warning("The dataset brings its own split, so data.split has no effect.")
         return dataset
 
-    duplicates = duplicates or find_duplicates(dataset.samples)
-    dataset = dataset.without(duplicates.skipped)
+    if duplicates is None:
+        duplicates = find_duplicates(dataset.samples)
+        dataset = dataset.without(duplicates.skipped)
     units = [_unit(members, settings.split, carve) for members in linked(dataset.samples, duplicates.sets)]
     _fill_gaps(units, dataset.classes)
     chosen = {sample.name: unit.split for unit in units for sample in unit.members}

@@ -1,0 +1,46 @@
+"""`edgeplant data audit`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgeplant.cli.common import PATH, Command, data_options, json_option, overrides, print_json, print_table
+
+
+@click.command(cls=Command)
+@click.argument("data")
+@click.option("--out", type=PATH, help="A new folder for the results.  [default: audit-NAME, here]")
+@click.option("--no-label-check", is_flag=True, help="Do not look for wrong labels, which needs pretrained weights.")
+@click.option("--imgsz", type=click.IntRange(32, 1024), help="The label check's picture size. Raise it for tiny spots.")
+@data_options
+@json_option
+def audit(data: str, out: Path | None, no_label_check: bool, imgsz: int | None, as_json: bool, **flags: Any) -> None:
+    """Find duplicates, leaks between splits and likely wrong labels."""
+    from edgeplant.workflows.audit import EXCLUSIONS, PAGE
+    from edgeplant.workflows.audit import audit as run_audit
+
+    out = out or _free_folder(f"audit-{Path(data).resolve().stem}")
+    found = run_audit(data, out, overrides(flags), label_check=not no_label_check, imgsz=imgsz)
+    if as_json:
+        print_json(found.to_dict() | {"page": str(out / PAGE), "exclusion_list": str(out / EXCLUSIONS)})
+        return
+    counts = found.counts().items()
+    print_table(("Finding", "Count"), ((name, "not checked" if count is None else count) for name, count in counts))
+    if found.labels.note:
+        click.echo(found.labels.note)
+    if found.labels.checked and not found.labels.reliable:
+        click.echo(f"The model agrees with only {found.labels.agreement:.0%} of labels, so its doubts exclude nothing.")
+    click.echo(f"\nSee the photos in {out / PAGE}")
+    if found.exclusions:
+        click.echo(f"To leave the listed ones out, add: --set data.exclude={out / EXCLUSIONS}")
+
+
+def _free_folder(name: str) -> Path:
+    """An earlier audit's list may have been edited, so it is never replaced."""
+    folder, number = Path(name), 1
+    while folder.exists():
+        folder = Path(f"{name}-{(number := number + 1)}")
+    return folder

@@ -1,0 +1,45 @@
+"""Features from a frozen, pretrained network, for checks that cannot wait for training."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+
+import cv2
+import numpy as np
+import timm
+import torch
+
+from edgeplant.runtime.errors import EdgeplantError
+
+MODEL = "resnet18.a1_in1k"
+_BATCH = 32
+
+
+def load_extractor(side: int) -> Callable[[Iterable[np.ndarray]], np.ndarray]:
+    """A function from BGR pictures of any size to (pictures, features) float32.
+
+    Every stage is pooled, not only the last: lesions differ in colour and texture, which the early stages hold.
+    """
+    try:
+        network = timm.create_model(MODEL, pretrained=True, features_only=True)
+    except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
+        raise EdgeplantError(
+            f"The label check needs the pretrained weights of timm/{MODEL}, which could not be had "
+            f"({type(error).__name__}). Connect to huggingface.co once, or give --no-label-check."
+        ) from error
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    network = network.eval().to(device)
+    mean, std = (255 * torch.tensor(network.pretrained_cfg[key], device=device) for key in ("mean", "std"))
+
+    @torch.inference_mode()
+    def extract(pictures: Iterable[np.ndarray]) -> np.ndarray:
+        squares = (cv2.resize(picture, (side, side), interpolation=cv2.INTER_AREA)[..., ::-1] for picture in pictures)
+        rows = []
+        while batch := list(islice(squares, _BATCH)):
+            inputs = (torch.from_numpy(np.stack(batch).copy()).to(device) - mean) / std
+            stages = network(inputs.permute(0, 3, 1, 2))
+            rows.append(torch.cat([stage.mean(dim=(2, 3)) for stage in stages], dim=1).cpu().numpy())
+        return np.concatenate(rows)
+
+    return extract
