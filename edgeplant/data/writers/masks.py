@@ -1,0 +1,55 @@
+"""Palette PNGs whose pixel values are class numbers: images/SPLIT/, masks/SPLIT/ and classes.txt."""
+
+from __future__ import annotations
+
+import colorsys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from edgeplant.data.dataset import BACKGROUND, Dataset, Sample
+from edgeplant.data.masks import class_mask, shape_mask
+from edgeplant.data.writers.common import OUTSIDE, made_room_for, regions, write_photos
+from edgeplant.runtime.errors import EdgeplantError
+
+_MOST_CLASSES = 255  # many tools take the value 255 for "ignore"
+
+
+def write(dataset: Dataset, folder: Path) -> Counter[str]:
+    boxes = [(sample, shape) for sample in dataset.samples for shape in sample.shapes if not shape.has_outline]
+    if boxes:
+        raise EdgeplantError(
+            f"{dataset.root} has shapes that are only boxes ({len(boxes):,}, such as {boxes[0][1].label!r} in "
+            f"{boxes[0][0].name}). As masks they would mark healthy tissue as lesion. Draw their outlines, "
+            "drop their classes with --label-map, or convert --to yolo or coco."
+        )
+    classes = list(dict.fromkeys((BACKGROUND, *dataset.classes)))
+    if len(classes) > _MOST_CLASSES:
+        raise EdgeplantError(f"{dataset.root} has more classes than a mask's {_MOST_CLASSES}. Convert --to coco.")
+    hues = (colorsys.hsv_to_rgb(0.618 * index % 1, 1, 255) for index in range(len(classes) - 1))
+    palette = bytes(3) + bytes(round(value) for colour in hues for value in colour)
+    changes: Counter[str] = Counter()
+    for sample, photo in write_photos(dataset, folder, changes):
+        indices = class_mask(sample, classes) if sample.mask else _painted(sample, classes, changes)
+        mask = Image.fromarray(indices.astype(np.uint8))
+        mask.putpalette(palette)
+        mask.save(made_room_for(folder / "masks" / photo.parent.name / f"{photo.stem}.png"), bits=8)
+    (folder / "classes.txt").write_text("".join(f"{name}\n" for name in classes), encoding="utf-8")
+    return changes
+
+
+def _painted(sample: Sample, classes: list[str], changes: Counter[str]) -> np.ndarray:
+    """Large shapes go first, so that a leaf does not hide its lesions."""
+    indices = np.zeros(sample.size_wh[::-1], np.uint8)
+    for shape in sorted(regions(sample, changes), key=lambda shape: -int(shape_mask(shape, sample.size_wh).sum())):
+        inside = shape_mask(shape, sample.size_wh)
+        if not inside.any():
+            changes[OUTSIDE] += 1
+        if indices[inside].any():
+            changes["shapes painted over larger ones, since a mask has one class a pixel and no instances"] += 1
+        if shape.crowd:
+            changes["crowd regions painted as ordinary ones"] += 1
+        indices[inside] = classes.index(shape.label)
+    return indices
