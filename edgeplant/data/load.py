@@ -25,6 +25,7 @@ from edgeplant.store.data_settings import DataSettings
 
 MOST_UNLABELLED = 0.05  # above this share of photos with no annotation, the user must say what they are
 _MOST_REASONS, _MOST_NAMES = 10, 3
+_OR_FORMAT = "If the wrong files were taken for labels, name the format with data.format."
 log = logging.getLogger("edgeplant")
 
 
@@ -41,7 +42,7 @@ def load_dataset(settings: DataSettings, *, make_split: bool = True) -> Dataset:
     log_skipped(dataset.skipped)
     if not dataset.samples:
         why = "".join(f" {entry.name}: {entry.reason}." for entry in dataset.skipped[:1])
-        raise EdgeplantError(f"{settings.root} has no usable photo.{why} Check that the photos are with their labels.")
+        raise EdgeplantError(f"{settings.root} has no usable photo.{why} Keep photos with their labels. {_OR_FORMAT}")
     return assign_splits(dataset, settings) if make_split else dataset
 
 
@@ -132,9 +133,10 @@ def _are_background(
         return False
     share = len(unlabelled) / (len(unlabelled) + labelled)
     found = f"No annotation for {_photos(len(unlabelled))} ({share:.0%}) in {root}: {_some(unlabelled)}."
-    if settings.unlabelled is None and multi_label and share > MOST_UNLABELLED:
+    # A photo that a single-label table leaves out can mean nothing else, unless the table is a stray one.
+    if settings.unlabelled is None and share > (MOST_UNLABELLED if multi_label else 0.5):
         other = ", or --unlabelled background if there is nothing to mark in them" * can_be
-        raise EdgeplantError(f"{found} Give --unlabelled skip to leave them out{other}.")
+        raise EdgeplantError(f"{found} Give --unlabelled skip to leave them out{other}. {_OR_FORMAT}")
     background = settings.unlabelled == "background"
     level = logging.INFO if settings.unlabelled else logging.WARNING
     log.log(level, "%s They are %s.", found, "taken as background" if background else "left out")

@@ -40,11 +40,12 @@ def _read_part(root: Path, source: Source, settings: DataSettings) -> Part:
     if not path.exists():
         raise EdgeplantError(f"{path} does not exist. Check the dataset's path.")
     folder = Folder.at(path)
-    readings = _readings(folder, source.format or settings.format, settings)
+    format_name = source.format or settings.format
+    readings = _readings(folder, format_name, settings)
     listed = [reading.listed for reading in readings.values() if reading.listed is not None]
     expected: dict[Path, str | None] = {}
     if not folder.only and len(listed) < len(readings):
-        others = set().union(*(reading.other_images for reading in readings.values()))
+        others = set(folder.masks if format_name else ()).union(*(each.other_images for each in readings.values()))
         expected = {photo: folder.split_of(photo) for photo in folder.photos if photo not in others}
     for photos in (*listed, *(reading.blank for reading in readings.values())):
         expected |= photos

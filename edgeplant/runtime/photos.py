@@ -150,6 +150,3 @@ def open_image(path: Path) -> Iterator[Image]:
         raise PhotoError(path, "it is not a JPEG, PNG, WebP, TIFF, BMP or HEIC photo") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, cv2.error) as error:
         raise PhotoError(path, getattr(error, "strerror", None) or str(error).strip()) from error
-
-
-_opened = open_image  # the name that data/groups.py imports

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Collection
 
 from edgeplant.data.dataset import Skipped
 from edgeplant.data.names import fold, split_among, split_named, tidy
-from edgeplant.data.readers.folder import Folder
+from edgeplant.data.readers.folder import Folder, shared_depth
 from edgeplant.data.readers.reading import Entry, Reading, log
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.data_settings import DataSettings
@@ -25,7 +24,7 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
     in_splits = {place: path for place, path in paths.items() if split_among(place)}
     # Folders that hold every class, such as the one that an archive unpacks to, name none.
     deciding = list((in_splits or paths).values())
-    wrappers = min(len(os.path.commonprefix(deciding)), min(map(len, deciding), default=1) - 1)
+    wrappers = min(shared_depth(deciding), min(map(len, deciding), default=1) - 1)
     level = _class_level(folder, {path[wrappers:] for path in deciding}, settings)
     labels = {place: "/".join(path[wrappers:][level]) for place, path in paths.items()}
     known = {fold(labels[place]) for place in in_splits or paths}

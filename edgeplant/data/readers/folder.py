@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from edgeplant.data.names import fold, split_among, split_in_stem, split_named
@@ -12,11 +15,19 @@ from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.photos import is_photo, walk_files
 
 ANNOTATION_FOLDERS = frozenset({"annotations", "annotation", "ann", "labels", "label"})
+_MASK_WORDS = "masks?|labels?|annotations?|ann|seg|segmentations?|gt|ground[ _-]?truths?"
+MASK_STEM = re.compile(rf"(.+?)[ ._-](?:{_MASK_WORDS})", re.IGNORECASE)
+_MASK_FOLDER = re.compile(rf"(?:.*[ _-])?(?:{_MASK_WORDS})(?:[ _-].*)?|segmentation(?:class|object).*", re.IGNORECASE)
 
 
 def absolute(path: Path) -> Path:
     """With no `..` in it, and links left as they are."""
     return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def shared_depth(paths: Iterable[Sequence[str]]) -> int:
+    """How many leading parts all of the paths have in common."""
+    return len(list(itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
 
 
 class Folder:
@@ -42,6 +53,16 @@ class Folder:
         root = path.parent.parent if fold(path.parent.name) in ANNOTATION_FOLDERS else path.parent
         return cls(root, walk_files(root), path)
 
+    @cached_property
+    def masks(self) -> frozenset[Path]:
+        """The images whose name or folder says that they are masks."""
+        places = {self.parts(image) for image in self.photos}
+        wrappers = shared_depth(places)  # a folder that holds everything, such as `leaf_segmentation`, says nothing
+        named = {place for place in places if any(map(_MASK_FOLDER.fullmatch, place[wrappers:]))}
+        return frozenset(
+            image for image in self.photos if self.parts(image) in named or MASK_STEM.fullmatch(image.stem)
+        )
+
     def annotations(self, *suffixes: str) -> list[Path]:
         """The files of these types that a reader may take as annotations."""
         return [path for path in ([self.only] if self.only else self.files) if path.suffix.lower() in suffixes]
@@ -60,7 +81,7 @@ class Folder:
         """The candidate that shares the most leading folders with a file; of those, the least deep."""
         return max(
             candidates,
-            key=lambda path: (len(os.path.commonprefix([path.parts[:-1], file.parts[:-1]])), -len(path.parts)),
+            key=lambda path: (shared_depth([path.parts[:-1], file.parts[:-1]]), -len(path.parts)),
             default=None,
         )
 
@@ -94,7 +115,8 @@ class Folder:
 
         def likeness(photo: Path) -> tuple[int, ...]:
             shared = len({*folders, *hints}.intersection(self._folders_of(photo)))
-            return photo.suffix.lower() == suffix.lower(), shared, photo.parent == file.parent, photo.stem == stem
+            same_type = photo.suffix.lower() == suffix.lower()
+            return photo not in self.masks, same_type, shared, photo.parent == file.parent, photo.stem == stem
 
         best, second, *_ = sorted(photos, key=likeness, reverse=True)
         if likeness(best) == likeness(second):

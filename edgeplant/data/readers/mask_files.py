@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from edgeplant.data.dataset import BACKGROUND, MaskFile, Skipped
-from edgeplant.data.readers.folder import Folder
+from edgeplant.data.readers.folder import MASK_STEM, Folder
 from edgeplant.data.readers.mask_legends import MaskValues, find_legends, legend_for, read_values
 from edgeplant.data.readers.reading import Entry, Reading
 from edgeplant.data.readers.voc import image_sets, listed_split
@@ -14,9 +14,6 @@ from edgeplant.runtime.errors import PhotoError
 from edgeplant.runtime.progress import track
 from edgeplant.store.data_settings import DataSettings
 
-_WORDS = "masks?|labels?|annotations?|ann|seg|segmentations?|gt|ground[ _-]?truths?"
-_SUFFIX = re.compile(rf"(.+?)[ ._-](?:{_WORDS})", re.IGNORECASE)
-_FOLDER = re.compile(rf"(?:.*[ _-])?(?:{_WORDS}|segmentationclass(?:png)?)(?:[ _-].*)?", re.IGNORECASE)
 _PREVIEWS = re.compile("segmentationobject.*|.*visualization", re.IGNORECASE)  # beside VOC's class masks
 
 
@@ -24,16 +21,8 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
     reading = Reading("masks")
     if folder.only:
         return reading
-    # A folder that holds everything, such as `leaf_segmentation`, does not make masks of what is in it.
-    places = {folder.parts(image) for image in folder.photos}
-    shared = set.intersection(*map(set, places)) if places else set()
-    in_masks = {place for place in places if any(_FOLDER.fullmatch(part) for part in set(place) - shared)}
     previews = {image for image in folder.photos if any(map(_PREVIEWS.fullmatch, folder.parts(image)))}
-    masks = [
-        image
-        for image in folder.photos
-        if image not in previews and (folder.parts(image) in in_masks or _SUFFIX.fullmatch(image.stem))
-    ]
+    masks = sorted(folder.masks - previews)
     if not masks:
         return reading
     reading.other_images = {*masks, *previews}
@@ -66,5 +55,5 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
 
 def _photo_of(mask: Path, photos: Folder) -> Path | None:
     """`7_mask.png` belongs to `7.jpg`, as `masks/7.png` does."""
-    match = _SUFFIX.fullmatch(mask.stem)
+    match = MASK_STEM.fullmatch(mask.stem)
     return (photos.photo_for(mask, match[1]) if match else None) or photos.photo_for(mask)

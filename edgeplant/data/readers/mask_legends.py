@@ -130,7 +130,10 @@ def _unnamed(folder: Folder, masks: Mapping[Path, MaskValues]) -> Legend:
     colours = {colour for mask in sharp if mask.numbers is None for colour in mask.colours} - {(0, 0, 0)}
     if len(colours) > 1 or (colours and numbers) or len(numbers) > _MOST_UNNAMED:
         seen = ", ".join(map(str, [*sorted(colours), *sorted(numbers)][:6]))
-        raise EdgeplantError(f"The masks in {folder.root} have values such as {seen}, and no names. {_REMEDY}")
+        raise EdgeplantError(
+            f"The masks in {folder.root} have values such as {seen}, and no names. {_REMEDY} "
+            "If they are not masks, name the format with data.format."
+        )
     if len(numbers) > 1 and not all(len(mask.numbers or ()) <= 2 and numbers == {1, 255} for mask in sharp):
         log.warning("Nothing in %s names the masks' classes, so they are numbered. %s", folder.root, _REMEDY)
         return _legend((number, f"class_{number}") for number in sorted(numbers))

@@ -42,6 +42,8 @@ def read_plain(folder: Folder, settings: DataSettings) -> Reading:
         if not folder.only and not mentions(file, *PHOTO_SUFFIXES, "label", "image"):
             continue
         if not (table := read_table(file, _is_header) or _headless(file)):
+            if not folder.only and mentions(file, *PHOTO_SUFFIXES):
+                log.warning("%s is not read: it has no header with a column such as filename.", file)
             continue
         wanted = [_key(settings.label_column)] if settings.label_column else _LABEL
         label = _column(file, table.header, wanted)

@@ -45,7 +45,7 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
         file: _from_json(file) for file in folder.annotations(".json") if mentions(file, '"regions"', '"_via_settings"')
     }
     exports |= {file: _from_csv(file) for file in folder.annotations(".csv") if mentions(file, "region_shape_attr")}
-    seen: dict[Path, Entry] = {}
+    seen: dict[Path, set[object]] = {}
     for file, photos in exports.items():
         attribute = _class_attribute(file, photos, settings)
         for listed in photos:
@@ -58,15 +58,20 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
                     label = _UNNAMED if attribute is None else _chosen(attributes[attribute])
                     if shape := _shape(label, geometry):
                         shapes.append(shape)
-            entry = Entry(photo, file, split=folder.split_of(photo, file), shapes=tuple(shapes))
+            # Importing a file into the project that it came from doubles every region.
+            unique = {_drawn(shape): shape for shape in shapes}
+            if repeats := len(shapes) - len(unique):
+                log.warning("%s repeats %d regions of %s exactly. Each is read once.", file, repeats, listed.name)
             # People keep the project beside its exports. Those that agree are one annotation.
-            if (first := seen.setdefault(photo, entry)) is entry or _drawn(first) != _drawn(entry):
-                reading.add_drawn(entry, len(listed.regions))
+            if seen.get(photo) != unique.keys():
+                seen[photo] = set(unique)
+                entry = Entry(photo, file, split=folder.split_of(photo, file), shapes=tuple(unique.values()))
+                reading.add_drawn(entry, len(listed.regions) - repeats)
     return reading
 
 
-def _drawn(entry: Entry) -> list[object]:
-    return [(shape.label, shape.xyxy, [points.tolist() for points in shape.polygons]) for shape in entry.shapes]
+def _drawn(shape: Shape) -> object:
+    return shape.label, shape.xyxy, *(points.tobytes() for points in shape.polygons)
 
 
 def _from_json(file: Path) -> list[_Regions]:

@@ -67,7 +67,8 @@ def image_sets(folder: Folder, task: str) -> dict[tuple[Path, str], str]:
         for file in (file for file in lists if (split_named(file.stem) or file.stem.lower()) == split):
             for _, text in read_lines(file):
                 name = Path(text.replace("\\", "/"))
-                splits[file.parents[2], fold(name.stem if is_photo(name) else name.name)] = split.replace("nval", "n")
+                stem = fold(name.stem if is_photo(name) else name.name)
+                splits[file.parents[2], stem] = split if split in SPLITS else "train"
     return splits
 
 

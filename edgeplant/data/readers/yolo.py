@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgeplant.data.dataset import Shape
-from edgeplant.data.names import fold
+from edgeplant.data.names import fold, split_named
 from edgeplant.data.readers.class_names import find_name_files, read_names
 from edgeplant.data.readers.folder import Folder
 from edgeplant.data.readers.reading import Entry, Reading, blaming, box, number, outline, points_of
@@ -67,6 +67,8 @@ def _read_loose(
 ) -> None:
     """Label files that nothing lists, named by the nearest list of classes: each day may have its own."""
     name_files = [*find_name_files(folder), *(config.path for config in configs)]
+    if not name_files and split_named(folder.root.name):  # one split of an export, given alone
+        name_files = [path for name in ("data.yaml", "classes.txt") if (path := folder.root.with_name(name)).is_file()]
     if folder.only and folder.only not in name_files:
         return
     rows = {file: _has_rows(file) for file in texts if file not in name_files}
