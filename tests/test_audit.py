@@ -1,0 +1,219 @@
+import json
+import os
+import shutil
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from edgeplant import EdgeplantError
+from edgeplant.cli.audit import audit as command
+from edgeplant.data import checks
+from edgeplant.data.dataset import Shape
+from edgeplant.data.load import load_dataset
+from edgeplant.metrics.label_noise import Item, check_labels
+from edgeplant.store.data_settings import DataSettings
+from edgeplant.workflows.audit import audit
+from tests.pictures import dataset_of, sample, save, texture
+
+RED, GREEN = (-60, -60, 60), (-60, 60, -60)
+
+
+@pytest.fixture
+def colour_features():
+    """Mean colours stand in for the pretrained network."""
+
+    def extract(pictures):
+        return np.array([np.tile(picture.mean(axis=(0, 1)), 100) for picture in pictures])
+
+    with mock.patch("edgeplant.workflows.audit._extractor", return_value=extract):
+        yield
+
+
+@pytest.fixture
+def photos(tmp_path):
+    root, seeds = tmp_path / "leaves", iter(range(1000))
+    for split, count in (("train", 20), ("val", 4), ("test", 4)):
+        for label, tint in (("rust", RED), ("<b>healthy", GREEN)):
+            for number in range(count):
+                save(root / split / label / f"{number}.jpg", texture(next(seeds), tint))
+        save(root / split / "rust/wrong.jpg", texture(next(seeds), GREEN))
+    save(root / "test/rust/leak.jpg", np.rot90(texture(0, RED)))  # of train/rust/0.jpg
+    shutil.copy(root / "train/rust/1.jpg", root / "train/<b>healthy/clash.jpg")
+    shutil.copy(root / "train/rust/2.jpg", root / "train/rust/2 copy.jpg")
+    os.truncate(save(root / "train/rust/cut.png", texture(999)), 500)
+    return root
+
+
+def test_audit_finds_each_fault_and_its_list_mends_the_dataset(photos, colour_features, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = sorted(photos.rglob("*"))
+    found = json.loads(CliRunner().invoke(command, ["leaves", "--json", "--debug"], catch_exceptions=False).stdout)
+    assert sorted(photos.rglob("*")) == before
+    assert {
+        (*(photo["image"] for photo in each["photos"]), each["across_splits"], each["labels_differ"])
+        for each in found["duplicates"]
+    } == {
+        ("test/rust/leak.jpg", "train/rust/0.jpg", True, False),
+        ("train/<b>healthy/clash.jpg", "train/rust/1.jpg", False, True),
+        ("train/rust/2 copy.jpg", "train/rust/2.jpg", False, False),
+    }
+    assert {each["image"]: each["suggested"] for each in found["suspect_labels"]} == {
+        "train/<b>healthy/clash.jpg": ["rust"],
+        **{f"{split}/rust/wrong.jpg": ["<b>healthy"] for split in ("train", "val", "test")},
+    }
+    page = (tmp_path / "audit-leaves/audit.html").read_text()
+    assert "&lt;b&gt;healthy" in page and "<b>healthy" not in page and "train/rust/cut.png" in page
+    assert page.count('src="data:image/jpeg') == 3 * 2 + 4
+
+    listed = tmp_path / "audit-leaves/exclude.txt"
+    gone = {entry.name for entry in load_dataset(DataSettings(root=photos, exclude=listed)).skipped}
+    names = ("0.jpg", "1.jpg", "2 copy.jpg", "cut.png", "wrong.jpg")
+    assert gone == {"train/<b>healthy/clash.jpg", *(f"train/rust/{name}" for name in names)}
+
+    again = CliRunner().invoke(command, ["leaves", "--no-label-check", "--set", f"data.exclude={listed}"])
+    assert "not checked" in again.stdout
+    assert (tmp_path / "audit-leaves-2/exclude.txt").read_text() == listed.read_text()
+
+
+def test_audit_uses_the_split_that_training_will(photos, tmp_path):
+    found = audit(photos / "train", tmp_path / "out", label_check=False).dataset
+    trained = load_dataset(DataSettings(root=photos / "train"))
+    assert found.own_split and found.fingerprint() == trained.fingerprint()
+
+
+def test_groups_across_splits_are_reported(photos, tmp_path):
+    found = audit(photos, tmp_path / "out", {"data.group_by": "wrong|^19"}, label_check=False)
+    assert [[each.split for each in group.samples] for group in found.groups_across_splits] == [
+        ["test", "train", "val"]
+    ]
+
+
+def test_boxes_are_judged_on_their_crops(tmp_path, colour_features):
+    root = tmp_path / "boxes"
+    for number in range(24):
+        split = "train" if number < 20 else "val"
+        save(root / split / f"images/{number}.jpg", np.hstack([texture(number, RED), texture(number + 50, GREEN)]))
+        left, right = {0: (1, 0), 1: (0, 0)}.get(number, (0, 1))
+        (root / split / "labels").mkdir(exist_ok=True)
+        width = 0.75 if number == 2 else 0.5
+        (root / split / f"labels/{number}.txt").write_text(f"{left} 0.25 0.5 {width} 1\n{right} 0.75 0.5 0.5 1\n")
+    (root / "data.yaml").write_text("train: train/images\nval: val/images\nnames: [rust, healthy]\n")
+    found = audit(root, tmp_path / "out")
+    doubted = sorted((each.item.sample.path.stem, each.item.shape.xyxy[0]) for each in found.labels.suspects)
+    assert doubted == [("0", 0), ("0", 96), ("1", 96)]
+    assert [entry.name for entry in found.exclusions] == ["train/images/0.jpg"]
+    assert [box.problem for box in found.bad_boxes] == ["reaches 24 px outside the photo"]
+
+
+def judged(labels, features, splits=None, multi_label=False):
+    samples = [
+        sample(f"x/{n}.jpg", labels=each, split=splits[n] if splits else "train") for n, each in enumerate(labels)
+    ]
+    return check_labels([Item(each) for each in samples], features, [[each] for each in samples], multi_label)
+
+
+def test_a_missing_and_a_spurious_label_among_several_are_found():
+    truth = np.random.default_rng(0).random((80, 2)) < 0.5
+    truth[:2] = True, False
+    labels = [tuple(name for name, there in zip("ab", row, strict=True) if there) for row in truth]
+    labels[:2] = ("rare",), ("a", "b")
+    check = judged(labels, np.tile(truth, 100).astype(float), multi_label=True)
+    assert {each.item.sample.name: each.suggested for each in check.suspects} == {
+        "x/0.jpg": ("a", "rare"),
+        "x/1.jpg": ("a",),
+    }
+    assert "rare" in check.note
+
+
+def test_test_labels_do_not_sway_the_verdict_on_train():
+    random = np.random.default_rng(0)
+    features = random.normal(np.arange(160)[:, None] % 2, 3, (160, 60))
+    labels, splits = [("ab"[n % 2],) for n in range(160)], ["train"] * 80 + ["test"] * 80
+    checks = (judged(labels[:80] + test, features, splits) for test in (labels[80:], labels[80:][::-1]))
+    one, other = (
+        [(each.item.sample.name, each.label_probability) for each in check.suspects if each.item.sample.split != "test"]
+        for check in checks
+    )
+    assert one and one == other
+
+
+def test_a_model_that_cannot_learn_the_classes_excludes_nothing(tmp_path, colour_features):
+    for number in range(60):
+        save(tmp_path / f"data/{number % 2}/{number}.jpg", texture(number))
+    found = audit(tmp_path / "data", tmp_path / "out")
+    assert found.labels.suspects and not found.labels.reliable and not found.exclusions
+
+
+def test_too_few_photos_are_said_to_be_unchecked():
+    check = judged([("a",)] * 9 + [("b",)] * 4, np.eye(13))
+    assert not check.checked and "not checked" in check.note
+
+
+def test_weights_that_cannot_be_had_name_the_way_round(photos, tmp_path):
+    with mock.patch("timm.create_model", side_effect=OSError), pytest.raises(EdgeplantError, match="--no-label-check"):
+        audit(photos, tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == ["leaves"]
+
+
+def test_the_output_may_not_lie_in_the_dataset(photos):
+    with pytest.raises(EdgeplantError, match="overlaps"):
+        audit(photos, photos / "audit", label_check=False)
+
+
+def test_the_page_stays_small_whatever_is_found(tmp_path):
+    for number in range(70 * 6):
+        save(tmp_path / f"data/rust/{number}.jpg", texture(number % 70, side=32))
+    assert len(audit(tmp_path / "data", tmp_path / "out", label_check=False).duplicates) == 70
+    assert (tmp_path / "out/audit.html").read_text().count("<img") == 60 * 4
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "alike"),
+    [
+        ("Soyabean leaf", "Soybean leaf", True),
+        ("Tomato___Leaf_Mold", "tomato leaf mould", True),
+        ("leaf rust", "rust leaf", True),
+        ("leafspot", "leaf-spot", True),
+        ("mite", "mites", True),
+        ("healthy", "haelthy", True),
+        ("early blight", "late blight", False),
+        ("Potato leaf", "Tomato leaf", False),
+        ("healthy", "unhealthy", False),
+        ("symptomatic", "asymptomatic", False),
+        ("stage1", "stage2", False),
+        ("1.2", "2.1", False),
+        ("pea", "pear", False),
+        ("Apple leaf", "Apple rust leaf", False),
+    ],
+)
+def test_similar_names(one, other, alike):
+    assert bool(checks.similar_names([one, other])) == alike
+
+
+def test_bad_boxes_allow_for_rounding():
+    boxes = [(-0.5, 0, 97, 96), (-5, 0, 50, 50), (96, 0, 120, 50), (10, 10, 10, 50)]
+    photo = sample("a/1.jpg", shapes=tuple(Shape("a", box) for box in boxes))
+    problems = [box.problem for box in checks.bad_boxes(dataset_of([photo], "shapes"))]
+    assert problems == ["reaches 5 px outside the photo", "lies wholly outside the photo", "has no area"]
+
+
+def test_thin_classes():
+    counts = {("fine", "train"): 10, ("fine", "val"): 1, ("rare", "train"): 9, ("rare", "val"): 1, ("new", "val"): 20}
+    samples = [sample(f"{label}/{n}.jpg", split=split) for (label, split), size in counts.items() for n in range(size)]
+    dataset = replace(dataset_of(samples), classes=("fine", "rare", "new", "unused"))
+    assert {thin.name: thin.problem for thin in checks.thin_classes(dataset)} == {
+        "rare": "fewer than 10 photos in train",
+        "new": "missing from train",
+        "unused": "never used",
+    }
+
+
+def test_plantdoc(real_data, tmp_path):
+    found = audit(real_data / "plantdoc", tmp_path / "out", label_check=False)
+    assert sum(each.across_splits for each in found.duplicates) >= 17
+    assert max(len(each.samples) for each in found.duplicates) <= 5
+    assert [set(pair) for pair in found.similar_names] == [{"Soyabean leaf", "Soybean leaf"}]
+    assert not any(entry.name.startswith("test/") for entry in found.exclusions)
