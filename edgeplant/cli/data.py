@@ -95,8 +95,8 @@ def fetch(name: str, out: Path | None, url: str | None, as_json: bool) -> None:
     \b
     plantdoc          field photos with boxes around leaves
     plantdoc-classes  field photos in class folders
-    bracol            whole coffee leaves with one label each
-    bracol-symptoms   coffee lesion crops in class folders
+    bracol            coffee lesion crops in class folders
+    bracol-leaves     whole coffee leaves with one label each
     bracol-lesions    whole coffee leaves with leaf and symptom masks
     """
     from edgeplant.workflows.fetch import fetch

@@ -198,7 +198,7 @@ PUBLIC_DATASETS = {
     "plantdoc-classes": PublicDataset(
         "pratikkayal/PlantDoc-Dataset", "5467f6012d78d1c446145d5f582da6096f852ae8", _PLANTDOC, _plantdoc_classes
     ),
-    "bracol-symptoms": PublicDataset("esgario/lara2018", "master", _BRACOL, _bracol_symptoms),
-    "bracol": PublicDataset("esgario/lara2018", "master", _BRACOL, _bracol_leaves),
+    "bracol": PublicDataset("esgario/lara2018", "master", _BRACOL, _bracol_symptoms),
+    "bracol-leaves": PublicDataset("esgario/lara2018", "master", _BRACOL, _bracol_leaves),
     "bracol-lesions": PublicDataset("esgario/lara2018", "master", _BRACOL, _bracol_lesions),
 }

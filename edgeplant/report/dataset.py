@@ -86,13 +86,15 @@ def contact_sheet(dataset: Dataset, samples: Sequence[Sample], names: dict[str, 
     aspect = float(np.clip(np.median([sample.size_wh[1] / sample.size_wh[0] for sample in samples]), 0.4, 1.4))
     tile_inches = max(2.1, 5 / columns)
     figure = new_figure(tile_inches * columns, (tile_inches * aspect + 0.2) * rows + 0.3)
-    # Hues a golden angle apart, from magenta: neighbours differ, and the first few stand out on a leaf.
-    colours = {name: colorsys.hsv_to_rgb((0.87 + 0.618 * index) % 1, 0.7, 1) for index, name in enumerate(names)}
+    # Golden-ratio steps keep neighbours apart. The hues run from cyan round to yellow, since green is lost on a leaf.
+    hues = {name: 0.47 + 0.68 * ((0.39 + 0.618 * index) % 1) for index, name in enumerate(names)}
+    colours = {name: colorsys.hsv_to_rgb(hue % 1, 0.6, 1) for name, hue in hues.items()}
     for number, sample in enumerate(samples, 1):
         axes = figure.add_subplot(rows, columns, number)
         _draw(axes, sample, dataset.classes, names, colours)
-        labels = [names[label] for label in sample.labels] if dataset.kind == "labels" else [str(sample.split)]
-        axes.set_title(f"{number}. " + (",\n".join(labels[:5]) or "no label") + "…" * (len(labels) > 5), size=7, pad=2)
+        labels = [names[label] for label in sample.labels[:5]] + ["…"] * (len(sample.labels) > 5)
+        caption = ",\n".join(labels) if dataset.kind == "labels" else ""
+        axes.set_title(f"{number} ({sample.split}) {caption if labels else 'background'}", size=7, pad=2)
     if dataset.kind == "masks":
         keys = [Patch(color=colours[name]) for name in dataset.classes[1:]]
         figure.legend(keys, list(names.values())[1:], loc="outside lower center", ncols=columns, frameon=False)
@@ -116,7 +118,7 @@ def _draw(
         indices = class_mask(sample, classes)
         for label in sample.labels:
             tint(indices == classes.index(label), label)
-    named = set()
+    tag_tops: dict[str, float] = {}
     for shape in sample.shapes:
         left, top, right, bottom = clipped_box(shape.xyxy, sample.size_wh)
         style: dict[str, Any] = {"fill": False, "edgecolor": colours[shape.label], "linewidth": 1}
@@ -127,11 +129,14 @@ def _draw(
                 axes.add_patch(Polygon(polygon, **style))
         else:
             axes.add_patch(Rectangle((left, top), right - left, bottom - top, **style))
-        if shape.label not in named:  # once a photo: its colour tells the rest
-            named.add(shape.label)
+        if shape.label not in tag_tops:  # once a photo: its colour tells the rest
+            line = 0.06 * max(width, height)
+            places = sorted(np.arange(top % line, height - line, line), key=lambda y: abs(y - top))
+            clear = (y for y in places if all(abs(y - other) > 0.9 * line for other in tag_tops.values()))
+            y = tag_tops[shape.label] = next(clear, top)
             tag = {"facecolor": colours[shape.label], "linewidth": 0, "pad": 1}
             x, side = (left, "left") if left < width / 2 else (right, "right")
-            axes.text(x, min(top, 0.93 * height), names[shape.label], size=6, ha=side, va="top", bbox=tag, clip_on=True)
+            axes.text(x, y, names[shape.label], size=6, ha=side, va="top", bbox=tag, clip_on=True)
     axes.imshow(pixels, extent=(0, width, height, 0))
     axes.set(xlim=(0, width), ylim=(height, 0))
     axes.set_axis_off()

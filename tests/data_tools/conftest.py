@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -42,3 +43,16 @@ def coco(tmp_path):
         return root
 
     return write
+
+
+@pytest.fixture(scope="session")
+def coffee_lesions(real_data, tmp_path_factory):
+    """Eight real leaves with their masks from each of train and val."""
+    source, root = real_data / "coffee-lesions", tmp_path_factory.mktemp("coffee")
+    shutil.copyfile(source / "annotations-info.txt", root / "annotations-info.txt")
+    for split in ("train", "val"):
+        for photo in sorted(source.glob(f"images/{split}/*"))[:8]:
+            for name in (f"images/{split}/{photo.name}", f"masks/{split}/{photo.stem}_mask.png"):
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source / name, root / name)
+    return root

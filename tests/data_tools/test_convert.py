@@ -122,20 +122,13 @@ def test_refusals_leave_nothing(coco, run, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["labels", "source"]
 
 
-def test_real_masks_survive_every_format(real_data, tmp_path):
-    source = tmp_path / "source"
-    for mask in [
-        path for split in ("train", "val") for path in sorted(real_data.glob(f"*lesions/masks/{split}/*"))[:6]
-    ]:
-        photo = mask.parents[2] / "images" / mask.parent.name / mask.name.replace("_mask.png", ".jpg")
-        for path in (mask, photo, mask.parents[2] / "annotations-info.txt"):
-            (target := source / path.relative_to(mask.parents[2])).parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(path.read_bytes())
+def test_real_masks_survive_every_format(coffee_lesions, tmp_path):
+    source = coffee_lesions
     for to in WRITERS:
         convert(source, to, tmp_path / to)
         convert(tmp_path / to, "masks", tmp_path / f"{to}-back")
         back = load(tmp_path / f"{to}-back")
-        assert back.split_sizes() == {"train": 6, "val": 6}
+        assert back.split_sizes() == {"train": 8, "val": 8}
         for sample in back.samples:
             rgb = np.asarray(Image.open(source / f"masks/{sample.split}/{sample.path.stem}_mask.png").convert("RGB"))
             expected = (rgb[..., 1] == 176) + 2 * (rgb[..., 0] == 255)

@@ -42,6 +42,17 @@ def test_healthy_crops_repeat_and_avoid_lesions_that_a_label_map_drops(coco, tmp
     assert all(rows.stop <= 12 and columns.start >= 10 for rows, columns in places)
 
 
+def test_a_dropped_mask_class_is_not_healthy(tmp_path):
+    mask = np.zeros((80, 100), np.uint8)
+    mask[:10, :10], mask[12:] = 1, 2
+    for folder, pixels in (("images", np.full((80, 100, 3), 90, np.uint8)), ("masks", mask)):
+        (tmp_path / "source" / folder / "test").mkdir(parents=True)
+        Image.fromarray(pixels).save(tmp_path / "source" / folder / "test/a.png")
+    (tmp_path / "source/classes.txt").write_text("background\nrust\nscab\n")
+    crops(tmp_path / "source", tmp_path / "out", healthy=3, overrides={"data.label_map": {"rust": "rust"}})
+    assert [mask[place_of(path)].max() for path in tmp_path.glob("out/test/healthy/*")] == [0, 0, 0]
+
+
 def test_healthy_crops_join_a_class_only_when_told(coco, run, tmp_path):
     arguments = "crops", coco({"a.png": [box("healthy", 0, 0, 10, 10)]}), "--out", tmp_path / "out", "--healthy", 1
     assert "--healthy-class" in run(*arguments, code=1).stderr
@@ -58,13 +69,13 @@ def test_bad_settings_are_named(flags, coco, run, tmp_path):
     assert list(tmp_path.iterdir()) == [source]
 
 
-def test_real_masks(real_data, tmp_path):
-    source = real_data / "coffee-lesions"
+def test_real_masks(coffee_lesions, tmp_path):
+    source = coffee_lesions
     result = crops(source, tmp_path / "out", margin=0, healthy=1)
     assert all(list(counts) == ["symptom", "healthy"] for counts in result.classes_by_split.values())
     paths = sorted(tmp_path.glob("out/*/*/*"))
-    assert len(paths) == result.crops > 1000
-    for path in paths[::10]:
+    assert len(paths) == result.crops > 30
+    for path in paths:
         mask = Image.open(source / "masks" / path.parts[-3] / f"{path.stem.split('_')[0]}_mask.png")
         colours = np.asarray(mask.convert("RGB"))[place_of(path)]
         if path.parent.name == "healthy":

@@ -94,6 +94,7 @@ def test_plantdoc(server, run, tmp_path):
     found = inspect_data(tmp_path / "out")
     assert (found.format, found.images, found.classes, found.splits["test"]) == ("voc", 7, {"Corn rust leaf": 6}, 1)
     assert (found.skipped, found.unlabelled) == ((), ())
+    assert inspect_data("plantdoc", overrides={"data.root": tmp_path / "out"}) == found
 
 
 def test_plantdoc_classes(server, tmp_path):
@@ -105,8 +106,8 @@ def test_plantdoc_classes(server, tmp_path):
 @pytest.mark.parametrize(
     ("name", "classes", "left_out"),
     [
-        ("bracol-symptoms", {"healthy": 1, "miner": 1}, 1),
-        ("bracol", {"healthy": 2, "cercospora": 2}, 1),
+        ("bracol", {"healthy": 1, "miner": 1}, 1),
+        ("bracol-leaves", {"healthy": 2, "cercospora": 2}, 1),
         ("bracol-lesions", {"background": 1, "leaf": 1, "symptom": 1}, 1),
     ],
 )
@@ -132,6 +133,7 @@ def test_bracol(name, classes, left_out, server, run, tmp_path):
     assert len(result["left_out"]) == left_out
     assert "Krohling" in result["credit"]
     assert inspect_data(tmp_path / "out").classes == classes
+    assert inspect_data("bracol", overrides={"data.root": tmp_path / "out"}).classes == classes
 
 
 def test_links_are_not_made(server, tmp_path):

@@ -7,9 +7,9 @@ import yaml
 from PIL import Image
 
 from edgeplant.data.load import load_dataset
+from edgeplant.data.summary import summarize
 from edgeplant.report.dataset import contact_sheet, legible, position_map, relative_boxes, sheet_samples
 from edgeplant.store.data_settings import DataSettings
-from edgeplant.workflows.inspect_data import inspect_data
 from tests.data_tools.shapes import box, contents, outlined, ring
 
 
@@ -61,9 +61,9 @@ def test_real_boxes_are_counted_and_every_class_is_on_the_sheet(real_data):
     root = real_data / "plantdoc"
     names = yaml.safe_load((root / "data.yaml").read_text())["names"]
     lines = [line for path in root.glob("*/labels/*.txt") for line in path.read_text().splitlines()]
-    summary = inspect_data(root)
+    summary = summarize(dataset := load_dataset(DataSettings(root=root)))
     assert summary.splits == {"train": 1740, "val": 344, "test": 205}
     expected = Counter(names[int(row[0])] for row in map(str.split, lines) if row and min(map(float, row[3:])) > 0)
     assert Counter(summary.classes) == expected
-    shown = sheet_samples(load_dataset(DataSettings(root=root)))
+    shown = sheet_samples(dataset)
     assert {label for sample in shown for label in sample.labels} == set(expected)
