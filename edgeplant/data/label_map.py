@@ -17,7 +17,7 @@ from edgeplant.store.shipped import find_file
 from edgeplant.store.text import read_json, read_yaml
 
 FORMAT_VERSION = 1
-_MOST_WARNINGS = 5
+_MOST_SUGGESTIONS = 50
 log = logging.getLogger("edgeplant")
 
 
@@ -78,21 +78,12 @@ def apply_label_map(dataset: Dataset, label_map: LabelMap) -> Dataset:
             return BACKGROUND
         return new
 
-    known = set(map(fold, dataset.classes))
-    unmatched = [name for name, new in label_map.targets.items() if new and fold(name) not in known]
     if not any(map(label_map.target, dataset.classes)):
         raise EdgeplantError(
             f"{label_map.source} keeps none of the classes of {dataset.root}, such as {dataset.classes[-1]!r}. "
             "Put the dataset's names on the left and the new names on the right."
         )
-    unlisted = {fold(name): name for name in dataset.classes}
-    for name in label_map.targets:
-        unlisted.pop(fold(name), None)
-    for name in unmatched[:_MOST_WARNINGS]:
-        log.warning("%s: the data has no class %r. %s", label_map.source, name, suggest(name, unlisted.values(), 0))
-    if len(unmatched) > _MOST_WARNINGS:
-        log.warning("%s: nor has it %s.", label_map.source, ", ".join(map(repr, unmatched[_MOST_WARNINGS:])))
-
+    _warn_of_unmatched(dataset, label_map)
     dropped: Counter[str] = Counter()
     samples, emptied = [], []
     for sample in dataset.samples:
@@ -112,6 +103,21 @@ def apply_label_map(dataset: Dataset, label_map: LabelMap) -> Dataset:
         skipped=(*dataset.skipped, *emptied),
         dropped=dict(dropped + Counter(dataset.dropped)),
     )
+
+
+def _warn_of_unmatched(dataset: Dataset, label_map: LabelMap) -> None:
+    """A key that is no class may be a misspelling of a class that the map would then drop."""
+    known, listed = set(map(fold, dataset.classes)), set(map(fold, label_map.targets))
+    unlisted = [name for name in dataset.classes if fold(name) not in listed]
+    others = []
+    for index, name in enumerate(name for name, new in label_map.targets.items() if new and fold(name) not in known):
+        if index < _MOST_SUGGESTIONS and (suggestion := suggest(name, unlisted, 0)):
+            log.warning("%s: the data has no class %r. %s", label_map.source, name, suggestion)
+        else:
+            others.append(name)
+    if others:
+        more = f", nor {len(others) - 1} more of the map's" * (len(others) > 1)
+        log.warning("%s: the data has no class %r%s.", label_map.source, others[0], more)
 
 
 def relabelled(sample: Sample, target: Callable[[str], str | None]) -> Sample:

@@ -43,6 +43,9 @@ def load_dataset(settings: DataSettings, *, make_split: bool = True) -> Dataset:
     if not dataset.samples:
         why = "".join(f" {entry.name}: {entry.reason}." for entry in dataset.skipped[:1])
         raise EdgeplantError(f"{settings.root} has no usable photo.{why} Keep photos with their labels. {_OR_FORMAT}")
+    if not dataset.multi_label:  # a class is there only through its photos
+        left = {sample.labels[0] for sample in dataset.samples}
+        dataset = replace(dataset, classes=tuple(name for name in dataset.classes if name in left))
     return assign_splits(dataset, settings) if make_split else dataset
 
 
@@ -72,20 +75,16 @@ def _read(given: Path, settings: DataSettings) -> Dataset:
     def name_of(path: Path) -> str:
         return Path(os.path.relpath(path, root) if path.is_absolute() else path).as_posix()
 
+    skipped = [replace(entry, name=name_of(Path(entry.name))) for reading in readings for entry in reading.skipped]
     bare = {photo: split for part in parts for photo, split in part.expected.items() if photo not in entries}
     unlabelled = sorted(map(name_of, bare))
-    if entries and _are_background(given, unlabelled, len(entries), kind, multi_label, settings):
-        entries |= {photo: Entry(photo, photo, split=split) for photo, split in bare.items()}
-    skipped = [replace(entry, name=name_of(Path(entry.name))) for reading in readings for entry in reading.skipped]
-    samples = []
-    for photo, entry in track(entries.items(), "Reading photos", len(entries)):
-        try:
-            sample = place(entry, name_of(photo))
-            if kind == "shapes" and sample.mask:
-                sample = replace(sample, shapes=instances(sample), mask=None)
-            samples.append(sample)
-        except PhotoError as error:
-            skipped.append(Skipped(name_of(photo), error.reason))
+    try:
+        if entries and _are_background(given, unlabelled, len(entries), kind, multi_label, settings):
+            entries |= {photo: Entry(photo, photo, split=split) for photo, split in bare.items()}
+    except EdgeplantError:
+        log_skipped(skipped)  # annotations that name their photos wrongly may be the cause
+        raise
+    samples, unreadable = _samples({name_of(photo): entry for photo, entry in entries.items()}, kind)
     declared = [name for reading in readings for name in reading.classes[reading.kind == "masks" :]]
     classes, samples = _merge_classes([BACKGROUND] * (kind == "masks") + declared, samples)
     read = {path.parent for entry in entries.values() for path in (entry.photo, entry.file)}
@@ -96,10 +95,30 @@ def _read(given: Path, settings: DataSettings) -> Dataset:
         classes=classes,
         samples=tuple(sorted(samples, key=lambda sample: sample.name)),
         multi_label=multi_label,
-        skipped=tuple(sorted(skipped, key=lambda entry: entry.name)),
+        skipped=tuple(sorted(skipped + unreadable, key=lambda entry: entry.name)),
         unlabelled=tuple(unlabelled),
         folders=_outermost(root, {*read, *(part.root for part in parts)}),
     )
+
+
+def _samples(entries: dict[str, Entry], kind: Kind) -> tuple[list[Sample], list[Skipped]]:
+    samples, skipped, fitted = [], [], []
+    for name, entry in track(entries.items(), "Reading photos", len(entries)):
+        try:
+            sample = place(entry, name)
+            if kind == "shapes" and sample.mask:
+                sample = replace(sample, shapes=instances(sample), mask=None)
+        except PhotoError as error:
+            skipped.append(Skipped(name, error.reason))
+            continue
+        samples.append(sample)
+        if (entry.shapes or entry.mask) and entry.stated_wh not in (None, sample.size_wh):
+            fitted.append(name)
+    if fitted:
+        log.warning(
+            "Annotations drawn on an unrotated or resized copy were turned or scaled to fit: %s.", _some(fitted)
+        )
+    return samples, skipped
 
 
 def _kind(root: Path, readings: Sequence[Reading]) -> Kind:
@@ -144,14 +163,20 @@ def _are_background(
 
 
 def _merge_classes(declared: Sequence[str], samples: Sequence[Sample]) -> tuple[tuple[str, ...], list[Sample]]:
-    """Declared classes in their order, then the rest sorted. Names that differ only in letter case are one class."""
+    """Declared classes in their order, then the rest sorted. `Rust`, `rust` and `rust.` are one class."""
+
+    def key(name: str) -> str:
+        return fold(name).rstrip(".")
+
     used = Counter(label for sample in samples for label in sample.labels)
+    by_use = sorted(used, key=lambda name: (-used[name], len(name.encode(errors="replace")), name.swapcase()))
     spelling: dict[str, str] = {}
-    for name in dict.fromkeys((*declared, *sorted(used, key=lambda name: (-used[name], name)))):
-        if (kept := spelling.setdefault(fold(name), name)) != name:
-            log.warning("The class %r is read as %r, since they differ only in letter case.", name, kept)
-    classes = dict.fromkeys(spelling[fold(name)] for name in (*declared, *sorted(spelling.values())))
-    return tuple(classes), [relabelled(sample, lambda name: spelling.get(fold(name))) for sample in samples]
+    renamed = {name: spelling.setdefault(key(name), name) for name in (*declared, *by_use)}
+    for name, kept in renamed.items():
+        if name != kept:
+            log.warning("The class %r is read as %r, of which it is another spelling.", name, kept)
+    classes = dict.fromkeys(renamed[name] for name in (*declared, *sorted(spelling.values())))
+    return tuple(classes), [relabelled(sample, lambda name: renamed.get(name, name)) for sample in samples]
 
 
 def _outermost(root: Path, folders: Iterable[Path]) -> tuple[Path, ...]:

@@ -22,12 +22,14 @@ def class_mask(sample: Sample, classes: Sequence[str]) -> np.ndarray:
     if missing := set(legend.values()) - set(classes):
         raise EdgeplantError(f"{sample.mask.path} has the class {min(missing)!r}, which is not among {list(classes)}.")
     values = _pixel_values(sample.mask.path, as_colours=any(isinstance(key, tuple) for key in legend))
-    indices = np.full(values.shape, -1, np.int32)
-    for key, name in legend.items():
-        indices[values == (int.from_bytes(bytes(key), "big") if isinstance(key, tuple) else key)] = classes.index(name)
-    indices = turn_upright(indices, sample.mask.orientation)
-    if indices.min() < 0:
+    packed = {
+        int.from_bytes(bytes(key), "big") if isinstance(key, tuple) else key: name for key, name in legend.items()
+    }
+    keys, targets = np.array([(key, classes.index(packed[key])) for key in sorted(packed)], np.int32).T
+    positions = np.searchsorted(keys, values).clip(max=len(keys) - 1)
+    if (keys[positions] != values).any():
         raise EdgeplantError(f"{sample.mask.path} has pixels of no class. If it has just changed, run again.")
+    indices = turn_upright(targets[positions], sample.mask.orientation)
     if indices.shape[::-1] != sample.size_wh:
         indices = cv2.resize(indices, sample.size_wh, interpolation=cv2.INTER_NEAREST_EXACT)
     return indices

@@ -20,8 +20,8 @@ def tidy(name: str) -> str:
 
 
 def fold(name: str) -> str:
-    """The key under which names match, whatever their letter case."""
-    return tidy(name).casefold()
+    """The key under which names match, whatever their letter case or character width."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def split_named(word: str) -> str | None:

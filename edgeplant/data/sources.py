@@ -42,13 +42,12 @@ def _read_part(root: Path, source: Source, settings: DataSettings) -> Part:
     folder = Folder.at(path)
     format_name = source.format or settings.format
     readings = _readings(folder, format_name, settings)
-    listed = [reading.listed for reading in readings.values() if reading.listed is not None]
     expected: dict[Path, str | None] = {}
-    if not folder.only and len(listed) < len(readings):
+    if not folder.only:
         others = set(folder.masks if format_name else ()).union(*(each.other_images for each in readings.values()))
         expected = {photo: folder.split_of(photo) for photo in folder.photos if photo not in others}
-    for photos in (*listed, *(reading.blank for reading in readings.values())):
-        expected |= photos
+    for reading in readings.values():
+        expected |= reading.listed
     default = _own_split(folder.root)
     for name, reading in readings.items():
         reading.entries = [replace(entry, split=source.split or entry.split or default) for entry in reading.entries]

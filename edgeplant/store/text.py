@@ -120,6 +120,8 @@ def _load_yaml(text: str, source: object, loader: type[_TextLoader]) -> Any:
         problem = str(error.problem)
         if "'\\t'" in problem:
             problem = "it has a tab; use spaces"
+        elif "\xa0" in text:
+            problem += "; if it was pasted, type its non-breaking spaces again as plain ones"
         elif "escape" in problem:
             problem += "; write a Windows path in single quotes or with /"
         raise EdgeplantError(f"{source}{line} is not valid YAML: {problem}.") from error

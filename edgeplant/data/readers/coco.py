@@ -44,7 +44,8 @@ def _read_file(folder: Folder, file: Path, document: dict[str, Any], reading: Re
         images, categories = _by_id(document["images"], "image"), _by_id(document["categories"], "category")
         names = {key: class_name(category["name"]) for key, category in categories.items()}
         annotations = list(document["annotations"])
-    shapes, rle_sizes, used = defaultdict(list), {}, set()
+    shapes, used = defaultdict(list), set()
+    rle_sizes: dict[str, tuple[int, int]] = {}
     for index, annotation in enumerate(annotations, 1):
         with blaming(f"{file}, annotation {index}"):
             image, category = str(annotation["image_id"]), str(annotation["category_id"])
@@ -60,9 +61,9 @@ def _read_file(folder: Folder, file: Path, document: dict[str, Any], reading: Re
     parents |= {c["name"] for c in categories.values() if str(c["id"]) == "0" and c.get("supercategory") == "none"}
     order = sorted(names, key=lambda key: (len(key), key))
     reading.classes += [names[key] for key in order if key in used or names[key] not in parents]
-    for key, image in images.items():
+    for key, fields in images.items():
         with blaming(where := f"{file}, image {key}"):
-            name, stated_wh = image["file_name"], stated_size(image.get("width"), image.get("height"))
+            name, stated_wh = fields["file_name"], stated_size(fields.get("width"), fields.get("height"))
             if stated_wh and rle_sizes.get(key, stated_wh) != stated_wh:
                 raise ValueError(f"its width and height are {stated_wh}, but those of its masks are {rle_sizes[key]}")
             photo = folder.photo_named(name, file, where)

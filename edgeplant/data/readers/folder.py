@@ -100,7 +100,7 @@ class Folder:
             return outside
         stem, suffix = (name.stem, name.suffix) if is_photo(name) else (name.name, "")
         folders = (*self._folders_of(file), *map(_folder_key, name.parts[-2:-1]))
-        hints = (*map(_folder_key, name.parts[:-1]), split or split_in_stem(file.stem) or "")
+        hints = (*map(_folder_key, name.parts[:-1]), fold(file.stem), split or split_in_stem(file.stem) or "")
         return self._closest(stem, suffix, folders, file, where, hints) or outside
 
     def _closest(

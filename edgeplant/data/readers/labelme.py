@@ -34,7 +34,8 @@ _NO_AREA = ("point", "points", "line", "linestrip")
 def read(folder: Folder, settings: DataSettings) -> Reading:
     reading = Reading("shapes")
     for file in folder.annotations(".json"):
-        if not mentions(file, '"shapes"', '"imagepath"', '"imagedata"'):
+        emptied = not file.stat().st_size and folder.photo_for(file)
+        if not emptied and not mentions(file, '"shapes"', '"imagepath"', '"imagedata"'):
             continue
         document = read_json(file)
         if not isinstance(document, dict) or not document.keys() & {"shapes", "imagePath"}:

@@ -14,7 +14,7 @@ from edgeplant.data.dataset import BACKGROUND
 from edgeplant.data.names import fold
 from edgeplant.data.readers.class_names import find_name_files, read_names
 from edgeplant.data.readers.folder import Folder
-from edgeplant.data.readers.reading import blaming, class_name, log, mentions
+from edgeplant.data.readers.reading import blaming, class_name, log, mentions, number
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.photos import open_image
 from edgeplant.store.data_settings import DataSettings
@@ -89,7 +89,7 @@ def legend_for(path: Path, values: MaskValues, legend: Legend) -> dict[Value, st
         if len(legend.classes) == 2 and _VOID in names and (values.lossy or _is_blurred(values.numbers)):
             return {value: names[_VOID if value > 127 else 0] for value in sorted(values.numbers)}
     found = values.colours if by_colour or values.numbers is None else values.numbers
-    unknown = next(value for value in sorted(found or values.numbers or ()) if value not in names)  # type: ignore[type-var]
+    unknown = next(value for value in sorted(found or values.numbers or ()) if value not in names)
     advice = "JPEG blurs a mask's colours: save the masks as PNG." if values.lossy else _REMEDY
     raise EdgeplantError(f"{path} has pixels of the value {unknown}, which names no class. {advice}")
 
@@ -103,7 +103,7 @@ def _legend(pairs: Iterable[tuple[Value, Any]]) -> Legend:
     names = {value: class_name(name) for value, name in pairs}
     names = {value: BACKGROUND if fold(name) in _BACKGROUNDS else name for value, name in names.items()}
     black = names.get(0) or names.get((0, 0, 0)) or BACKGROUND
-    return Legend(tuple(dict.fromkeys((BACKGROUND, *names.values()))), {0: black, (0, 0, 0): black} | names)
+    return Legend(tuple(dict.fromkeys((BACKGROUND, *names.values()))), {0: black, (0, 0, 0): black, **names})
 
 
 def _numbered(given: Sequence[str], masks: Iterable[MaskValues]) -> Legend:
@@ -126,7 +126,7 @@ def _numbered(given: Sequence[str], masks: Iterable[MaskValues]) -> Legend:
 
 def _unnamed(folder: Folder, masks: Mapping[Path, MaskValues]) -> Legend:
     sharp = [mask for mask in masks.values() if not mask.lossy and not _is_blurred(mask.numbers or frozenset())]
-    numbers = {number for mask in sharp for number in mask.numbers or ()} - {0}
+    numbers = {value for mask in sharp for value in mask.numbers or ()} - {0}
     colours = {colour for mask in sharp if mask.numbers is None for colour in mask.colours} - {(0, 0, 0)}
     if len(colours) > 1 or (colours and numbers) or len(numbers) > _MOST_UNNAMED:
         seen = ", ".join(map(str, [*sorted(colours), *sorted(numbers)][:6]))
@@ -136,7 +136,7 @@ def _unnamed(folder: Folder, masks: Mapping[Path, MaskValues]) -> Legend:
         )
     if len(numbers) > 1 and not all(len(mask.numbers or ()) <= 2 and numbers == {1, 255} for mask in sharp):
         log.warning("Nothing in %s names the masks' classes, so they are numbered. %s", folder.root, _REMEDY)
-        return _legend((number, f"class_{number}") for number in sorted(numbers))
+        return _legend((value, f"class_{value}") for value in sorted(numbers))
     log.info("Nothing in %s names the masks' class, so it is %r. Rename it with data.classes.", folder.root, _UNNAMED)
     values: list[Value] = [*colours, *numbers, *[_VOID] * (not colours)]
     return _legend((value, _UNNAMED) for value in values)
@@ -152,7 +152,8 @@ def _legend_in(file: Path) -> Legend | None:
         for line, text in read_lines(file):
             with blaming(f"{file}, line {line}"):
                 if not text.startswith("#"):
-                    pairs.append((_rgb(text.split(":")[1].split(",")), class_name(text.split(":")[0])))
+                    name, _, rest = text.partition(":")
+                    pairs.append((_rgb(rest.partition(":")[0].split(",")), class_name(name)))
         return _legend(pairs)
     if suffix in (".json", ".txt") and mentions(file, '"class_names"') and mentions(file, '"colors"'):
         document = read_json(file)
@@ -174,12 +175,13 @@ def _legend_in_table(file: Path) -> Legend | None:
     for line, cells in table.rows:
         row = dict(zip(map(key, table.header), cells, strict=True))
         with blaming(f"{file}, line {line}"):
-            value = int(row["pixelvalue"]) if "pixelvalue" in row else _rgb([row[channel] for channel in "rgb"])
+            value = int(number(row["pixelvalue"])) if "pixelvalue" in row else _rgb([row[channel] for channel in "rgb"])
             pairs.append((value, class_name(row.get("class") or row["name"])))
     return _legend(pairs)
 
 
 def _rgb(channels: Sequence[Any]) -> tuple[int, int, int]:
-    if len(channels) != 3 or not all(0 <= int(channel) <= 255 for channel in channels):
-        raise ValueError(f"expected red, green and blue from 0 to 255, got {channels!r:.40}")
-    return int(channels[0]), int(channels[1]), int(channels[2])
+    if len(channels) != 3 or not all(number(channel) in range(256) for channel in channels):
+        raise ValueError(f"expected a colour's red, green and blue from 0 to 255, got {channels!r:.40}")
+    red, green, blue = (int(number(channel)) for channel in channels)
+    return red, green, blue

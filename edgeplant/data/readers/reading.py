@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -49,8 +50,7 @@ class Reading:
     entries: list[Entry] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)  # a name here may be a whole path
     other_images: set[Path] = field(default_factory=set)  # images that need no label, such as masks
-    listed: dict[Path, str | None] | None = None  # photo -> split, if the format lists the dataset's photos itself
-    blank: dict[Path, str | None] = field(default_factory=dict)  # photo -> split, of rows with no label
+    listed: dict[Path, str | None] = field(default_factory=dict)  # photo -> split, named but perhaps not labelled
     no_area: int = 0  # points and lines, which are left out
 
     def add_drawn(self, entry: Entry, drawn: int) -> None:
@@ -83,7 +83,9 @@ def blaming(where: object) -> Iterator[None]:
         yield
     except KeyError as error:
         raise EdgeplantError(f"{where}: {error} is missing. Correct it, or export it again.") from error
-    except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError) as error:
+    except (TypeError, AttributeError, IndexError) as error:
+        raise EdgeplantError(f"{where}: a field is empty or of the wrong type ({error}). Correct it.") from error
+    except (ValueError, OverflowError, RecursionError) as error:
         raise EdgeplantError(f"{where}: {error}. Correct it, or export it again.") from error
 
 
@@ -104,7 +106,7 @@ def stated_size(width: Any, height: Any) -> tuple[int, int] | None:
 
 
 def class_name(value: Any) -> str:
-    if not isinstance(value, str | int) or not (name := tidy(str(value))):
+    if not isinstance(value, str | int) or not (name := tidy(str(value))) or re.search(r"[\0-\x1f]", name):
         raise ValueError(f"expected a class name, got {value!r:.40}")
     return name
 

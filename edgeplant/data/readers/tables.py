@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgeplant.data.names import fold, split_named, tidy
 from edgeplant.data.readers.folder import Folder
-from edgeplant.data.readers.reading import Entry, Reading, blaming, log, mentions
+from edgeplant.data.readers.reading import Entry, Reading, blaming, class_name, log, mentions
 from edgeplant.runtime.errors import EdgeplantError, suggest
 from edgeplant.runtime.photos import PHOTO_SUFFIXES, is_photo
 from edgeplant.store.data_settings import DataSettings
@@ -21,6 +21,7 @@ _PHOTO = (
 )
 _LABEL = ("label", "labels", "class", "classes", "classname", "category", "disease", "diagnosis", "target")
 _SPLIT = ("split", "set", "subset", "dataset", "partition")
+_ROW_NUMBERS = frozenset({"", "unnamed0", "index", "id", "no", "row"})
 _NO_LABEL = frozenset({"", "-", "?", "n/a", "#n/a", "na", "nan", "null"})
 _FLAGS = {**dict.fromkeys(("1", "true", "yes", "x"), True), **dict.fromkeys(("0", "false", "no", ""), False)}
 
@@ -29,9 +30,9 @@ def read_roboflow(folder: Folder, settings: DataSettings) -> Reading:
     reading = Reading("labels")
     for file in folder.annotations(".csv"):
         if fold(file.stem).endswith("_classes"):
-            if table := read_table(file, _is_header):
+            if (table := read_table(file, _is_header)) and _column(file, table.header, _LABEL[:5]) is None:
                 _read_flags(folder, file, table, reading)
-            elif fold(file.stem) == "_classes":
+            elif not table and fold(file.stem) == "_classes":
                 raise EdgeplantError(f"{file} has no header such as `filename, rust, healthy`. Add one.")
     return reading
 
@@ -49,15 +50,15 @@ def read_plain(folder: Folder, settings: DataSettings) -> Reading:
         label = _column(file, table.header, wanted)
         if {"xmin", "bbox", "regionshapeattributes"}.intersection(map(_key, table.header)):
             problem = "it lists boxes, which edgeplant reads from COCO, Pascal VOC or YOLO files. Export one of those."
+        elif not settings.label_column and _holds_flags(file, table, label):
+            reading.multi_label = True
+            _read_flags(folder, file, table, reading)
+            continue
         elif label is not None:
             _read_labels(folder, file, table, label, reading)
             continue
         elif settings.label_column:
             problem = f"it has no column {settings.label_column!r}. {suggest(settings.label_column, table.header)}"
-        elif _holds_flags(file, table):
-            reading.multi_label = True
-            _read_flags(folder, file, table, reading)
-            continue
         else:
             problem = f"none of {', '.join(table.header):.200} is called label. Name one with data.label_column."
         if folder.only:
@@ -68,30 +69,34 @@ def read_plain(folder: Folder, settings: DataSettings) -> Reading:
 
 def _read_labels(folder: Folder, file: Path, table: Table, label: int, reading: Reading) -> None:
     for photo, line, split, cells in _photo_rows(folder, file, table, reading):
-        names = [name for name in map(tidy, re.split("[;|]", cells[label])) if fold(name) not in _NO_LABEL]
+        with blaming(f"{file}, line {line}"):
+            names = [class_name(name) for name in re.split("[;|]", cells[label]) if fold(name) not in _NO_LABEL]
         reading.multi_label |= len(names) > 1
         if names:
             reading.entries.append(Entry(photo, file, line, split, tuple(names)))
         else:
-            reading.blank[photo] = split
+            reading.listed[photo] = split
 
 
 def _read_flags(folder: Folder, file: Path, table: Table, reading: Reading) -> None:
     classes = _class_columns(file, table)
-    if len(set(map(fold, classes.values()))) < len(classes) or "" in classes.values():
-        raise EdgeplantError(f"{file}: each column needs a class name of its own. Correct the header.")
+    if len(set(map(fold, classes.values()))) < len(classes):
+        raise EdgeplantError(f"{file}: two columns have the same class name. Correct the header.")
+    known = {*classes, _column(file, table.header, _PHOTO), _column(file, table.header, _SPLIT)}
+    if unread := [name for index, name in enumerate(table.header) if index not in known]:
+        log.warning("%s: these columns are not read as classes, which hold 0 or 1: %s.", file, unread)
     # Roboflow adds the column Unlabeled for photos that nobody has labelled yet.
     reading.classes += [name for name in classes.values() if fold(name) != "unlabeled"]
     for photo, line, split, cells in _photo_rows(folder, file, table, reading):
         flags = {name: _flag(cells[index]) for index, name in classes.items()}
-        if bad := next((index for index, name in classes.items() if flags[name] is None), None):
+        if (bad := next((index for index, name in classes.items() if flags[name] is None), None)) is not None:
             raise EdgeplantError(f"{file}, line {line}: {classes[bad]} is {cells[bad]!r:.40}. Write 0 or 1.")
         marks = [cells[index] for index in classes]
         if "" in marks and "0" in marks:
             raise EdgeplantError(f"{file}, line {line}: a cell is empty or missing. Write 0 or 1 for each class.")
         labels = tuple(name for name, flag in flags.items() if flag)
         if not any(marks) or list(map(fold, labels)) == ["unlabeled"]:
-            reading.blank[photo] = split
+            reading.listed[photo] = split
         else:
             reading.entries.append(Entry(photo, file, line, split, labels))
 
@@ -147,15 +152,26 @@ def _column(file: Path, header: Sequence[str], names: Sequence[str]) -> int | No
 
 
 def _class_columns(file: Path, table: Table) -> dict[int, str]:
-    """Columns to the left of the file name, such as a spreadsheet's row numbers, are not classes."""
-    first, split_at = (_column(file, table.header, _PHOTO) or 0) + 1, _column(file, table.header, _SPLIT)
-    return {index: tidy(name) for index, name in enumerate(table.header) if index >= first and index != split_at}
+    """The columns with a 0 or 1 in them, which leaves out remarks; and if ticks are used, those with none."""
+    others = {_column(file, table.header, names) for names in (_PHOTO, _SPLIT)}
+    ticks = not any("0" in cells[1:] for _, cells in table.rows)
+    classes = {}
+    for index, name in enumerate(table.header):
+        if index in others or _key(name) in _ROW_NUMBERS:
+            continue
+        marks = {cells[index] for _, cells in table.rows} - {""}
+        if any(_flag(mark) is not None for mark in marks) or (ticks and not marks):
+            classes[index] = tidy(name)
+    return classes
 
 
-def _holds_flags(file: Path, table: Table) -> bool:
-    """Judged by the first row, so that a bad cell further down gets its own message."""
+def _holds_flags(file: Path, table: Table, label: int | None) -> bool:
+    """Whether a table has a column per class, one of which may be called `disease`. A few bad cells do not decide."""
     columns = _class_columns(file, table)
-    return len(columns) > 1 and all(_flag(cells[at]) is not None for _, cells in table.rows[:1] for at in columns)
+    if len(columns) < 2 or (label is not None and (label not in columns or _key(table.header[label]) in _LABEL[:5])):
+        return False
+    flags = [_flag(cells[index]) is not None for _, cells in table.rows for index in columns]
+    return sum(flags) >= 0.8 * len(flags)
 
 
 def _flag(cell: str) -> bool | None:

@@ -44,7 +44,11 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
     exports = {
         file: _from_json(file) for file in folder.annotations(".json") if mentions(file, '"regions"', '"_via_settings"')
     }
-    exports |= {file: _from_csv(file) for file in folder.annotations(".csv") if mentions(file, "region_shape_attr")}
+    exports |= {
+        file: _from_csv(file)
+        for file in folder.annotations(".csv")
+        if mentions(file, "region_shape_attr", "region shape attr")
+    }
     seen: dict[Path, set[object]] = {}
     for file, photos in exports.items():
         attribute = _class_attribute(file, photos, settings)
@@ -91,10 +95,10 @@ def _from_json(file: Path) -> list[_Regions]:
 
 
 def _from_csv(file: Path) -> list[_Regions]:
-    table = read_table(file, lambda cells: "region_shape_attributes" in map(fold, cells))
+    table = read_table(file, lambda cells: "region_shape_attributes" in map(_column, cells))
     if table is None:
         return []
-    header = [fold(name).lstrip("#") for name in table.header]
+    header = list(map(_column, table.header))
     photos: dict[str, _Regions] = {}
     for line, cells in table.rows:
         row = dict(zip(header, cells, strict=True))
@@ -103,6 +107,10 @@ def _from_csv(file: Path) -> list[_Regions]:
             if geometry := dict(json.loads(row["region_shape_attributes"])):
                 photo.regions.append((where, geometry, dict(json.loads(row["region_attributes"]))))
     return list(photos.values())
+
+
+def _column(name: str) -> str:
+    return fold(name).lstrip("#").replace(" ", "_").replace("file_name", "filename")
 
 
 def _class_attribute(file: Path, photos: list[_Regions], settings: DataSettings) -> str | None:

@@ -10,7 +10,7 @@ from edgeplant.data.dataset import Shape
 from edgeplant.data.names import fold, split_named
 from edgeplant.data.readers.class_names import find_name_files, read_names
 from edgeplant.data.readers.folder import Folder
-from edgeplant.data.readers.reading import Entry, Reading, blaming, box, number, outline, points_of
+from edgeplant.data.readers.reading import Entry, Reading, blaming, box, log, number, outline, points_of
 from edgeplant.data.readers.yolo_config import Config, find_configs
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.data_settings import DataSettings
@@ -24,21 +24,31 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
     reading = Reading("shapes")
     configs = find_configs(folder)
     texts = {fold(str(path)): path for path in folder.files if path.suffix.lower() == ".txt"}
-    for config in (config for config in configs if config.photos is not None):
-        _read_listed(config, settings.classes or config.names, texts, reading)
-    if reading.listed is None:
-        _read_loose(folder, list(texts.values()), configs, settings, reading)
+    homes = set()
+    for config in configs:
+        if config.photos and _read_listed(config, settings.classes or config.names, texts, reading):
+            homes.add(config.path.parent)
+    if homes and folder.only:
+        return reading
+    # A data.yaml speaks for its own folder. Other days beside that folder may have none.
+    unlisted = [photo for photo in folder.photos if photo not in reading.listed and not homes.isdisjoint(photo.parents)]
+    if unlisted:
+        log.warning("Left out %d photos that data.yaml does not list, such as %s.", len(unlisted), unlisted[0])
+    reading.other_images.update(unlisted)
+    taken = {entry.file for entry in reading.entries}
+    loose = [file for file in texts.values() if file not in taken and homes.isdisjoint(file.parents)]
+    _read_loose(folder, loose, configs, settings, reading)
     return reading
 
 
-def _read_listed(config: Config, names: Sequence[str], texts: dict[str, Path], reading: Reading) -> None:
-    """The photos that a data.yaml lists, each with its label file where Ultralytics would look."""
+def _read_listed(config: Config, names: Sequence[str], texts: dict[str, Path], reading: Reading) -> bool:
+    """Read the photos that a data.yaml lists, with labels where Ultralytics would look. False if none has any."""
     photos = config.photos or {}
     labelled = {photo: file for photo in photos if (file := _label_file(photo, texts))}
     if not labelled:  # such as the data.yaml that is left beside masks or COCO files
-        return
+        return False
     reading.classes += names
-    reading.listed = (reading.listed or {}) | photos
+    reading.listed |= photos
     for name in config.missing:
         reading.lacks_photo(name, config.path)
     for photo, file in labelled.items():
@@ -48,6 +58,7 @@ def _read_listed(config: Config, names: Sequence[str], texts: dict[str, Path], r
         for file in texts.values():
             if file.parent in label_folders and file not in taken and _has_rows(file):
                 reading.lacks_photo(file, file)
+    return True
 
 
 def _label_file(photo: Path, texts: dict[str, Path]) -> Path | None:
@@ -94,7 +105,7 @@ def _read_loose(
         shapes = _shapes(file, names_in[file.parent])
         reading.entries.append(Entry(photo, file, split=folder.split_of(photo), shapes=shapes, fractions=True))
     if folder.only:
-        reading.listed = {photo: folder.split_of(photo) for photo in folder.photos}
+        reading.listed |= {photo: folder.split_of(photo) for photo in folder.photos}
 
 
 def _has_rows(file: Path) -> bool:
