@@ -192,4 +192,6 @@ def _photos(count: int) -> str:
 
 def _some(names: Sequence[str]) -> str:
     more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+    return ", ".join(name if name.isprintable() else ascii(name) for name in names[:_MOST_NAMES]) + (
+        f" and {more:,} more" if more > 0 else ""
+    )

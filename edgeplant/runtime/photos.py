@@ -115,8 +115,10 @@ def _header(image: Image) -> PhotoHeader:
     # The base method reads only what the header holds; PNG's own decodes the whole file to look behind the pixels.
     orientation = Image.getexif(image).get(_ORIENTATION_TAG, 1)
     orientation = int(orientation) if orientation in range(1, 9) else 1
-    turned = orientation >= 5 and image.format != "TIFF"
-    return PhotoHeader((image.height, image.width) if turned else image.size, orientation)
+    # Whether Pillow gives a TIFF's size as stored or as turned depends on its version, so ask the tags.
+    tags = getattr(image, "tag_v2", None)
+    width, height = (tags[256], tags[257]) if tags else image.size
+    return PhotoHeader((height, width) if orientation >= 5 else (width, height), orientation)
 
 
 @functools.cache

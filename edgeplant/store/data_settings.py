@@ -15,9 +15,9 @@ from edgeplant.store.section import AnyCase, FilePath, Section
 class SplitRatios(Section):
     """The shares of our own split, for a dataset that brings none."""
 
-    train: float = Field(0.8, gt=0, le=1)
-    val: float = Field(0.1, ge=0, lt=1)
-    test: float = Field(0.1, ge=0, lt=1)
+    train: float = Field(default=0.8, gt=0, le=1)
+    val: float = Field(default=0.1, ge=0, lt=1)
+    test: float = Field(default=0.1, ge=0, lt=1)
 
     @model_validator(mode="after")
     def _whole(self) -> SplitRatios:
@@ -61,10 +61,14 @@ def _as_source(value: Any) -> Any:
 
 class DataSettings(Section):
     root: FilePath | None = None  # a dataset folder or file
-    sources: list[Annotated[Source, BeforeValidator(_as_source)]] | None = Field(None, min_length=1)  # None: all of it
+    sources: list[Annotated[Source, BeforeValidator(_as_source)]] | None = Field(
+        default=None, min_length=1
+    )  # None: all of it
     format: Annotated[Format | None, AnyCase] = None  # None: inferred
-    classes: list[str] | None = Field(None, min_length=1)  # names by number, for YOLO labels and masks
-    mask_values: dict[str, MaskValue] | None = Field(None, min_length=1)  # class -> its pixel value or RGB colour
+    classes: list[str] | None = Field(default=None, min_length=1)  # names by number, for YOLO labels and masks
+    mask_values: dict[str, MaskValue] | None = Field(
+        default=None, min_length=1
+    )  # class -> its pixel value or RGB colour
     label_column: str | None = None  # the column of a CSV, or the attribute of VIA's regions, that holds the class
     class_folder: Annotated[Literal["first", "last", "all"] | None, AnyCase] = None  # which nested folder is the class
     split: SplitRatios = SplitRatios()
