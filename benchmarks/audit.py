@@ -22,7 +22,7 @@ from edgeplant.data.load import load_dataset
 from edgeplant.metrics.label_noise import check_labels, items_of, pictures_of
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.workflows.audit import PHOTO_SIDE
-from edgeplant.workflows.inspect_data import inspect_data
+from edgeplant.workflows.inspecting import inspect_data
 
 WORK = Path(__file__).resolve().parent / "work" / "audit"
 FLIP_SEEDS = range(100, 110)  # the check's settings were chosen on seeds 0 and 1

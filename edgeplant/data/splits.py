@@ -43,7 +43,7 @@ def assign_splits(dataset: Dataset, settings: DataSettings, duplicates: Duplicat
     if None not in given and not carve:
         if settings.group_by:
             log.warning("The dataset brings its own split, so data.group_by affects only folds and the audit.")
-        if settings.split != SplitRatios():
+        if settings.split != DataSettings().split:
             log.warning("The dataset brings its own split, so data.split has no effect.")
         return dataset
 

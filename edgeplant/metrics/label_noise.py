@@ -97,7 +97,7 @@ def check_labels(
     note = f"Too few separate photos to check these classes: {', '.join(left_out)}." if left_out else None
 
     given = np.array([[label in item.labels for label in classes] for item in items])
-    rows = np.flatnonzero(given.any(axis=1) | multi_label)
+    rows = np.flatnonzero(given.any(axis=1) | multi_label).tolist()
     items, features, given = [items[row] for row in rows], features[rows], given[rows]
     fold_of = deal_folds(parts, FOLDS)
     folds = np.array([fold_of.get(item.sample.name, -1) for item in items])

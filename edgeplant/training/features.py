@@ -8,6 +8,7 @@ from itertools import islice
 import cv2
 import numpy as np
 import timm
+import timm.data
 import torch
 
 from edgeplant.runtime.errors import EdgeplantError
@@ -30,7 +31,8 @@ def load_extractor(side: int) -> Callable[[Iterable[np.ndarray]], np.ndarray]:
         ) from error
     device = "cuda" if torch.cuda.is_available() else "cpu"
     network = network.eval().to(device)
-    mean, std = (255 * torch.tensor(network.pretrained_cfg[key], device=device) for key in ("mean", "std"))
+    config = timm.data.resolve_model_data_config(network)
+    mean, std = (255 * torch.tensor(config[key], device=device) for key in ("mean", "std"))
 
     @torch.inference_mode()
     def extract(pictures: Iterable[np.ndarray]) -> np.ndarray:
