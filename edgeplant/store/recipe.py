@@ -42,9 +42,9 @@ class Recipe(Section):
         """A copy with some dotted keys set."""
         return validate(Recipe, _overridden(self.model_dump(mode="json", exclude_unset=True), overrides), source)
 
-    def flat(self) -> dict[str, Any]:
-        """Every setting by its dotted key."""
-        return _flatten(self.model_dump(mode="json"))
+    def flat(self, only_given: bool = False) -> dict[str, Any]:
+        """Every setting by its dotted key, or only those that are not defaults left unsaid."""
+        return _flatten(self.model_dump(mode="json", exclude_unset=only_given))
 
     def differences(self, other: Recipe) -> list[str]:
         ours, theirs = self.flat(), other.flat()
@@ -74,6 +74,14 @@ def resolve_recipe(data: str | Path, overrides: Mapping[str, Any] | None = None)
     if "data.root" in overrides:
         raise EdgeplantError(f"--data names the dataset of a recipe, but {data} is itself a dataset. Drop one of them.")
     return Recipe().changed({"data.root": path, **overrides})
+
+
+def refuse_other_keys(overrides: Mapping[str, Any] | None, command: str, allowed: tuple[str, ...]) -> None:
+    """Refuse an override that the command would ignore. `allowed` holds sections and dotted keys."""
+    for key in map(normal_key, overrides or {}):
+        known = key.partition(".")[0] in Recipe.model_fields  # an unknown key gets a better message when validated
+        if known and not any(f"{key}.".startswith(f"{prefix}.") for prefix in allowed):
+            raise EdgeplantError(f"{key} does not apply to {command}, which takes: {', '.join(allowed)}.")
 
 
 def is_recipe_file(path: Path) -> bool:

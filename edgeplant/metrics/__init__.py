@@ -1,0 +1,1 @@
+"""Scores and their intervals, from results and labels. No torch."""

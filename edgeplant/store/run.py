@@ -1,0 +1,110 @@
+"""A Run on disk: trained weights, with all that is needed to export and to repeat them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from edgeplant.runtime.decode import Postprocess
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.files import read_document, write_document
+from edgeplant.store.recipe import Recipe, read_recipe
+from edgeplant.store.score import Score
+from edgeplant.store.writing import write_csv
+
+FORMAT_VERSION = 1
+RECORD, RECIPE, SPLITS, WEIGHTS = "run.json", "recipe.yaml", "splits.json", "weights.safetensors"
+HISTORY, CURVES, CHECKPOINT = "history.csv", "curves.png", "checkpoint.pt"
+SplitLists = dict[str, dict[str, str]]  # split -> photo name -> digest
+
+
+@dataclass(frozen=True)
+class Epoch:
+    epoch: int  # from 1
+    train_loss: float
+    val_loss: float
+    val_metrics: dict[str, float]
+    lr: float  # at its end
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    recipe: Recipe
+    task: str
+    classes: tuple[str, ...]
+    postprocess: Postprocess
+    unexported_val: Score  # of the torch weights; a bundle's own score is what ships
+    history: tuple[Epoch, ...]
+    best_epoch: int
+    provenance: dict[str, Any]  # the dataset's fingerprint and skipped photos, the hardware, library versions
+
+    def summary(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key not in ("folder", "recipe")}
+
+    def splits(self) -> SplitLists:
+        return read_document(self.folder / SPLITS, FORMAT_VERSION)
+
+    def save(self) -> None:
+        """Mark the run finished. Call it last, once the weights are in place."""
+        metrics = list(self.history[0].val_metrics)
+        header = ["epoch", "train_loss", "val_loss", *(f"val_{name}" for name in metrics), "lr", "seconds"]
+        rows = ([e.epoch, e.train_loss, e.val_loss, *e.val_metrics.values(), e.lr, e.seconds] for e in self.history)
+        write_csv(self.folder / HISTORY, header, rows)
+        write_document(self.folder / RECORD, FORMAT_VERSION, {"finished": True, **self.summary()})
+        (self.folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / RECORD).is_file()
+
+
+def begin_run(folder: Path, recipe: Recipe, splits: SplitLists, fingerprint: str) -> bool:
+    """Start a run in `folder`, or check that the one there has the same recipe and data. True if that is finished."""
+    if is_run(folder):
+        record = read_document(folder / RECORD, FORMAT_VERSION)
+        if record["finished"] or (folder / CHECKPOINT).exists():  # with neither, there is nothing to lose
+            differences = _that_matter(read_recipe(folder / RECIPE).differences(recipe))
+            if record["provenance"]["dataset"] != fingerprint:
+                differences.append("the dataset's photos, labels or split have changed")
+            if differences:
+                raise EdgeplantError(f"{folder} holds another run: {'; '.join(differences)}. Choose another --out.")
+            if record["finished"]:
+                return True
+    folder.mkdir(parents=True, exist_ok=True)
+    write_document(folder / RECORD, FORMAT_VERSION, {"finished": False, "provenance": {"dataset": fingerprint}})
+    write_document(folder / SPLITS, FORMAT_VERSION, splits)
+    recipe.save(folder / RECIPE, leave_out=("search",))
+    return False
+
+
+def _that_matter(differences: Sequence[str]) -> list[str]:
+    """A run may resume on other hardware, or after its dataset has moved."""
+    free = ("description ", "data.root ", "train.gpu ", "train.amp ", "train.cache_mb ", "export.", "search.")
+    return [line for line in differences if not line.startswith(free)]
+
+
+def read_run(folder: Path) -> Run:
+    if not is_run(folder):
+        hint = f" This study's winner is {folder / 'run'}." if is_run(folder / "run") else ""
+        raise EdgeplantError(f"{folder} is not a run: it has no {RECORD}.{hint}")
+    record = read_document(folder / RECORD, FORMAT_VERSION)
+    if not record.get("finished"):
+        raise EdgeplantError(f"The training in {folder} is not finished. Run the same train command to resume it.")
+    try:
+        return Run(
+            folder,
+            read_recipe(folder / RECIPE),
+            record["task"],
+            tuple(record["classes"]),
+            Postprocess(record["postprocess"]["kind"], tuple(record["postprocess"]["thresholds"])),
+            Score.from_dict(record["unexported_val"]),
+            tuple(Epoch(**epoch) for epoch in record["history"]),
+            record["best_epoch"],
+            record["provenance"],
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise EdgeplantError(f"{folder / RECORD} is damaged ({error!r}). Restore it, or train again.") from error

@@ -1,0 +1,69 @@
+"""A classifier's batches and loss, with class imbalance handled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from edgeplant.data.dataset import Dataset
+from edgeplant.metrics.classification import label_matrix
+from edgeplant.store.model_settings import TrainSettings
+from edgeplant.store.score import Score
+from edgeplant.tasks import Pixels
+from edgeplant.training.augment import Steps, augment, check_steps
+from edgeplant.training.loop import Batch, Infer, Lesson
+from edgeplant.training.step import Loss
+
+
+def default_augmentations(square: bool) -> Steps:
+    """A leaf has no upright, and its light and distance vary. Hue stays, since it tells diseases apart."""
+    return [
+        *([{"D4": {}}] if square else [{"HorizontalFlip": {}}, {"VerticalFlip": {}}]),
+        {"Affine": {"scale": [0.9, 1.2], "translate_percent": [-0.06, 0.06], "border_mode": 4, "p": 0.4}},  # mirrored
+        {"RandomBrightnessContrast": {"brightness_limit": 0.1, "contrast_limit": 0.15, "p": 0.5}},
+    ]
+
+
+def make_lesson(
+    dataset: Dataset, pixels: Pixels, settings: TrainSettings, validate: Callable[[Infer], Score]
+) -> Lesson:
+    train = dataset.split("train")
+    truth = label_matrix((sample.labels for sample in train), dataset.classes)
+    height, width = pixels(train[0]).shape[:2]
+    steps = default_augmentations(width == height) if settings.augmentations is None else settings.augmentations
+    check_steps(steps := steps if settings.augment else [], (width, height))
+
+    def draw(rng: np.random.Generator) -> np.ndarray:
+        if settings.imbalance != "oversample":
+            return rng.permutation(len(train))
+        rarity = (truth / np.maximum(truth.sum(axis=0), 1)).max(axis=1)  # of each photo's rarest label
+        rarity[rarity == 0] = 1 / max(1, (rarity == 0).sum())  # photos with no label count as one more class
+        return rng.choice(len(train), len(train), p=rarity / rarity.sum())
+
+    def batch(indices: np.ndarray, seed: int) -> Batch:
+        inputs = augment(steps, [pixels(train[index]) for index in indices], seed)
+        return torch.from_numpy(inputs), torch.from_numpy(truth[indices]).float()
+
+    return Lesson(draw, batch, make_loss(truth, dataset.multi_label, settings.imbalance == "weights"), validate)
+
+
+def make_loss(truth: np.ndarray, multi_label: bool, weighted: bool) -> Loss:
+    """Cross-entropy against (batch, classes) targets. `weighted` gives every class of `truth` the same total say."""
+    counts = torch.from_numpy(np.maximum(truth.sum(axis=0), 1)).float()
+    if multi_label:
+        # The root of the full ratio: thresholds chosen on val do the rest, and the probabilities stay usable.
+        weights = ((len(truth) - counts).clamp(min=1) / counts).sqrt()
+    else:
+        weights = len(truth) / (len(counts) * counts)
+
+    def loss(logits: Tensor, targets: Tensor) -> Tensor:
+        weight = weights.to(logits.device) if weighted else None
+        if multi_label:
+            return functional.binary_cross_entropy_with_logits(logits, targets, pos_weight=weight)
+        return functional.cross_entropy(logits, targets, weight=weight)
+
+    return loss

@@ -1,0 +1,1 @@
+"""The training loop that tasks share, with its photos, augmentation and hardware."""

@@ -1,0 +1,163 @@
+"""The training loop: epochs, early stopping on val, and checkpoints to resume from."""
+
+from __future__ import annotations
+
+import logging
+import math
+import pickle
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.files import replacing
+from edgeplant.runtime.machine import default_threads
+from edgeplant.runtime.progress import clock, progress
+from edgeplant.store.model_settings import TrainSettings
+from edgeplant.store.run import Epoch
+from edgeplant.store.score import Score
+from edgeplant.training.hardware import Hardware
+from edgeplant.training.step import Loss, Stepper
+
+log = logging.getLogger("edgeplant")
+CHECKPOINT_VERSION = 1
+Batch = tuple[Tensor, Tensor]
+Infer = Callable[[Sequence[np.ndarray]], np.ndarray]  # model inputs -> the network's outputs, a row each
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a task gives the loop."""
+
+    draw: Callable[[np.random.Generator], np.ndarray]  # an epoch's photos, as indices in order
+    batch: Callable[[np.ndarray, int], Batch]  # (indices, seed) -> augmented inputs and their targets
+    loss: Loss
+    validate: Callable[[Infer], Score]
+
+
+def fit(
+    network: nn.Module,
+    lesson: Lesson,
+    settings: TrainSettings,
+    hardware: Hardware,
+    seed: int,
+    checkpoint: Path | None = None,
+    val_chooses: bool = True,
+) -> list[Epoch]:
+    """Train, and leave `network` on the CPU with the weights of the epoch whose val loss was lowest.
+
+    Without `val_chooses`, val is only reported: training runs to the end and keeps its last weights.
+    All chance in an epoch comes from `seed` and the epoch's number, so a resumed training equals an unbroken one.
+    """
+    stepper = Stepper(network, lesson.loss, settings, hardware)
+    history: list[Epoch] = []
+    best_weights: dict[str, Tensor] = {}
+    if checkpoint and checkpoint.exists():
+        history, best_weights = _restore(checkpoint, stepper)
+        log.info("Resuming after epoch %d.", len(history))
+    while len(history) < settings.epochs and not (val_chooses and _out_of_patience(history, settings.patience)):
+        start, number = time.monotonic(), len(history) + 1
+        train_loss = _train_epoch(stepper, lesson, settings, np.random.default_rng([seed, number]), number)
+        score = lesson.validate(lambda images: infer(network, images, stepper.at_once))
+        if not math.isfinite(train_loss + score.loss):
+            raise EdgeplantError(f"Training diverged in epoch {number}. Lower --lr from {stepper.peak_lr:g}.")
+        lr, seconds = stepper.optimizer.param_groups[0]["lr"], time.monotonic() - start
+        history.append(Epoch(number, train_loss, score.loss, score.metrics, lr, seconds))
+        if best_epoch(history) == number or not val_chooses:
+            best_weights = {name: value.to("cpu", copy=True) for name, value in network.state_dict().items()}
+        if checkpoint:
+            _save(checkpoint, stepper, history, best_weights)
+        log.info(
+            "Epoch %d/%d: loss %.3f, val loss %.3f, val %s, %s left",
+            *(number, settings.epochs, train_loss, score.loss, score.describe()),
+            clock(seconds * (settings.epochs - number)),
+        )
+    if len(history) < settings.epochs:
+        log.info("Stopped early: val loss has not improved since epoch %d.", best_epoch(history))
+    network.cpu().load_state_dict(best_weights)
+    return history
+
+
+def best_epoch(history: Sequence[Epoch]) -> int:
+    return min(history, key=lambda epoch: epoch.val_loss).epoch
+
+
+def infer(network: nn.Module, images: Sequence[np.ndarray], at_once: int = 16) -> np.ndarray:
+    """The network's FP32 outputs for model inputs, on whichever device holds it."""
+    network.eval()
+    device = next(network.parameters()).device
+    with torch.no_grad():
+        batches = (torch.from_numpy(np.stack(images[i : i + at_once])) for i in range(0, len(images), at_once))
+        return torch.cat([network(batch.to(device)).cpu() for batch in batches]).numpy()
+
+
+def _out_of_patience(history: Sequence[Epoch], patience: int) -> bool:
+    return bool(patience and history) and len(history) - best_epoch(history) >= patience
+
+
+def _train_epoch(
+    stepper: Stepper, lesson: Lesson, settings: TrainSettings, rng: np.random.Generator, number: int
+) -> float:
+    torch.manual_seed(int(rng.integers(2**32)))
+    order = lesson.draw(rng)
+    # Batches of even size: a last one of two or three photos would jolt batch norm.
+    groups = np.array_split(order, min(math.ceil(len(order) / settings.batch_size), len(order) // 2))
+    jobs = list(zip(groups, rng.integers(2**32, size=len(groups)).tolist(), strict=True))
+    stepper.network.train()
+    total = 0.0
+    with progress(f"Epoch {number}", len(jobs)) as advance:
+        for index, (inputs, targets) in enumerate(_batches(lesson, jobs, stepper.hardware.device.type == "cuda")):
+            done = (number - 1 + (index + 0.5) / len(jobs)) / settings.epochs
+            total += stepper.step(inputs, targets, done) * len(inputs)
+            advance(1)
+    return total / len(order)
+
+
+def _batches(lesson: Lesson, jobs: Sequence[tuple[np.ndarray, int]], ahead: bool) -> Iterator[Batch]:
+    """The batches in order. With `ahead`, threads make them while a GPU works; a CPU has no cores to spare."""
+    if not ahead:
+        yield from (lesson.batch(*job) for job in jobs)
+        return
+    threads = default_threads()
+    with ThreadPoolExecutor(threads) as pool:
+        coming: deque[Future[Batch]] = deque()
+        for job in jobs:
+            coming.append(pool.submit(lesson.batch, *job))
+            if len(coming) > threads:
+                yield coming.popleft().result()
+        yield from (future.result() for future in coming)
+
+
+def _save(path: Path, stepper: Stepper, history: Sequence[Epoch], best_weights: dict[str, Tensor]) -> None:
+    state: dict[str, Any] = {
+        "format_version": CHECKPOINT_VERSION,
+        "weights": stepper.network.state_dict(),
+        "best_weights": best_weights,
+        "optimizer": stepper.optimizer.state_dict(),
+        "scaler": stepper.scaler.state_dict(),
+        "history": [asdict(epoch) for epoch in history],
+    }
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        torch.save(state, file)
+
+
+def _restore(path: Path, stepper: Stepper) -> tuple[list[Epoch], dict[str, Tensor]]:
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        if state["format_version"] > CHECKPOINT_VERSION:
+            raise EdgeplantError(f"{path} comes from a newer release. Upgrade edgeplant.")
+        stepper.network.load_state_dict(state["weights"])
+        stepper.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:  # empty if the run began without FP16
+            stepper.scaler.load_state_dict(state["scaler"])
+        return [Epoch(**epoch) for epoch in state["history"]], state["best_weights"]
+    except (RuntimeError, KeyError, EOFError, pickle.UnpicklingError) as error:
+        raise EdgeplantError(f"{path} is damaged. Remove it to train from the start.") from error

@@ -1,0 +1,88 @@
+"""One optimizer step: the learning rate, mixed precision, and a batch that shrinks to fit the GPU."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.store.model_settings import TrainSettings
+from edgeplant.training.hardware import Hardware
+
+log = logging.getLogger("edgeplant")
+Loss = Callable[[Tensor, Tensor], Tensor]  # (outputs, targets) -> the mean over the batch
+WARM_UP_SHARE = 0.05
+
+
+def with_defaults(settings: TrainSettings, network: nn.Module) -> TrainSettings:
+    """Fill in the learning rate and weight decay, where the recipe leaves them to the optimizer and network."""
+    lr, weight_decay = {"adamw": (1e-3, 0.05), "sgd": (1e-2, 1e-4)}[settings.optimizer]
+    if settings.mode == "linear-probe":
+        lr *= 10
+    elif not any(isinstance(module, nn.BatchNorm2d) for module in network.modules()):
+        lr /= 10  # transformers and their like forget their pretraining at the rate that suits a ResNet
+    filled = {"lr": lr, "weight_decay": weight_decay}
+    return settings.model_copy(update={key: value for key, value in filled.items() if getattr(settings, key) is None})
+
+
+def cosine_schedule(done: float) -> float:
+    """The share of the peak learning rate when this share of training is done: a linear warm-up, then a cosine."""
+    if done < WARM_UP_SHARE:
+        return done / WARM_UP_SHARE
+    return (1 + math.cos(math.pi * (done - WARM_UP_SHARE) / (1 - WARM_UP_SHARE))) / 2
+
+
+class Stepper:
+    def __init__(self, network: nn.Module, loss: Loss, settings: TrainSettings, hardware: Hardware) -> None:
+        settings = with_defaults(settings, network)
+        assert settings.lr is not None
+        self.network, self.loss, self.hardware, self.peak_lr = network.to(hardware.device), loss, hardware, settings.lr
+        self.at_once = settings.batch_size  # photos per pass through the network
+        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        groups = [
+            {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
+            {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},  # biases and norm scales
+        ]
+        self.optimizer = (
+            torch.optim.AdamW(groups, self.peak_lr, fused=True)
+            if settings.optimizer == "adamw"
+            else torch.optim.SGD(groups, self.peak_lr, momentum=0.9, nesterov=True)
+        )
+        self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.amp_dtype == torch.float16)
+
+    def step(self, inputs: Tensor, targets: Tensor, done: float) -> float:
+        """Learn from one batch, with the share `done` of training behind us, and return its loss."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.peak_lr * cosine_schedule(done)
+        while (loss := self._gradients(inputs, targets)) is None:
+            self._shrink(len(inputs))
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return loss
+
+    def _gradients(self, inputs: Tensor, targets: Tensor) -> float | None:
+        """Add up the batch's gradients, part by part. None if memory ran out."""
+        self.optimizer.zero_grad()
+        parts = max(1, min(math.ceil(len(inputs) / self.at_once), len(inputs) // 2))  # batch norm needs two photos
+        total = 0.0
+        try:
+            for part, wanted in zip(inputs.tensor_split(parts), targets.tensor_split(parts), strict=True):
+                with self.hardware.autocast():
+                    outputs = self.network(part.to(self.hardware.device))
+                loss = self.loss(outputs.float(), wanted.to(self.hardware.device)) * len(part) / len(inputs)
+                self.scaler.scale(loss).backward()
+                total += loss.item()
+        except torch.OutOfMemoryError:
+            return None  # the caller retries once this frame, and the tensors that it holds, are gone
+        return total
+
+    def _shrink(self, batch: int) -> None:
+        if self.at_once <= 2:
+            raise EdgeplantError("The GPU has no memory for even two photos. Lower --imgsz or pick a smaller model.")
+        self.at_once = max(2, min(self.at_once, batch) // 2)
+        torch.cuda.empty_cache()
+        log.warning("GPU memory ran out: the batch now goes through %d photos at a time.", self.at_once)
