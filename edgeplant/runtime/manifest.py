@@ -14,6 +14,7 @@ from edgeplant.runtime.preprocess import Preprocess
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 REFERENCES = "references.npz"  # `inputs`, (n, height, width, 3) uint8 RGB, and the first `outputs` that they gave
+TRAINED_ON = "trained_on.json"  # `digests` of the train photos, by which `eval` knows them again
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,9 @@
+# ARM adds in 32 bits, so weights keep all 8. Never run on ARM hardware.
+format_version: 1
+engine: onnxruntime
+method: minmax
+samples: 200
+per_channel: true
+symmetric: false
+bias_correction: none
+reduce_range: false

@@ -1,0 +1,9 @@
+# x86 without VNNI adds pairs of products in 16 bits, which 8-bit weights can overflow; 7-bit ones cannot.
+format_version: 1
+engine: onnxruntime
+method: minmax
+samples: 200
+per_channel: true
+symmetric: false
+bias_correction: none
+reduce_range: true

@@ -1,0 +1,9 @@
+# VNNI adds in 32 bits, so weights keep all 8. Never run on such a CPU.
+format_version: 1
+engine: openvino
+method: average
+samples: 300
+per_channel: true
+symmetric: true
+bias_correction: fast
+reduce_range: false

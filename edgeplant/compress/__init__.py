@@ -1,0 +1,48 @@
+"""ONNX export, and a converter for each engine. A new engine's is one module and a row of CONVERTERS."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol, cast
+
+import numpy as np
+
+from edgeplant.compress.presets import Calibration
+from edgeplant.runtime.errors import EdgeplantError, missing_package
+from edgeplant.store.model_settings import ExportSettings
+
+# Engine -> (our module, the packages that each precision needs).
+CONVERTERS = {
+    "onnxruntime": ("edgeplant.compress.for_onnxruntime", {"fp32": (), "int8": ()}),
+    "openvino": ("edgeplant.compress.for_openvino", {"fp32": ("openvino",), "int8": ("openvino", "nncf")}),
+}
+
+
+class Converter(Protocol):
+    """A module that makes an engine's files from an FP32 ONNX file."""
+
+    FILES: tuple[str, ...]  # what it writes; the engine is given the first
+
+    def convert(self, source: Path, target: Path) -> None:
+        """Write the model in FP32."""
+
+    def quantize(self, source: Path, target: Path, calibration: Calibration, inputs: Sequence[np.ndarray]) -> None:
+        """Write the model in INT8, calibrated on model inputs, each (height, width, 3) uint8."""
+
+    def layer_precisions(self, model_file: Path) -> list[str]:
+        """`int8` or `fp32` for each layer with weights, read from the saved graph."""
+
+
+def missing_for(engine: str, precision: str) -> EdgeplantError | None:
+    """The error to give if a package that this export needs is not installed."""
+    absent = [name for name in CONVERTERS[engine][1][precision] if importlib.util.find_spec(name) is None]
+    return missing_package(absent[-1]) if absent else None
+
+
+def get_converter(settings: ExportSettings) -> Converter:
+    if error := missing_for(settings.engine, settings.precision):
+        raise error
+    return cast(Converter, importlib.import_module(CONVERTERS[settings.engine][0]))

@@ -1,0 +1,90 @@
+"""ONNX Runtime's files: the ONNX itself, or a Q/DQ graph from its static quantizer."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnxruntime import quantization
+from onnxruntime.quantization.quant_utils import add_pre_process_metadata
+
+from edgeplant.compress.presets import Calibration
+
+FILES = ("model.onnx",)
+_WEIGHTED = ("Conv", "Gemm", "MatMul")
+# Those, and what lies between them in a CNN. Softmax and the norms of a transformer lose too much in 8 bits.
+_QUANTIZED = (*_WEIGHTED, "Add", "Mul", "Relu", "Clip", "Sigmoid", "Concat", "MaxPool", "AveragePool")
+_CHUNK = 4  # the percentile calibrator holds every activation of this many photos at once
+
+
+class _Reader(quantization.CalibrationDataReader):
+    def __init__(self, name: str, inputs: Sequence[np.ndarray]) -> None:
+        self._name, self._inputs = name, inputs
+        self.set_range(0, len(inputs))
+
+    def __len__(self) -> int:
+        return -(-len(self._inputs) // _CHUNK) * _CHUNK  # the quantizer insists on whole chunks
+
+    def set_range(self, start_index: int, end_index: int) -> None:
+        self._next: Iterator[np.ndarray] = iter(self._inputs[start_index:end_index])
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return None if (pixels := next(self._next, None)) is None else {self._name: pixels[None]}
+
+
+def convert(source: Path, target: Path) -> None:
+    shutil.copyfile(source, target)
+
+
+def quantize(source: Path, target: Path, calibration: Calibration, inputs: Sequence[np.ndarray]) -> None:
+    model = onnx.load(source)
+    _inline_shared_weights(model.graph)
+    add_pre_process_metadata(model)  # torch has already folded batch norm and constants, which is that step's job
+    percentile = calibration.method == "percentile"
+    with contextlib.redirect_stdout(io.StringIO()):  # the percentile calibrator prints as it goes
+        quantization.quantize_static(
+            model,
+            target,
+            _Reader(model.graph.input[0].name, inputs),
+            quant_format=quantization.QuantFormat.QDQ,
+            op_types_to_quantize=list(_QUANTIZED),
+            nodes_to_exclude=_normalisation_nodes(model.graph),
+            per_channel=calibration.per_channel,
+            reduce_range=calibration.reduce_range,
+            activation_type=quantization.QuantType.QUInt8,  # with signed activations, x86 stays as slow as FP32
+            weight_type=quantization.QuantType.QInt8,
+            calibrate_method=quantization.CalibrationMethod["Percentile" if percentile else "MinMax"],
+            extra_options={
+                "ActivationSymmetric": calibration.symmetric,
+                "CalibMovingAverage": calibration.method == "average",
+                "CalibStridedMinMax": _CHUNK if percentile else None,
+                "CalibPercentile": 99.99,
+                "OpTypesToExcludeOutputQuantization": ["Gemm"],  # logits in 256 steps would tie
+            },
+        )
+
+
+def layer_precisions(model_file: Path) -> list[str]:
+    nodes = onnx.load(model_file).graph.node
+    dequantized = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    return ["int8" if dequantized.issuperset(node.input[:2]) else "fp32" for node in nodes if node.op_type in _WEIGHTED]
+
+
+def _normalisation_nodes(graph: onnx.GraphProto) -> list[str]:
+    """The nodes before the first weights. Quantized, they would round each pixel twice and run slower."""
+    first = next(index for index, node in enumerate(graph.node) if node.op_type in _WEIGHTED)
+    return [node.name for node in graph.node[:first]]
+
+
+def _inline_shared_weights(graph: onnx.GraphProto) -> None:
+    """torch stores equal tensors once, behind Identity nodes, where the quantizer takes them for activations."""
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    for node in [node for node in graph.node if node.op_type == "Identity" and node.input[0] in stored]:
+        graph.initializer.add().CopyFrom(stored[node.input[0]])
+        graph.initializer[-1].name = node.output[0]
+        graph.node.remove(node)

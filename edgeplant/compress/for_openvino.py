@@ -1,0 +1,64 @@
+"""OpenVINO's files, with INT8 by NNCF."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import openvino as ov
+
+from edgeplant.compress.presets import Calibration
+
+FILES = ("model.xml", "model.bin")
+_WEIGHTED = ("Convolution", "GroupConvolution", "MatMul")
+_RANGE_ESTIMATORS = {"minmax": "MINMAX", "average": "MEAN_MINMAX", "percentile": "MEAN_QUANTILE"}
+
+
+def convert(source: Path, target: Path) -> None:
+    ov.save_model(ov.convert_model(source), target, compress_to_fp16=False)
+
+
+def quantize(source: Path, target: Path, calibration: Calibration, inputs: Sequence[np.ndarray]) -> None:
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF imports it, and it asks for CUDA
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():  # NNCF logs and draws bars on stdout
+        warnings.simplefilter("ignore")
+        import nncf
+        from nncf.quantization import advanced_parameters as advanced
+        from nncf.quantization.range_estimator import RangeEstimatorParametersSet
+
+        nncf.set_log_level(logging.ERROR)
+        quantized = nncf.quantize(
+            ov.convert_model(source),
+            nncf.Dataset(inputs, lambda pixels: pixels[None].copy()),
+            preset=nncf.QuantizationPreset.PERFORMANCE if calibration.symmetric else nncf.QuantizationPreset.MIXED,
+            target_device=nncf.TargetDevice.CPU,
+            subset_size=len(inputs),
+            fast_bias_correction=calibration.bias_correction != "full",
+            advanced_parameters=nncf.AdvancedQuantizationParameters(
+                overflow_fix=advanced.OverflowFix.ENABLE if calibration.reduce_range else advanced.OverflowFix.DISABLE,
+                disable_bias_correction=calibration.bias_correction == "none",
+                weights_quantization_params=advanced.QuantizationParameters(per_channel=calibration.per_channel),
+                activations_range_estimator_params=getattr(
+                    RangeEstimatorParametersSet, _RANGE_ESTIMATORS[calibration.method]
+                ),
+            ),
+        )
+    ov.save_model(quantized, target, compress_to_fp16=False)
+
+
+def layer_precisions(model_file: Path) -> list[str]:
+    model = ov.Core().read_model(model_file.read_bytes(), model_file.with_suffix(".bin").read_bytes())
+    layers = [node for node in model.get_ordered_ops() if node.get_type_name() in _WEIGHTED]
+    return ["int8" if _is_quantized(layer.input_value(1).get_node()) else "fp32" for layer in layers]
+
+
+def _is_quantized(weights: ov.Node) -> bool:
+    """Follow a layer's second input back through its scaling and reshaping, to what is stored."""
+    while weights.get_type_name() in ("Convert", "Subtract", "Multiply", "Reshape", "Transpose"):
+        weights = weights.input_value(0).get_node()
+    return weights.get_type_name() == "FakeQuantize" or weights.get_element_type() in (ov.Type.i8, ov.Type.u8)

@@ -1,0 +1,41 @@
+"""Calibration presets: a file for each engine and CPU kind, which a recipe can change in part."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.machine import cpu_kind
+from edgeplant.store.model_settings import BiasCorrection, ExportSettings, Method
+from edgeplant.store.section import AnyCase, Section, validate
+from edgeplant.store.shipped import find_file
+from edgeplant.store.text import read_yaml
+
+
+class Calibration(Section):
+    format_version: Literal[1] = 1
+    engine: Annotated[str, AnyCase]
+    method: Annotated[Method, AnyCase]  # how an activation's range is taken from the samples
+    samples: int = Field(ge=1, le=100_000)  # train photos, balanced over the classes
+    per_channel: bool  # a scale for each output channel of a weight, or one for all
+    symmetric: bool  # activations have no zero point of their own; weights never do
+    bias_correction: Annotated[BiasCorrection, AnyCase]
+    reduce_range: bool  # 7-bit weights
+
+
+def resolve_calibration(settings: ExportSettings) -> Calibration | None:
+    """The preset with the recipe's changes, or None for an export that is not quantized."""
+    changes = settings.calibration.model_dump(exclude_none=True)
+    if settings.precision != "int8":
+        if changes:
+            raise EdgeplantError(f"export.calibration.{next(iter(changes))} applies to int8, not {settings.precision}.")
+        return None
+    path = find_file(changes.pop("preset", f"{settings.engine}-{cpu_kind()}"), "calibration", "calibration preset")
+    calibration = validate(Calibration, read_yaml(path), path).model_copy(update=changes)
+    if calibration.engine != settings.engine:
+        raise EdgeplantError(f"The preset {path.stem} is for {calibration.engine}, not {settings.engine}.")
+    if calibration.engine == "onnxruntime" and calibration.bias_correction != "none":
+        raise EdgeplantError("ONNX Runtime's quantizer has no bias correction. Set it to none, or use openvino.")
+    return calibration
