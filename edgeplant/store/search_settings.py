@@ -48,8 +48,9 @@ class Limits(Section):
 class SearchSettings(Section):
     budget: Annotated[float, BeforeValidator(parse_duration)] = 1200.0  # seconds of wall-clock time
     trials: int | None = Field(None, ge=1)
+    fit: bool = True  # leave out what is too slow to train, and take `train.epochs` as a ceiling
     algorithm: Annotated[Literal["mopso"], AnyCase] = "mopso"
-    particles: int | None = Field(None, ge=2, le=1000)  # None: fitted to the budget
+    particles: int | None = Field(None, ge=2, le=1000)  # None: 5, or 10 on a GPU
     metric: Annotated[Literal["accuracy", "macro_f1"] | None, AnyCase] = None  # None: the task's own
     tolerance: float = Field(1.0, ge=0)  # points below the best val score that the winner may be
     loss_tolerance: float = Field(0.05, ge=0)  # val loss above its rivals' best that the winner may have

@@ -1,0 +1,1 @@
+"""Spaces, swarms and the choice of a winner. They know nothing of models or devices."""

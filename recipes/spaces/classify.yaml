@@ -1,0 +1,18 @@
+# The default search space for classifiers. Keys are recipe keys; copy it under `search:` to change it.
+space:
+  # The EfficientNet and MobileNet are the variants with ReLU6, which keep their accuracy in INT8.
+  model.name: [resnet18, efficientnet_lite0, mobilenetv2_100]
+  model.stages: {low: 1, high: 4}
+  model.imgsz: [32, 48, 64, 96, 128, 160, 224]
+  train.lr: {low: 0.001, high: 0.004, log: true, steps: 3}
+  export.engine: [onnxruntime, openvino]
+  export.precision: [fp32, int8]
+  export.calibration.method:
+    choices: [minmax, average, percentile]
+    when: {export.precision: int8}
+  export.calibration.samples:
+    choices: [64, 128, 256]
+    when: {export.precision: int8}
+  export.calibration.bias_correction:
+    choices: [none, fast]
+    when: {export.precision: int8, export.engine: openvino}
