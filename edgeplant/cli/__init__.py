@@ -5,9 +5,17 @@ from __future__ import annotations
 import click
 
 from edgeplant import __version__
+from edgeplant.cli import data, models, running, studies
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    commands=[
+        *(studies.demo, studies.search, models.train, models.export, models.evaluate),
+        *(running.profile, running.predict, data.data),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(__version__, prog_name="edgeplant")
-def main() -> None:
+@click.option("--debug", is_flag=True, help="Show a traceback on failure.")
+def main(debug: bool) -> None:
     """Leaf photos in; the fastest, smallest model that still diagnoses well on your device out."""

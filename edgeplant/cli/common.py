@@ -74,6 +74,8 @@ def options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON on stdout, and nothing else.")
 
+set_option = click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override any recipe key.")
+
 # A command takes these as **flags and passes `overrides(flags)` to its workflow.
 data_options = options(
     click.option("--data", "data__root", type=PATH, help="With a recipe: the dataset's root."),
@@ -87,7 +89,7 @@ data_options = options(
     click.option(
         "--group-by", "data__group_by", metavar="folder|time|PATTERN", help="Keep such groups on one side of a split."
     ),
-    click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override any recipe key."),
+    set_option,
 )
 
 

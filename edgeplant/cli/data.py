@@ -27,7 +27,7 @@ def data() -> None:
 @json_option
 def inspect_command(source: str, out: Path | None, as_json: bool, **flags: Any) -> None:
     """Count a dataset by class and split, and draw its labels."""
-    from edgeplant.workflows.inspect_data import inspect_data
+    from edgeplant.workflows.inspecting import inspect_data
 
     summary = inspect_data(source, out, overrides(flags))
     if as_json:
@@ -51,7 +51,7 @@ def inspect_command(source: str, out: Path | None, as_json: bool, **flags: Any) 
 @json_option
 def convert(source: str, to: str, out: Path, as_json: bool, **flags: Any) -> None:
     """Write a dataset's boxes, polygons or masks in another format."""
-    from edgeplant.workflows.convert import convert
+    from edgeplant.workflows.converting import convert
 
     result = convert(source, to, out, overrides(flags))
     if as_json:
@@ -73,7 +73,7 @@ def convert(source: str, to: str, out: Path, as_json: bool, **flags: Any) -> Non
 @json_option
 def crops(source: str, out: Path, as_json: bool, **flags: Any) -> None:
     """Cut lesions into a SPLIT/CLASS/ dataset."""
-    from edgeplant.workflows.crops import crops
+    from edgeplant.workflows.cropping import crops
 
     settings = {name: flags.pop(name) for name in ("margin", "min_size", "healthy", "healthy_class")}
     result = crops(source, out, **settings, overrides=overrides(flags))
@@ -99,7 +99,7 @@ def fetch(name: str, out: Path | None, url: str | None, as_json: bool) -> None:
     bracol-leaves     whole coffee leaves with one label each
     bracol-lesions    whole coffee leaves with leaf and symptom masks
     """
-    from edgeplant.workflows.fetch import fetch
+    from edgeplant.workflows.fetching import fetch
 
     result = fetch(name, out or Path(name.lower()), url)
     if as_json:

@@ -1,0 +1,118 @@
+"""train, export and eval."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgeplant import workflows
+from edgeplant.cli import options
+from edgeplant.cli.common import (
+    GATE_NOT_MET,
+    PATH,
+    Command,
+    data_options,
+    json_option,
+    overrides,
+    print_json,
+    print_table,
+    set_option,
+)
+
+
+@click.command(cls=Command)
+@click.argument("data")
+@options.out_option("run, or an unfinished run to resume")
+@options.training_options
+@click.option("--folds", type=click.IntRange(2, 100), help="Cross-validate on this many parts of train and val.")
+@data_options
+@json_option
+def train(data: str, out: Path, folds: int | None, as_json: bool, **flags: Any) -> None:
+    """Train a model on DATA: a dataset, a recipe file, or a shipped recipe's name."""
+    if folds:
+        _report_folds(workflows.cross_validate(data, out, folds, overrides(flags)).to_dict(), as_json)
+        return
+    run = workflows.train(data, out, overrides(flags))
+    if as_json:
+        print_json({"run": str(out), **run.summary()})
+        return
+    click.echo(f"Kept epoch {run.best_epoch} of {len(run.history)}. Unexported val {run.unexported_val.describe()}.")
+    click.echo(f"Run: {out}")
+
+
+def _report_folds(result: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    rows = [[fold["run"], fold["images"], *map(_percent, fold["metrics"].values())] for fold in result["folds"]]
+    rows.append(["mean", result["images"], *map(_percent, result["mean"].values())])
+    rows.append(["standard deviation", "", *map(_percent, result["std"].values())])
+    print_table(["Held out, unexported", "photos", *result["mean"]], rows)
+
+
+@click.command(cls=Command)
+@click.argument("run", type=PATH)
+@options.out_option("bundle")
+@options.export_options
+@options.imgsz_option
+@click.option("--data", metavar="DATA", help="Calibrate and score on this, instead of the run's own dataset.")
+@set_option
+@json_option
+@click.pass_context
+def export(context: click.Context, run: Path, out: Path, data: str | None, as_json: bool, **flags: Any) -> None:
+    """Export a RUN to a bundle, by default INT8 on ONNX Runtime, and score it on val beside FP32."""
+    from edgeplant.runtime.manifest import MANIFEST
+    from edgeplant.store.score import Score
+
+    manifest = workflows.export(run, out, overrides(flags), data)
+    model, gate, size = manifest.models[0], manifest.gate or {}, manifest.size_bytes(out.expanduser())
+    if as_json:
+        facts = {"bundle": str(out), "engine": model.engine, "precision": model.precision, "size_bytes": size}
+        print_json({**facts, "gate": gate, "scores": manifest.scores, "provenance": manifest.provenance})
+    else:
+        layers = manifest.provenance["layers_by_precision"]
+        share = f"{layers[model.precision]} of {sum(layers.values())} layers"
+        click.echo(f"{out}: {model.engine}, {model.precision} ({share}), {size / 1e6:.3g} MB.")
+        click.echo(f"Val {Score.from_dict(manifest.scores['val']).describe()}.")
+        worst = f"{gate['worst_class']}, {gate['worst_class_drop_points']:.1f} points of recall"
+        click.echo(
+            f"FP32 scores {gate['fp32']:.1%}: a drop of {gate['drop_points']:.1f} points. "
+            f"Same answer on {gate['agreement']:.1%}. Worst class: {worst if gate['worst_class'] else 'none lost'}."
+        )
+    if not gate["passed"]:
+        click.echo(
+            f"The drop is over --max-drop {gate['max_drop_points']:g}, and {out / MANIFEST} says so. Try the other "
+            "--engine, --set export.calibration.method=percentile, or --precision fp32.",
+            err=True,
+        )
+        context.exit(GATE_NOT_MET)
+
+
+@click.command("eval", cls=Command)
+@click.argument("model", metavar="RUN|BUNDLE", type=PATH)
+@click.argument("data")
+@click.option("--split", type=options.one_of("train", "val", "valid", "test", "all"), default="test", show_default=True)
+@click.option("--out", type=PATH, help="A new folder for the confusion matrix's picture and the tables.")
+@data_options
+@json_option
+def evaluate(model: Path, data: str, split: str, out: Path | None, as_json: bool, **flags: Any) -> None:
+    """Score a run or a bundle on DATA. Classes are matched by name."""
+    result = workflows.evaluate(model, data, split.replace("valid", "val"), out, overrides(flags))
+    if as_json:
+        print_json(result.to_dict())
+        return
+    score, multi_label = result.score, result.score.confusion is None
+    for metric, value in score.metrics.items():
+        text = score.describe(metric) if metric in score.intervals else f"{metric} {value:.1%}"
+        click.echo(f"{result.split} {text}{'' if result.exported else ', unexported'}")
+    columns = ["precision", "recall", "f1", *["average_precision"] * multi_label]
+    rows = ([row.name, row.images, *(_percent(getattr(row, key)) for key in columns)] for row in score.per_class)
+    click.echo()
+    print_table(["class", "photos", *columns], rows)
+    click.echo(f"\nConfusion matrix: {out / 'confusion.png' if out else 'add --out FOLDER for its picture.'}")
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"

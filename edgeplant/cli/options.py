@@ -1,0 +1,86 @@
+"""Option types, and the options that several model commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from edgeplant.cli.common import PATH, options
+from edgeplant.runtime.units import parse_duration, parse_size_wh
+
+
+class Parsed(click.ParamType):
+    """A value that one of our parsers reads. Its ValueError is a usage error."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _parse_recall(text: str) -> tuple[str, float]:
+    name, _, number = text.rpartition("=")
+    recall = float(number.rstrip().removesuffix("%")) / (100 if "%" in number else 1) if name else -1.0
+    if not 0 <= recall <= 1:
+        raise ValueError(f"expected CLASS=X with X from 0 to 1, such as rust=0.95 or rust=95%, got {text!r}")
+    return name.strip(), recall
+
+
+def one_of(*choices: str) -> click.Choice[str]:
+    return click.Choice(choices, case_sensitive=False)
+
+
+DURATION, SIZE = Parsed("duration", parse_duration), Parsed("N|WxH", parse_size_wh)
+RECALL = Parsed("CLASS=X", _parse_recall)
+COUNT, POSITIVE, NOT_NEGATIVE = click.IntRange(min=1), click.FloatRange(min=0, min_open=True), click.FloatRange(min=0)
+
+
+def out_option(what: str) -> Callable[[Any], Any]:
+    return click.option("--out", type=PATH, required=True, help=f"A new or empty folder for the {what}.")
+
+
+def switch(name: str, key: str, help: str) -> Callable[[Any], Any]:
+    """`--name/--no-name`, which leaves the recipe's value alone when neither is given."""
+    return click.option(f"--{name}/--no-{name}", key, default=None, help=help)
+
+
+imgsz_option = click.option("--imgsz", "model__imgsz", type=SIZE, metavar="N|WxH", help="The model's input size.")
+threads_option = click.option("--threads", type=COUNT, help="Engine threads. Default: the physical cores, up to 4.")
+
+training_options = options(
+    click.option("--task", type=one_of("classify", "detect", "instances", "segment", "lesion-vote"), metavar="TASK"),
+    click.option("--model", "model__name", metavar="NAME", help="Any timm model."),
+    click.option("--stages", "model__stages", type=COUNT, help="Cut the backbone after this many stages."),
+    imgsz_option,
+    switch("pretrained", "model__pretrained", "Start from pretrained weights (the default) or from random ones."),
+    click.option("--mode", "train__mode", type=one_of("finetune", "linear-probe")),
+    click.option("--epochs", "train__epochs", type=COUNT, help="At most this many."),
+    click.option("--batch-size", "train__batch_size", type=click.IntRange(min=2)),
+    click.option("--lr", "train__lr", type=POSITIVE, help="The peak learning rate."),
+    click.option("--optimizer", "train__optimizer", type=one_of("adamw", "sgd")),
+    click.option("--weight-decay", "train__weight_decay", type=NOT_NEGATIVE),
+    switch("augment", "train__augment", "Augment the train photos (the default) or not."),
+    click.option("--gpu", "train__gpu", metavar="N|auto|none", help="Which GPU trains, numbered from 0."),
+    switch("amp", "train__amp", "Mixed precision on a GPU (the default) or FP32."),
+    click.option("--limit", "train__limit", type=click.IntRange(min=2), help="Train on this many photos at most."),
+    click.option("--seed", type=click.IntRange(0, 2**32 - 1), help="It never changes the split."),
+)
+
+export_options = options(
+    click.option("--engine", "export__engine", type=one_of("onnxruntime", "openvino")),
+    click.option("--precision", "export__precision", type=one_of("fp32", "int8")),
+    click.option("--calibration", "export__calibration__preset", metavar="NAME|FILE", help="A calibration preset."),
+    click.option(
+        "--max-drop",
+        "export__max_drop",
+        type=NOT_NEGATIVE,
+        metavar="POINTS",
+        help="The val score that a bundle may lose against FP32. Default: 1.",
+    ),
+)

@@ -1,0 +1,75 @@
+"""predict and profile, which need only the base install."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from edgeplant import workflows
+from edgeplant.cli import options
+from edgeplant.cli.common import PATH, Command, json_option, print_json, print_table
+from edgeplant.runtime.errors import EdgeplantError, PhotoError
+
+
+@click.command(cls=Command)
+@click.argument("bundle", type=PATH)
+@click.argument("images", metavar="IMAGE|FOLDER...", nargs=-1, required=True, type=PATH)
+@click.option("--overlays", type=PATH, help="A new folder for copies of the photos with their results on them.")
+@options.threads_option
+@json_option
+def predict(bundle: Path, images: tuple[Path, ...], overlays: Path | None, threads: int | None, as_json: bool) -> None:
+    """Diagnose photos with a BUNDLE. With --json, a line for each photo."""
+    from edgeplant.runtime.overlay import caption
+
+    total = failed = 0
+    for result in workflows.predict(bundle, images, overlays, threads):
+        total += 1
+        if isinstance(result, PhotoError):
+            failed += 1
+            line, document = f"{result.path}: cannot be read: {result.reason}", {"image": str(result.path)}
+            document["error"] = result.reason
+        else:
+            line, document = f"{result.image}: {caption(result)}", result.to_dict()
+        if as_json:
+            print_json(document)
+        else:
+            click.echo(click.format_filename(line))
+    if failed:
+        raise EdgeplantError(f"{failed} of {total} photos could not be read; each is listed with its reason.")
+
+
+@click.command(cls=Command)
+@click.argument("bundles", metavar="BUNDLE...", nargs=-1, required=True, type=PATH)
+@click.option("--duration", type=options.DURATION, default="10s", show_default=True, help="For each bundle.")
+@options.threads_option
+@click.option("--frame", type=options.SIZE, metavar="WxH", help="The frame's size. Default: a typical train photo's.")
+@json_option
+def profile(
+    bundles: tuple[Path, ...], duration: float, threads: int | None, frame: tuple[int, int] | None, as_json: bool
+) -> None:
+    """Measure bundles' latency, memory and size on this machine. Several are interleaved."""
+    profiles = workflows.profile(bundles, duration, threads, frame)
+    if as_json:
+        print_json([each.to_dict() for each in profiles] if len(profiles) > 1 else profiles[0].to_dict())
+        return
+    device, (width, height) = profiles[0].device, profiles[0].frame_wh
+    click.echo(f"{device['cpu']}, {device['threads']} threads, {width}x{height} frames. Times are p50 / p90 / p99.")
+    stages = {
+        "whole call": "latency",
+        "  preprocess": "preprocess",
+        "  engine": "engine",
+        "  postprocess": "postprocess",
+    }
+    rows: list[list[str]] = [["engine", *(f"{each.engine} {each.precision}" for each in profiles)]]
+    for name, key in stages.items():
+        times = (getattr(each, f"{key}_ms").values() for each in profiles)
+        rows.append([f"{name} (ms)", *(" / ".join(f"{value:.3f}" for value in three) for three in times)])
+    rows += [
+        ["calls", *(f"{each.calls:,}" for each in profiles)],
+        ["load (ms)", *(f"{each.load_ms:.0f}" for each in profiles)],
+        ["peak memory (MB)", *(f"{each.peak_rss_bytes / 1e6:.0f}" for each in profiles)],
+        ["CPU (% of a core)", *(f"{each.cpu_percent:.0f}" for each in profiles)],
+        ["size (MB)", *(f"{each.size_bytes / 1e6:.3g}" for each in profiles)],
+    ]
+    print_table(["", *(each.bundle for each in profiles)], rows)

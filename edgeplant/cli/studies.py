@@ -1,0 +1,90 @@
+"""search and demo."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from edgeplant import workflows
+from edgeplant.cli import options
+from edgeplant.cli.common import GATE_NOT_MET, PATH, Command, data_options, json_option, overrides, print_json
+
+if TYPE_CHECKING:
+    from edgeplant.store.study import Study
+
+
+@click.command(cls=Command)
+@click.argument("data")
+@options.out_option("study")
+@click.option("--budget", "search__budget", type=options.DURATION, help="Wall-clock time in all. Default: 20m.")
+@click.option("--trials", "search__trials", type=options.COUNT, help="Stop after this many, or at the budget.")
+@click.option("--algorithm", "search__algorithm", type=options.one_of("mopso"))
+@click.option("--metric", "search__metric", type=options.one_of("accuracy", "macro_f1"), help="The val score.")
+@click.option("--max-latency-ms", "search__limits__max_latency_ms", type=options.POSITIVE, help="On the median.")
+@click.option("--max-size-mb", "search__limits__max_size_mb", type=options.POSITIVE)
+@click.option("--min-recall", type=options.RECALL, metavar="CLASS=X", multiple=True, help="On val. Repeatable.")
+@click.option(
+    "--tolerance",
+    "search__tolerance",
+    type=options.NOT_NEGATIVE,
+    metavar="POINTS",
+    help="How far below the best val score the winner may be. Default: 1.",
+)
+@click.option("--threads", "search__threads", type=options.COUNT, help="Engine threads, when timing.")
+@options.training_options
+@options.export_options
+@data_options
+@json_option
+def search(data: str, out: Path, min_recall: tuple[tuple[str, float], ...], as_json: bool, **flags: Any) -> None:
+    """Find the fastest model that still scores well on DATA.
+
+    A setting that you fix, such as --model or --engine, is taken out of the search.
+    """
+    started = time.monotonic()
+    recalls = {f"search.limits.min_recall.{name}": recall for name, recall in min_recall}
+    _report(workflows.search(data, out, overrides(flags) | recalls, started), out, as_json)
+
+
+@click.command(cls=Command)
+@click.option("--out", type=PATH, help="A new or empty folder. Default: edgeplant-demo.")
+@click.option("--budget", type=options.DURATION, default="3m", show_default=True)
+@json_option
+def demo(out: Path | None, budget: float, as_json: bool) -> None:
+    """Search on synthetic leaves. It needs no photos and no download."""
+    started = time.monotonic()
+    numbered = (Path(f"edgeplant-demo-{number}".removesuffix("-1")) for number in itertools.count(1))
+    out = out or next(path for path in numbered if not path.exists())
+    _report(workflows.demo(out, budget, started), out / "study", as_json)
+
+
+def _report(study: Study, out: Path, as_json: bool) -> None:
+    from dataclasses import asdict
+
+    from edgeplant.search.selection import misses
+    from edgeplant.store.study import BEST, REPORT
+
+    trial = study.trial(study.winner or study.nearest_miss or 1)
+    settings = ", ".join(f"{name.rpartition('.')[2]} {value}" for name, value in trial.settings.items())
+    if as_json:
+        paths = {"study": str(out), "report": str(out / REPORT), "best": study.winner and str(out / BEST)}
+        print_json({**paths, **study.summary(), "trials": len(study.trials), "trial": asdict(trial)})
+    else:
+        if study.recipe.description:
+            click.echo(study.recipe.description)
+        role = "Winner" if study.winner else "Nearest miss"
+        click.echo(f"{role}: trial {trial.number} of {len(study.trials)} ({settings})")
+        click.echo(f"  {trial.latency_ms:.3g} ms a frame, {trial.size_mb:.3g} MB")
+        for split, score in (("val", trial.score), ("test", study.test)):
+            if score:
+                click.echo(f"  {split} {score.describe(study.metric)}")
+        if study.winner:
+            click.echo(f"Bundle: {out / BEST}")
+        click.echo(f"Report: {out / REPORT}")
+    if study.winner is None:
+        missed = "; ".join(miss.what for miss in misses(trial, study.recipe.search.limits))
+        click.echo(f"No trial is within the limits. In the nearest, trial {trial.number}, {missed}.", err=True)
+        click.get_current_context().exit(GATE_NOT_MET)

@@ -1,0 +1,39 @@
+"""The public Python functions, one for each command. Each imports its libraries on first use.
+
+DATA is a dataset folder or file, a recipe file, or a shipped recipe's name. `overrides` maps dotted recipe keys,
+such as `train.epochs`, to values. Progress and warnings go to the `edgeplant` logger.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from edgeplant.runtime.errors import require
+
+if TYPE_CHECKING:
+    from edgeplant.workflows.demonstration import demo as demo
+    from edgeplant.workflows.evaluation import evaluate as evaluate
+    from edgeplant.workflows.exporting import export as export
+    from edgeplant.workflows.prediction import predict as predict
+    from edgeplant.workflows.profiling import profile as profile
+    from edgeplant.workflows.searching import search as search
+    from edgeplant.workflows.training import cross_validate as cross_validate
+    from edgeplant.workflows.training import train as train
+
+_MODULE_OF = {
+    "cross_validate": "training",
+    "demo": "demonstration",
+    "evaluate": "evaluation",
+    "export": "exporting",
+    "predict": "prediction",
+    "profile": "profiling",
+    "search": "searching",
+    "train": "training",
+}
+__all__ = list(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(require(f"{__name__}.{_MODULE_OF[name]}"), name)

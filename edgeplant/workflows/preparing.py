@@ -1,0 +1,93 @@
+"""From a recipe to the photos that a model learns from."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgeplant.data.dataset import SPLITS, Dataset, Sample
+from edgeplant.data.load import load_dataset, log_skipped
+from edgeplant.data.pixels import PixelCache
+from edgeplant.data.subsets import balanced_subset
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.preprocess import Preprocess
+from edgeplant.store.recipe import Recipe
+from edgeplant.store.run import SplitLists
+from edgeplant.tasks import Pixels, Task, task_for
+
+log = logging.getLogger("edgeplant")
+
+
+@dataclass(frozen=True)
+class Material:
+    """A dataset as its task sees it, whose train and val photos are known to be readable."""
+
+    task: Task
+    dataset: Dataset
+    cache: PixelCache
+
+    def pixels(self, size_wh: tuple[int, int]) -> Pixels:
+        preprocess = Preprocess(size_wh)
+        return lambda sample: self.cache.get(sample, preprocess)
+
+
+def read_for_training(recipe: Recipe) -> tuple[Task, Dataset]:
+    dataset = load_dataset(recipe.data)
+    task = task_for(dataset, recipe.task)
+    dataset = limited(task.view(dataset), recipe.train.limit)
+    _check_splits(dataset)
+    counts = Counter(label for sample in dataset.split("train") for label in sample.labels)
+    if len(counts) < (1 if dataset.multi_label else 2):
+        raise EdgeplantError(f"The train split of {dataset.root} has {len(counts)} class; a classifier needs two.")
+    if absent := [name for name in dataset.classes if not counts[name]]:
+        log.warning("No train photo shows %s, so the model cannot learn that.", ", ".join(absent))
+    sizes = ", ".join(f"{count:,} {split}" for split, count in dataset.split_sizes().items())
+    log.info("%d classes%s; photos: %s.", len(dataset.classes), " (multi-label)" * dataset.multi_label, sizes)
+    return task, dataset
+
+
+def load_pixels(task: Task, dataset: Dataset, sizes_wh: Sequence[tuple[int, int]], cache_mb: int) -> Material:
+    """Decode the train and val photos, once for all the input sizes, and skip those that cannot be read."""
+    cache = PixelCache(cache_mb)
+    skipped = cache.preload(dataset.split("val") + dataset.split("train"), [Preprocess(size) for size in sizes_wh])
+    log_skipped(skipped)
+    _check_splits(dataset := dataset.without(skipped))
+    return Material(task, dataset, cache)
+
+
+def split_lists(dataset: Dataset) -> SplitLists:
+    return {split: {sample.name: sample.digest for sample in dataset.split(split)} for split in SPLITS}
+
+
+def with_splits(dataset: Dataset, recorded: SplitLists) -> Dataset:
+    """Put every photo that a run knew back in the split that it had there."""
+    known = {photo: split for split, photos in recorded.items() for photo in photos.items()}
+    samples = (replace(s, split=known.get((s.name, s.digest), s.split)) for s in dataset.samples)
+    return replace(dataset, samples=tuple(samples))
+
+
+def typical_size_wh(samples: Sequence[Sample]) -> tuple[int, int]:
+    """The size of the photo whose area is the median."""
+    return samples[np.argsort([np.prod(sample.size_wh) for sample in samples])[len(samples) // 2]].size_wh
+
+
+def limited(dataset: Dataset, count: int | None) -> Dataset:
+    """The dataset with `count` train photos at most."""
+    if count is None:
+        return dataset
+    kept = set(balanced_subset(dataset.split("train"), count))
+    return replace(dataset, samples=tuple(s for s in dataset.samples if s.split != "train" or s in kept))
+
+
+def _check_splits(dataset: Dataset) -> None:
+    sizes = dataset.split_sizes()
+    if sizes.get("train", 0) < 2 or not sizes.get("val"):
+        found = ", ".join(f"{count} {split}" for split, count in sizes.items()) or "none"
+        raise EdgeplantError(
+            f"This needs train and val photos, and {dataset.root} has {found}. Add photos (three or more of each "
+            "class), or give val a share in data.split."
+        )

@@ -1,0 +1,171 @@
+"""`search`: a dataset and a budget in; a study, with the fastest model that still scores well, out."""
+
+from __future__ import annotations
+
+import logging
+import math
+import shutil
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from edgeplant import __version__
+from edgeplant.data.dataset import Dataset
+from edgeplant.data.names import fold
+from edgeplant.devices.child import ChildTimeoutError
+from edgeplant.report.study import write_report
+from edgeplant.runtime.errors import EdgeplantError, suggest
+from edgeplant.runtime.outputs import check_out
+from edgeplant.runtime.progress import clock
+from edgeplant.search import selection
+from edgeplant.search.budget import Budget
+from edgeplant.search.mopso import Mopso
+from edgeplant.search.space import Space
+from edgeplant.store import study as studies
+from edgeplant.store.recipe import Recipe, resolve_recipe
+from edgeplant.store.study import Study
+from edgeplant.workflows.preparing import read_for_training
+from edgeplant.workflows.searching import costs, finishing, spaces
+from edgeplant.workflows.searching.exploring import Exploration
+from edgeplant.workflows.searching.trials import TrialRunner
+from edgeplant.workflows.searching.workshop import Workshop
+
+log = logging.getLogger("edgeplant")
+_WORK = "work"
+
+
+def search(
+    data: str | Path, out: str | Path, overrides: Mapping[str, Any] | None = None, started: float | None = None
+) -> Study:
+    """Search architecture and quantization together. With nothing inside the limits, the study has no `winner`.
+
+    The budget counts from this call, or from `started`, by `time.monotonic`. Ctrl-C ends it early, with a result.
+    """
+    started = time.monotonic() if started is None else started
+    recipe, given = resolve_recipe(data, overrides), Path(data).expanduser()
+    check_out(Path(out), [given] if given.exists() else [])
+    task, dataset = read_for_training(recipe)
+    folder = check_out(Path(out), dataset.inputs)
+    recipe = recipe.changed({"task": task.name, "search.limits.min_recall": _min_recall(recipe, dataset)})
+    notes: list[str] = []
+    variables = spaces.with_installed_engines(spaces.variables_for(recipe, overrides or {}), recipe, notes)
+    budget, existed = Budget(recipe.search.budget, started), folder.exists()
+    (folder / _WORK).mkdir(parents=True)
+    try:
+        with closing(Workshop(folder / _WORK, recipe, dataset, budget)) as workshop:
+            exploration = _set_up(folder, variables, recipe, workshop, notes)
+            _explore(exploration, notes)
+        study = _finish(exploration, notes)
+    except BaseException:
+        if not (folder / studies.LOG).exists():  # nothing was learned, so the same command may use the folder again
+            shutil.rmtree(folder / _WORK)
+            (folder / studies.RECIPE).unlink(missing_ok=True)
+            if not existed:
+                folder.rmdir()
+        raise
+    shutil.rmtree(folder / _WORK)
+    if study.winner is None and study.nearest_miss is None:
+        raise EdgeplantError(f"No trial succeeded; see {folder / studies.TABLE}. The first: {study.trials[0].reason}")
+    return study
+
+
+def _min_recall(recipe: Recipe, dataset: Dataset) -> dict[str, float]:
+    """The recall limits, under the dataset's own spelling of each class."""
+    in_val = {fold(label): label for sample in dataset.split("val") for label in sample.labels}
+    for name in recipe.search.limits.min_recall:
+        if fold(name) not in in_val:
+            raise EdgeplantError(f"--min-recall: no val photo has the class {name!r}. {suggest(name, in_val.values())}")
+    return {in_val[fold(name)]: recall for name, recall in recipe.search.limits.min_recall.items()}
+
+
+def _set_up(
+    folder: Path, variables: spaces.Variables, recipe: Recipe, workshop: Workshop, notes: list[str]
+) -> Exploration:
+    budget, photos = workshop.budget, workshop.dataset.split_sizes()
+    try:
+        variables = costs.with_available_weights(variables, recipe, workshop, notes)
+        measured = costs.measure_costs(variables, recipe, workshop, notes)
+        table = measured.table()
+        if recipe.search.fit:
+            budget.fit_to(list(table.values()), recipe.train.epochs)
+        kept = [candidate for candidate, epoch_s in table.items() if budget.affords(epoch_s)]
+        before = budget.elapsed_s
+        workshop.load(sorted({size for _, size in kept}))
+    except ChildTimeoutError as error:
+        raise EdgeplantError("The budget ran out before the first trial. Raise --budget.") from error
+    decode_s = (budget.elapsed_s - before) / (photos["train"] + photos["val"])
+    budget.reserve_s = finishing.reserve_s(budget.seconds, photos.get("test", 0), decode_s)
+    if len(kept) < len(table):
+        largest = {network: max((s for n, s in kept if n == network), key=math.prod) for network, _ in kept}
+        reach = "; ".join(f"{costs.describe(network)}, {w}x{h}" for network, (w, h) in largest.items())
+        notes.append(
+            f"{len(table) - len(kept)} of {len(table)} combinations of network and input size train too slowly for "
+            f"this budget, and are left out. The largest inputs kept: {reach}."
+        )
+    for note in notes:
+        log.warning("%s", note)
+    recipe = recipe.model_copy(update={"search": recipe.search.model_copy(update={"space": variables})})
+    recipe.save(folder / studies.RECIPE)
+    log.info("Searching for %s, training on %s.", clock(budget.seconds), workshop.hardware)
+    swarm = Mopso(Space(variables), recipe.search.particles or (10 if workshop.on_gpu else 5), recipe.seed)
+    return Exploration(folder, swarm, TrialRunner(recipe, workshop, measured))
+
+
+def _explore(exploration: Exploration, notes: list[str]) -> None:
+    budget, recipe = exploration.runner.workshop.budget, exploration.runner.recipe
+    try:
+        exploration.run()
+    except KeyboardInterrupt:
+        if not exploration.trials:
+            raise
+        notes.append(f"The search was interrupted after {clock(budget.elapsed_s)}.")
+    else:
+        if not exploration.trials:
+            error = (
+                None
+                if any(name.startswith("export.") for name in recipe.search.space or ())
+                else spaces.can_export(recipe)
+            )
+            raise error or EdgeplantError("No candidate can be trained in this budget. Raise --budget, or set --limit.")
+        if budget.left_s < 0.1 * budget.seconds + budget.overhead_s or len(exploration.trials) == recipe.search.trials:
+            return
+        notes.append("The search ended early: every candidate that fits the budget and the limits was tried.")
+    log.warning("%s", notes[-1])
+
+
+def _finish(exploration: Exploration, notes: list[str]) -> Study:
+    folder, trials, runner = exploration.folder, exploration.trials, exploration.runner
+    recipe, workshop, dataset = runner.recipe, runner.workshop, runner.workshop.dataset
+    winner = finishing.choose_winner(trials, runner)
+    test = winner and finishing.keep_winner(folder, winner, runner, dataset)
+    for warning in winner.final_profile.warnings if winner and winner.final_profile else ():
+        notes.append(f"In the winner's final timing, {warning}.")
+        log.warning("%s", notes[-1])
+    front = selection.front(trials, recipe.search.limits)
+    finishing.keep_front(folder, front, runner)
+    nearest = None if winner else selection.nearest_miss(trials, recipe.search.limits)
+    study = Study(
+        folder,
+        recipe,
+        tuple(trials),
+        metric=recipe.search.metric or next((t.score.main_metric for t in trials if t.score), "accuracy"),
+        winner=winner.number if winner else None,
+        nearest_miss=nearest.number if nearest else None,
+        front=tuple(trial.number for trial in front),
+        test=test,
+        seconds=workshop.budget.elapsed_s,
+        notes=tuple(notes),
+        provenance={
+            "dataset": dataset.fingerprint(),
+            "classes": dataset.classes,
+            "photos": dataset.split_sizes(),
+            "skipped": len(dataset.skipped),
+            "hardware": workshop.hardware,
+            "edgeplant": __version__,
+        },
+    )
+    study.save()
+    write_report(study, {t.number: [m.what for m in selection.misses(t, recipe.search.limits)] for t in trials})
+    return study

@@ -1,0 +1,88 @@
+"""What an epoch of each candidate costs on this machine, from a few timed steps."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edgeplant.devices.child import ChildTimeoutError
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.units import parse_size_wh
+from edgeplant.search.budget import LEAST_EPOCHS, TRAININGS
+from edgeplant.store.recipe import Recipe
+from edgeplant.workflows.searching.spaces import Variables, choices_of, without_choices
+from edgeplant.workflows.searching.workshop import Workshop
+
+Network = tuple[str, int | None]  # a model's name and stages
+SizeWH = tuple[int, int]
+_VAL_SHARE = 0.35  # a forward pass, as a share of a training step
+_AUGMENT_S, _EPOCH_S = 3e-4, 0.15  # for each photo, and for each epoch's score and checkpoint
+
+
+@dataclass(frozen=True)
+class Costs:
+    sizes_wh: list[SizeWH]
+    lines: dict[Network, tuple[float, float]]  # seconds for an epoch: a fixed part, and a part for each pixel
+
+    def epoch_s(self, network: Network, size_wh: SizeWH) -> float:
+        fixed, per_pixel = self.lines.get(network, (math.inf, 0.0))
+        return fixed + per_pixel * math.prod(size_wh)
+
+    def table(self) -> dict[tuple[Network, SizeWH], float]:
+        return {(network, size): self.epoch_s(network, size) for network in self.lines for size in self.sizes_wh}
+
+
+def with_available_weights(variables: Variables, recipe: Recipe, workshop: Workshop, notes: list[str]) -> Variables:
+    if True not in choices_of(variables, recipe, "model.pretrained"):
+        return variables
+    names = choices_of(variables, recipe, "model.name")
+    absent = [name for name in names if not workshop.call("has_weights", name=name)["available"]]
+    if absent == names:
+        raise EdgeplantError(
+            f"The pretrained weights of {', '.join(absent)} cannot be had. Check the connection to huggingface.co, "
+            "or search from random weights with --no-pretrained."
+        )
+    notes += [f"{name} is left out: its pretrained weights cannot be had." for name in absent]
+    return without_choices(variables, "model.name", absent)
+
+
+def measure_costs(variables: Variables, recipe: Recipe, workshop: Workshop, notes: list[str]) -> Costs:
+    """Time each network at its smallest size, and at the largest that might fit the budget."""
+    sizes = sorted(map(parse_size_wh, choices_of(variables, recipe, "model.imgsz")), key=math.prod)
+    photos = workshop.dataset.split_sizes()
+    affordable_s = recipe.search.budget / TRAININGS / LEAST_EPOCHS
+
+    def epoch_s(network: Network, size_wh: SizeWH) -> float:
+        settings = {"model.name": network[0], "model.stages": network[1], "model.imgsz": size_wh}
+        step_s = workshop.call("pace", settings=settings)["seconds"]
+        return (step_s + _AUGMENT_S) * photos["train"] + _VAL_SHARE * step_s * photos["val"] + _EPOCH_S
+
+    lines, problems = {}, []
+    networks: Any = itertools.product(*(choices_of(variables, recipe, f"model.{key}") for key in ("name", "stages")))
+    for network in networks:
+        try:
+            small, small_s = math.prod(sizes[0]), epoch_s(network, sizes[0])
+            # In proportion to its pixels, a larger size is overestimated: little on a CPU, many times on a GPU.
+            larger = [s for s in sizes if small < math.prod(s) <= small * affordable_s / small_s * 1.5]
+            larger = [size for size in sizes if math.prod(size) > small] if workshop.on_gpu else larger
+            per_pixel = small_s / small
+            if larger:
+                slope = (epoch_s(network, larger[-1]) - small_s) / (math.prod(larger[-1]) - small)
+                per_pixel = float(np.clip(slope, 0 if workshop.on_gpu else per_pixel / 3, per_pixel * 2))
+            lines[network] = small_s - per_pixel * small, per_pixel
+        except ChildTimeoutError:
+            raise
+        except EdgeplantError as error:
+            problems.append(error)
+            notes.append(f"{describe(network)} is left out. {error}")
+    if not lines:
+        raise problems[0]
+    return Costs(sizes, lines)
+
+
+def describe(network: Network) -> str:
+    return network[0] if network[1] is None else f"{network[0]} to stage {network[1]}"

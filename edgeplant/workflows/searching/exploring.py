@@ -1,0 +1,87 @@
+"""The search's main loop: which candidate runs next."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from edgeplant.runtime.progress import clock
+from edgeplant.search import selection
+from edgeplant.search.mopso import Mopso, Proposal
+from edgeplant.search.space import Settings
+from edgeplant.store.study import Trial, append_trial
+from edgeplant.workflows.searching.trials import TrialRunner
+
+log = logging.getLogger("edgeplant")
+PROMISING_POINTS = 1.5  # beyond the tolerance: weights that score this well are tried on every engine and precision
+
+
+class Exploration:
+    def __init__(self, folder: Path, swarm: Mopso, runner: TrialRunner) -> None:
+        self.folder, self.swarm, self.runner, self.settings = folder, swarm, runner, runner.recipe.search
+        self.trials: list[Trial] = []
+        self._proposals: dict[int, Proposal] = {}
+        self._export_variables = [name for name in swarm.space.variables if name.startswith("export.")]
+
+    def run(self) -> None:
+        for proposal in self._candidates():
+            trial = self.runner.run(len(self.trials) + 1, proposal)
+            append_trial(self.folder, trial)
+            self.trials.append(trial)
+            self._proposals[trial.number] = proposal
+            self.swarm.tell(proposal, selection.objectives(trial), selection.violation(trial, self.settings.limits))
+            leaders = selection.contenders(self.trials, self.settings)
+            self.swarm.favourite = self._proposals[leaders[0].number] if leaders else None
+            self._announce(trial)
+            if trial.number == self.settings.trials:
+                return
+
+    def _candidates(self) -> Iterator[Proposal]:
+        while proposal := self.swarm.ask(self.runner.can_run) or self._requantized():
+            yield proposal
+            latest = self.trials[-1]
+            if latest.trained_in == latest.number and self._is_promising(latest):
+                yield from self._siblings(proposal)
+
+    def _is_promising(self, trial: Trial) -> bool:
+        if trial.value is None or trial.gate is None:
+            return False
+        best = max((t.value or 0.0 for t in selection.feasible(self.trials, self.settings.limits)), default=0.0)
+        before_export = trial.value + max(0.0, trial.gate["drop_points"] / 100)
+        return 100 * (best - before_export) <= self.settings.tolerance + PROMISING_POINTS
+
+    def _siblings(self, proposal: Proposal) -> Iterator[Proposal]:
+        """The same weights on each other engine and precision: seconds, beside the minutes that training took."""
+
+        def pair(settings: Settings) -> tuple[object, object]:
+            return settings.get("export.engine"), settings.get("export.precision")
+
+        tried = {pair(proposal.settings)}
+        while sibling := self.swarm.vary(
+            proposal, self._export_variables, lambda new: pair(new) not in tried and self.runner.can_run(new)
+        ):
+            tried.add(pair(sibling.settings))
+            yield sibling
+
+    def _requantized(self) -> Proposal | None:
+        """When no more training fits: the likeliest winner's weights, with export settings not yet tried."""
+        scored = sorted((t for t in self.trials if t.value is not None), key=lambda trial: -(trial.value or 0.0))
+        likely = {t.trained_in: t for t in (*selection.contenders(self.trials, self.settings), *scored)}
+        varied = (
+            self.swarm.vary(self._proposals[trial.number], self._export_variables, self.runner.can_run)
+            for trial in likely.values()
+        )
+        return next(filter(None, varied), None)
+
+    def _announce(self, trial: Trial) -> None:
+        budget, export = self.runner.workshop.budget, self.runner.recipe.changed(trial.settings).export
+        outcome = f"{trial.state}: {trial.reason}".rstrip(".")
+        if trial.score is not None:
+            weights = "" if trial.trained_in == trial.number else f"weights of trial {trial.trained_in}, "
+            missed = "".join(f"; {miss.what}" for miss in selection.misses(trial, self.settings.limits))
+            outcome = (
+                f"{weights}{export.engine} {export.precision}, val {trial.value:.1%}, loss {trial.score.loss:.3f}, "
+                f"{trial.latency_ms:.3g} ms, {trial.size_mb:.3g} MB{missed}"
+            )
+        log.info("Trial %d: %s. %s left.", trial.number, outcome, clock(budget.seconds - budget.elapsed_s))

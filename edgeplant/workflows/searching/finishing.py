@@ -1,0 +1,76 @@
+"""The end of a search: finalists timed again, the winner tested, and what is worth keeping moved into place."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from edgeplant.data.dataset import Dataset
+from edgeplant.devices.local import time_bundles
+from edgeplant.runtime.manifest import read_manifest
+from edgeplant.search.selection import contenders
+from edgeplant.store import run as runs
+from edgeplant.store import study as studies
+from edgeplant.store.score import Score
+from edgeplant.store.study import Trial
+from edgeplant.workflows.evaluation import open_bundle, score_split
+from edgeplant.workflows.searching.trials import TrialRunner
+
+log = logging.getLogger("edgeplant")
+FINALISTS = 4
+_START_S, _REPORT_S = 0.8, 2.0  # to start one runner, and to write the report
+
+
+def final_timing_s(budget_s: float) -> float:
+    """For each finalist."""
+    return min(5.0, max(0.5, budget_s / 400))
+
+
+def reserve_s(budget_s: float, test_photos: int, decode_s: float) -> float:
+    """About how long finishing takes, given the time to decode one photo."""
+    return FINALISTS * (_START_S + final_timing_s(budget_s)) + test_photos * (decode_s + 0.003) + _REPORT_S
+
+
+def choose_winner(trials: list[Trial], runner: TrialRunner) -> Trial | None:
+    """Time the fastest contenders again, interleaved, and note that in `trials`.
+
+    A trial's first timing is short, and was taken at another moment than its rivals', so it only picks the finalists.
+    If the second puts them all over a limit, the next contenders get their turn.
+    """
+    settings = runner.recipe.search
+    while standing := contenders(trials, settings):
+        if timed := [trial for trial in standing if trial.final_profile]:
+            return timed[0]
+        finalists = standing[:FINALISTS]
+        log.info("Timing the finalists again: trial %s.", ", ".join(str(trial.number) for trial in finalists))
+        folders = [runner.bundle_of(trial.number) for trial in finalists]
+        profiles = time_bundles(folders, final_timing_s(settings.budget), settings.threads)
+        for trial, folder, profile in zip(finalists, folders, profiles, strict=True):
+            trials[trial.number - 1] = replace(trial, final_profile=replace(profile, bundle=folder.name))
+    return None
+
+
+def keep_winner(folder: Path, winner: Trial, runner: TrialRunner, dataset: Dataset) -> Score | None:
+    """Put the winner's bundle, run and recipe in place, and only then look at the test split."""
+    assert winner.trained_in is not None
+    run = runs.read_run(runner.run_of(winner.trained_in))
+    recipe = run.recipe.model_copy(update={"export": runner.recipe.changed(winner.settings).export})
+    recipe.save(run.folder / runs.RECIPE, leave_out=("search",))
+    recipe.save(folder / studies.WINNER_RECIPE, leave_out=("search",))
+    run.folder.rename(folder / studies.RUN)
+    copy = shutil.copytree(runner.bundle_of(winner.number), runner.workshop.folder / studies.BEST)
+    best = copy.rename(folder / studies.BEST)
+    if not dataset.split("test"):
+        return None
+    score, manifest = score_split(open_bundle(best), dataset, "test").score, read_manifest(best)
+    replace(manifest, scores=manifest.scores | {"test": score.to_dict()}).save(best)
+    return score
+
+
+def keep_front(folder: Path, front: Sequence[Trial], runner: TrialRunner) -> None:
+    for trial in front:
+        (folder / studies.FRONT).mkdir(exist_ok=True)
+        runner.bundle_of(trial.number).rename(studies.front_folder(folder, trial.number))

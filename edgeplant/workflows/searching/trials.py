@@ -1,0 +1,147 @@
+"""Running one candidate: time it, train it or borrow weights, export it, and time what would ship."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from edgeplant.devices.child import ChildTimeoutError
+from edgeplant.devices.local import time_bundles
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.manifest import read_manifest
+from edgeplant.runtime.profile import Profile
+from edgeplant.runtime.progress import clock
+from edgeplant.search.mopso import Proposal
+from edgeplant.search.selection import misses
+from edgeplant.search.space import Settings
+from edgeplant.store.recipe import Recipe
+from edgeplant.store.score import Score
+from edgeplant.store.study import Trial
+from edgeplant.workflows.searching.costs import Costs, describe
+from edgeplant.workflows.searching.spaces import can_export
+from edgeplant.workflows.searching.workshop import Workshop
+
+log = logging.getLogger("edgeplant")
+TIMING_S = 0.5
+DRAFT_NOISE = 1.1  # a draft this little over the latency limit is trained all the same, and judged on its real timing
+
+
+@dataclass(frozen=True)
+class Training:
+    trial: int
+    epochs: int
+    failure: str | None = None
+
+
+@dataclass
+class TrialRunner:
+    recipe: Recipe
+    workshop: Workshop
+    costs: Costs
+    trainings: dict[str, Training] = field(default_factory=dict)  # by `training_key`
+    drafts: dict[str, Profile] = field(default_factory=dict)  # by all that decides speed and size
+
+    def bundle_of(self, trial: int) -> Path:
+        return self.workshop.folder / f"bundle-{trial}"
+
+    def run_of(self, trial: int) -> Path:
+        return self.workshop.folder / f"run-{trial}"
+
+    def can_run(self, settings: Settings) -> bool:
+        """Whether a candidate makes sense, is not known to fail, and fits in what is left of the budget."""
+        recipe, budget = self.recipe.changed(settings), self.workshop.budget
+        if budget.left_s < budget.overhead_s:
+            return False
+        if training := self.trainings.get(training_key(settings)):
+            fits = training.failure is None
+        else:
+            known = self.drafts.get(_speed_key(recipe))
+            fits = self._epochs(settings) > 0 and not (known and self._is_hopeless(known))
+        return fits and can_export(recipe) is None
+
+    def run(self, number: int, proposal: Proposal) -> Trial:
+        start, settings = time.monotonic(), proposal.settings
+        trial = Trial(number, proposal.iteration, proposal.particle, dict(settings), "failed")
+        training_s = 0.0
+        try:
+            if (key := training_key(settings)) not in self.trainings:
+                epochs = self._epochs(settings)
+                if (draft := self._draft(settings)) and self._is_hopeless(draft):
+                    trial = replace(trial, state="dropped", profile=draft, seconds=time.monotonic() - start)
+                    return replace(trial, reason="; ".join(m.what for m in misses(trial, self.recipe.search.limits)))
+                training_s = self._train(number, settings, max(1, epochs))
+            training = self.trainings[key]
+            trial = replace(trial, settings=settings | {"train.epochs": training.epochs}, trained_in=training.trial)
+            trial = self._export(trial, training)
+            self.workshop.budget.note_overhead(time.monotonic() - start - training_s)
+        except ChildTimeoutError as error:
+            trial = replace(trial, reason="the budget ran out" if self.workshop.budget.left_s <= 0 else str(error))
+        except EdgeplantError as error:
+            trial = replace(trial, reason=str(error))
+        return replace(trial, seconds=time.monotonic() - start)
+
+    def _epoch_s(self, recipe: Recipe) -> float:
+        return self.costs.epoch_s((recipe.model.name, recipe.model.stages), recipe.model.imgsz)
+
+    def _epochs(self, settings: Settings) -> int:
+        recipe, budget = self.recipe.changed(settings), self.workshop.budget
+        if not budget.affords(epoch_s := self._epoch_s(recipe)):
+            return 0
+        return budget.epochs_for(epoch_s, recipe.train.epochs, "train.epochs" in settings or not recipe.search.fit)
+
+    def _draft(self, settings: Settings) -> Profile | None:
+        """The timing of the untrained candidate. Weights change neither speed nor size. None without limits."""
+        limits, key = self.recipe.search.limits, _speed_key(self.recipe.changed(settings))
+        if key not in self.drafts and (limits.max_latency_ms or limits.max_size_mb):
+            folder = self.workshop.folder / "draft"
+            shutil.rmtree(folder, ignore_errors=True)
+            self.workshop.call("draft", settings=settings, folder=str(folder))
+            self.drafts[key] = self._time(folder)
+        return self.drafts.get(key)
+
+    def _is_hopeless(self, draft: Profile) -> bool:
+        limits = self.recipe.search.limits
+        too_slow = limits.max_latency_ms and draft.latency_ms["p50"] > DRAFT_NOISE * limits.max_latency_ms
+        return bool(too_slow or (limits.max_size_mb and draft.size_bytes > 1e6 * limits.max_size_mb))
+
+    def _train(self, number: int, settings: Settings, epochs: int) -> float:
+        recipe, key = self.recipe.changed(settings), training_key(settings)
+        model, epoch_s = recipe.model, self._epoch_s(recipe)
+        what = f"{describe((model.name, model.stages))} at {model.imgsz[0]}x{model.imgsz[1]}"
+        log.info("Trial %d: training %s for %d epochs, about %s.", number, what, epochs, clock(epochs * epoch_s))
+        try:
+            folder = str(self.run_of(number))
+            done = self.workshop.call("train", settings=settings | {"train.epochs": epochs}, folder=folder)
+        except EdgeplantError as error:
+            self.trainings[key] = Training(number, epochs, str(error))
+            raise
+        self.trainings[key] = Training(number, epochs)
+        self.workshop.budget.note_training(done["epochs"] * epoch_s, done["seconds"])
+        return done["seconds"]
+
+    def _export(self, trial: Trial, training: Training) -> Trial:
+        folder = self.bundle_of(trial.number)
+        self.workshop.call("export", settings=trial.settings, run=str(self.run_of(training.trial)), folder=str(folder))
+        manifest = read_manifest(folder)
+        score = Score.from_dict(manifest.scores["val"])
+        value = score.metrics[self.recipe.search.metric or score.main_metric]
+        return replace(
+            trial, state="complete", value=value, score=score, gate=manifest.gate, profile=self._time(folder)
+        )
+
+    def _time(self, folder: Path) -> Profile:
+        return replace(time_bundles([folder], TIMING_S, self.recipe.search.threads)[0], bundle=folder.name)
+
+
+def training_key(settings: Settings) -> str:
+    """Equal for candidates that can share weights."""
+    return repr([item for item in settings.items() if not item[0].startswith("export.")])
+
+
+def _speed_key(recipe: Recipe) -> str:
+    calibration = recipe.export.calibration
+    graph = calibration.preset, calibration.per_channel, calibration.symmetric
+    return repr((recipe.model, recipe.export.engine, recipe.export.precision, graph))
