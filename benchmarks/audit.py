@@ -21,7 +21,7 @@ from edgeplant.data.groups import linked
 from edgeplant.data.load import load_dataset
 from edgeplant.metrics.label_noise import check_labels, items_of, pictures_of
 from edgeplant.store.data_settings import DataSettings
-from edgeplant.workflows.audit import PHOTO_SIDE
+from edgeplant.workflows.auditing import PHOTO_SIDE
 from edgeplant.workflows.inspecting import inspect_data
 
 WORK = Path(__file__).resolve().parent / "work" / "audit"

@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -39,3 +40,42 @@ def cli():
         return result
 
     return run
+
+
+# A network that learns the drawn leaves in seconds, and needs no download.
+TINY = {"model.pretrained": False, "model.stages": 1, "model.imgsz": 32, "train.lr": 0.004, "train.batch_size": 16}
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    return dict(TINY)
+
+
+@pytest.fixture(scope="session")
+def leaves(tmp_path_factory):
+    from edgeplant.data.synthetic import draw_dataset
+
+    folder = tmp_path_factory.mktemp("drawn") / "leaves"
+    draw_dataset(folder, {"train": 30, "val": 10, "test": 10})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(leaves, tmp_path_factory):
+    from edgeplant import workflows
+
+    return workflows.train(leaves, tmp_path_factory.mktemp("run"), TINY | {"train.epochs": 12})
+
+
+@pytest.fixture(scope="session")
+def bundle_of(run, tmp_path_factory):
+    """(engine, precision) -> the folder of `run`'s bundle, exported once."""
+    from edgeplant import workflows
+
+    @functools.cache
+    def export(engine="onnxruntime", precision="int8"):
+        folder = tmp_path_factory.mktemp(f"{engine}-{precision}")
+        workflows.export(run.folder, folder, {"export.engine": engine, "export.precision": precision})
+        return folder
+
+    return export

@@ -19,8 +19,8 @@ from edgeplant.cli.common import PATH, Command, data_options, json_option, overr
 @json_option
 def audit(data: str, out: Path | None, no_label_check: bool, imgsz: int | None, as_json: bool, **flags: Any) -> None:
     """Find duplicates, leaks between splits and likely wrong labels."""
-    from edgeplant.workflows.audit import EXCLUSIONS, PAGE
-    from edgeplant.workflows.audit import audit as run_audit
+    from edgeplant.workflows.auditing import EXCLUSIONS, PAGE
+    from edgeplant.workflows.auditing import audit as run_audit
 
     out = out or _free_folder(f"audit-{Path(data).resolve().stem}")
     found = run_audit(data, out, overrides(flags), label_check=not no_label_check, imgsz=imgsz)

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from edgeplant import workflows
 from edgeplant.cli.audit import audit
 from edgeplant.cli.common import PATH, Command, data_options, json_option, overrides, print_json, print_table
 
@@ -27,9 +28,7 @@ def data() -> None:
 @json_option
 def inspect_command(source: str, out: Path | None, as_json: bool, **flags: Any) -> None:
     """Count a dataset by class and split, and draw its labels."""
-    from edgeplant.workflows.inspecting import inspect_data
-
-    summary = inspect_data(source, out, overrides(flags))
+    summary = workflows.inspect_data(source, out, overrides(flags))
     if as_json:
         return _print_result(summary)
     click.echo(f"{summary.images:,} photos in {summary.format} format, {len(summary.classes)} classes\n")
@@ -51,9 +50,7 @@ def inspect_command(source: str, out: Path | None, as_json: bool, **flags: Any) 
 @json_option
 def convert(source: str, to: str, out: Path, as_json: bool, **flags: Any) -> None:
     """Write a dataset's boxes, polygons or masks in another format."""
-    from edgeplant.workflows.converting import convert
-
-    result = convert(source, to, out, overrides(flags))
+    result = workflows.convert(source, to, out, overrides(flags))
     if as_json:
         return _print_result(result)
     splits = ", ".join(f"{count:,} {split}" for split, count in result.splits.items())
@@ -73,10 +70,8 @@ def convert(source: str, to: str, out: Path, as_json: bool, **flags: Any) -> Non
 @json_option
 def crops(source: str, out: Path, as_json: bool, **flags: Any) -> None:
     """Cut lesions into a SPLIT/CLASS/ dataset."""
-    from edgeplant.workflows.cropping import crops
-
     settings = {name: flags.pop(name) for name in ("margin", "min_size", "healthy", "healthy_class")}
-    result = crops(source, out, **settings, overrides=overrides(flags))
+    result = workflows.crops(source, out, **settings, overrides=overrides(flags))
     if as_json:
         return _print_result(result)
     totals = {split: sum(counts.values()) for split, counts in result.classes_by_split.items()}
@@ -99,9 +94,7 @@ def fetch(name: str, out: Path | None, url: str | None, as_json: bool) -> None:
     bracol-leaves     whole coffee leaves with one label each
     bracol-lesions    whole coffee leaves with leaf and symptom masks
     """
-    from edgeplant.workflows.fetching import fetch
-
-    result = fetch(name, out or Path(name.lower()), url)
+    result = workflows.fetch(name, out or Path(name.lower()), url)
     if as_json:
         return _print_result(result)
     click.echo(f"Wrote {result.images:,} photos to {result.out}, {len(result.renamed):,} of them renamed.\n")

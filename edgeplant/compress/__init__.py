@@ -15,7 +15,7 @@ from edgeplant.runtime.errors import EdgeplantError, missing_package
 from edgeplant.store.model_settings import ExportSettings
 
 # Engine -> (our module, the packages that each precision needs).
-CONVERTERS = {
+CONVERTERS: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
     "onnxruntime": ("edgeplant.compress.for_onnxruntime", {"fp32": (), "int8": ()}),
     "openvino": ("edgeplant.compress.for_openvino", {"fp32": ("openvino",), "int8": ("openvino", "nncf")}),
 }

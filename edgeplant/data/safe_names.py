@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from edgeplant.data.dataset import Dataset
 from edgeplant.data.names import fold, split_named
-from edgeplant.data.readers.class_folders import _NOT_CLASSES
+from edgeplant.data.readers.class_folders import NOT_CLASSES
 from edgeplant.runtime.photos import is_junk
 
 _MAX_BYTES = 100  # leaves room for folders and suffixes within the 260 characters of a Windows path
@@ -43,7 +43,7 @@ def unique_names(wanted: Mapping[str, str], reserved: Iterable[str] = ()) -> dic
 def class_folders(classes: Iterable[str]) -> dict[str, str]:
     """Class -> a folder that is read back as a class of its own, and not as a split or as `images`."""
     wanted = {name: name for name in classes}
-    reserved = [name for name in map(safe_name, wanted) if split_named(name) or fold(name) in _NOT_CLASSES]
+    reserved = [name for name in map(safe_name, wanted) if split_named(name) or fold(name) in NOT_CLASSES]
     return unique_names(wanted, reserved)
 
 

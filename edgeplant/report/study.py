@@ -38,7 +38,7 @@ def write_report(study: Study, misses: Misses) -> None:
         pareto=data_uri(pareto_plots(study, misses)) if any(trial.score for trial in study.trials) else None,
         confusion=shown and data_uri(confusion_matrix(shown, f"{split}, {shown.images} photos")),
         curves=winner and data_uri((study.folder / studies.RUN / CURVES).read_bytes()),
-        path=lambda name: shlex.quote(f"{study.folder.name}/{name}"),
+        in_study=lambda name: shlex.quote(f"{study.folder.name}/{name}"),
         recipe_text=(study.folder / studies.RECIPE).read_text(encoding="utf-8", errors="replace"),
     )
 

@@ -17,25 +17,25 @@ BiasCorrection = Literal["none", "fast", "full"]
 class ModelSettings(Section):
     name: str = "resnet18"  # any timm model
     pretrained: bool = True
-    stages: int | None = Field(None, ge=1)  # keep only the first stages; None keeps the whole network
+    stages: int | None = Field(default=None, ge=1)  # keep only the first stages; None keeps the whole network
     imgsz: SizeWH = (224, 224)
 
 
 class TrainSettings(Section):
     mode: Annotated[Literal["finetune", "linear-probe"], AnyCase] = "finetune"
-    epochs: int = Field(30, ge=1, le=100_000)
-    batch_size: int = Field(32, ge=2)
+    epochs: int = Field(default=30, ge=1, le=100_000)
+    batch_size: int = Field(default=32, ge=2)
     optimizer: Annotated[Literal["adamw", "sgd"], AnyCase] = "adamw"
-    lr: float | None = Field(None, gt=0)  # None: the optimizer's own default
-    weight_decay: float | None = Field(None, ge=0)
-    patience: int = Field(10, ge=0)  # epochs without a better val loss before stopping; 0 never stops
+    lr: float | None = Field(default=None, gt=0)  # None: the optimizer's own default
+    weight_decay: float | None = Field(default=None, ge=0)
+    patience: int = Field(default=10, ge=0)  # epochs without a better val loss before stopping; 0 never stops
     imbalance: Annotated[Literal["weights", "oversample", "none"], AnyCase] = "weights"
     augment: bool = True
     augmentations: list[dict[str, dict[str, Any]]] | None = None  # albumentations; None: the task's default
     gpu: Annotated[int, Field(ge=0)] | Literal["auto", "none"] = "auto"
     amp: bool = True
-    cache_mb: int = Field(4096, ge=0)
-    limit: int | None = Field(None, ge=2)  # train on this many photos at most
+    cache_mb: int = Field(default=4096, ge=0)
+    limit: int | None = Field(default=None, ge=2)  # train on this many photos at most
 
     @field_validator("augmentations", mode="before")
     @classmethod
@@ -52,7 +52,7 @@ class CalibrationSettings(Section):
 
     preset: str | None = None  # a shipped name or a file; None picks by engine and CPU kind
     method: Annotated[Method | None, AnyCase] = None
-    samples: int | None = Field(None, ge=1, le=100_000)
+    samples: int | None = Field(default=None, ge=1, le=100_000)
     per_channel: bool | None = None
     symmetric: bool | None = None
     bias_correction: Annotated[BiasCorrection | None, AnyCase] = None
@@ -62,5 +62,5 @@ class CalibrationSettings(Section):
 class ExportSettings(Section):
     engine: Annotated[Literal["onnxruntime", "openvino"], AnyCase] = "onnxruntime"
     precision: Annotated[Literal["fp32", "int8"], AnyCase] = "int8"
-    max_drop: float = Field(1.0, ge=0)  # points of val score that quantization may cost
+    max_drop: float = Field(default=1.0, ge=0)  # points of val score that quantization may cost
     calibration: CalibrationSettings = CalibrationSettings()

@@ -24,14 +24,14 @@ FORMAT_VERSION = 1
 TaskName = Literal["classify", "detect", "instances", "segment", "lesion-vote"]
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 # Below these keys the names are the user's own (classes, search variables), so they keep their spelling.
-_USER_NAMED = ("data.label_map", "search.space", "search.limits.min_recall")
+_USER_NAMED = ("data.label_map", "data.mask_values", "search.space", "search.limits.min_recall")
 
 
 class Recipe(Section):
-    format_version: int = Field(FORMAT_VERSION, ge=1)
+    format_version: int = Field(default=FORMAT_VERSION, ge=1)
     description: str | None = None
     task: Annotated[TaskName | None, AnyCase] = None  # None: inferred from the data
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()

@@ -15,12 +15,12 @@ Choice = bool | int | float | str | None
 class VariableSettings(Section):
     """One dimension of the space: `choices`, or a range from `low` to `high`. A bare list stands for choices."""
 
-    choices: list[Choice] | None = Field(None, min_length=1)
+    choices: list[Choice] | None = Field(default=None, min_length=1)
     ordered: bool | None = None  # whether neighbouring choices are alike; None: if they are numbers
     low: int | float | None = None
     high: int | float | None = None
     log: bool = False
-    steps: int | None = Field(None, ge=2)  # use only this many evenly spaced values of the range
+    steps: int | None = Field(default=None, ge=2)  # use only this many evenly spaced values of the range
     when: dict[str, Choice | list[Choice]] = {}  # noqa: RUF012  (active only while these variables have these values)
 
     @model_validator(mode="after")
@@ -40,20 +40,20 @@ def _as_variable(value: Any) -> Any:
 
 
 class Limits(Section):
-    max_latency_ms: float | None = Field(None, gt=0)
-    max_size_mb: float | None = Field(None, gt=0)
+    max_latency_ms: float | None = Field(default=None, gt=0)
+    max_size_mb: float | None = Field(default=None, gt=0)
     min_recall: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}  # noqa: RUF012  (class -> val recall)
 
 
 class SearchSettings(Section):
     budget: Annotated[float, BeforeValidator(parse_duration)] = 1200.0  # seconds of wall-clock time
-    trials: int | None = Field(None, ge=1)
+    trials: int | None = Field(default=None, ge=1)
     fit: bool = True  # leave out what is too slow to train, and take `train.epochs` as a ceiling
     algorithm: Annotated[Literal["mopso"], AnyCase] = "mopso"
-    particles: int | None = Field(None, ge=2, le=1000)  # None: 5, or 10 on a GPU
+    particles: int | None = Field(default=None, ge=2, le=1000)  # None: 5, or 10 on a GPU
     metric: Annotated[Literal["accuracy", "macro_f1"] | None, AnyCase] = None  # None: the task's own
-    tolerance: float = Field(1.0, ge=0)  # points below the best val score that the winner may be
-    loss_tolerance: float = Field(0.05, ge=0)  # val loss above its rivals' best that the winner may have
-    threads: int | None = Field(None, ge=1)
+    tolerance: float = Field(default=1.0, ge=0)  # points below the best val score that the winner may be
+    loss_tolerance: float = Field(default=0.05, ge=0)  # val loss above its rivals' best that the winner may have
+    threads: int | None = Field(default=None, ge=1)
     limits: Limits = Limits()
     space: dict[str, Annotated[VariableSettings, BeforeValidator(_as_variable)]] | None = None  # None: the default

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -43,7 +44,7 @@ class Stepper:
         self.network, self.loss, self.hardware, self.peak_lr = network.to(hardware.device), loss, hardware, settings.lr
         self.at_once = settings.batch_size  # photos per pass through the network
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
             {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},  # biases and norm scales
         ]

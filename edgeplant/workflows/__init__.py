@@ -11,9 +11,14 @@ from typing import TYPE_CHECKING, Any
 from edgeplant.runtime.errors import require
 
 if TYPE_CHECKING:
+    from edgeplant.workflows.auditing import audit as audit
+    from edgeplant.workflows.converting import convert as convert
+    from edgeplant.workflows.cropping import crops as crops
     from edgeplant.workflows.demonstration import demo as demo
     from edgeplant.workflows.evaluation import evaluate as evaluate
     from edgeplant.workflows.exporting import export as export
+    from edgeplant.workflows.fetching import fetch as fetch
+    from edgeplant.workflows.inspecting import inspect_data as inspect_data
     from edgeplant.workflows.prediction import predict as predict
     from edgeplant.workflows.profiling import profile as profile
     from edgeplant.workflows.searching import search as search
@@ -21,10 +26,15 @@ if TYPE_CHECKING:
     from edgeplant.workflows.training import train as train
 
 _MODULE_OF = {
+    "audit": "auditing",
+    "convert": "converting",
+    "crops": "cropping",
     "cross_validate": "training",
     "demo": "demonstration",
     "evaluate": "evaluation",
     "export": "exporting",
+    "fetch": "fetching",
+    "inspect_data": "inspecting",
     "predict": "prediction",
     "profile": "profiling",
     "search": "searching",

@@ -12,7 +12,7 @@ from edgeplant.data.readers.reading import Entry, Reading, log
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.data_settings import DataSettings
 
-_NOT_CLASSES = frozenset({"images", "image", "imgs", "img", "photos", "jpegimages"})
+NOT_CLASSES = frozenset({"images", "image", "imgs", "img", "photos", "jpegimages"})
 
 
 def read(folder: Folder, settings: DataSettings) -> Reading:
@@ -42,7 +42,7 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
 
 
 def _class_path(place: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(tidy(part) for part in place if not split_named(part) and fold(part) not in _NOT_CLASSES)
+    return tuple(tidy(part) for part in place if not split_named(part) and fold(part) not in NOT_CLASSES)
 
 
 def _class_level(folder: Folder, paths: Collection[tuple[str, ...]], settings: DataSettings) -> slice:

@@ -24,7 +24,7 @@ class Classifier(nn.Module):
         self.backbone: Any = _create_backbone(model)
         self.frozen = frozen
         self.last_level = None if model.stages is None else _cut(self.backbone, model.name, model.stages)
-        config = self.backbone.pretrained_cfg
+        config: Any = self.backbone.pretrained_cfg
         self.register_buffer("mean", 255 * torch.tensor(config["mean"]).view(1, 3, 1, 1))
         self.register_buffer("scale", 1 / (255 * torch.tensor(config["std"]).view(1, 3, 1, 1)))
         width, height = model.imgsz
@@ -63,7 +63,7 @@ def _create_backbone(model: ModelSettings) -> nn.Module:
         config = timm.get_pretrained_cfg(model.name)
     except RuntimeError as error:
         raise EdgeplantError(f"{model.name}: {error}") from error
-    sized = {"img_size": model.imgsz[::-1]} if config and config.fixed_input_size else {}
+    sized: dict[str, Any] = {"img_size": model.imgsz[::-1]} if config and config.fixed_input_size else {}
     try:
         return timm.create_model(model.name, pretrained=model.pretrained, num_classes=0, **sized)
     except (AssertionError, TypeError) as error:

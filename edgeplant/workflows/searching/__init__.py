@@ -139,7 +139,7 @@ def _finish(exploration: Exploration, notes: list[str]) -> Study:
     folder, trials, runner = exploration.folder, exploration.trials, exploration.runner
     recipe, workshop, dataset = runner.recipe, runner.workshop, runner.workshop.dataset
     winner = finishing.choose_winner(trials, runner)
-    test = winner and finishing.keep_winner(folder, winner, runner, dataset)
+    test = finishing.keep_winner(folder, winner, runner, dataset) if winner else None
     for warning in winner.final_profile.warnings if winner and winner.final_profile else ():
         notes.append(f"In the winner's final timing, {warning}.")
         log.warning("%s", notes[-1])

@@ -1,0 +1,178 @@
+import csv
+import json
+import re
+import shutil
+
+import psutil
+import pytest
+import yaml
+
+import edgeplant
+from edgeplant import EdgeplantError, workflows
+from edgeplant.store.recipe import Recipe
+from edgeplant.store.study import read_study
+from edgeplant.workflows.searching.spaces import variables_for
+from edgeplant.workflows.searching.trials import TrialRunner
+from edgeplant.workflows.searching.workshop import Workshop
+
+ODD_CLASS = "=<img src=x> $a^$"
+
+
+def write_recipe(folder, data, space, epochs=4):
+    model = {"pretrained": False, "stages": 1, "imgsz": 32}
+    recipe = {"data": str(data), "model": model, "train": {"epochs": epochs, "lr": 0.004}, "search": {"space": space}}
+    recipe["export"] = {"max_drop": 100}
+    (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
+    return folder / "recipe.yaml"
+
+
+@pytest.fixture(scope="module")
+def study(leaves, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("search")
+    data = shutil.copytree(leaves, folder / "data")
+    for split in data.iterdir():
+        (split / "rust").rename(split / ODD_CLASS)
+    space = {
+        "model.imgsz": [24, 32],
+        "export.engine": ["onnxruntime", "openvino"],
+        "export.precision": ["fp32", "INT8"],
+    }
+    return workflows.search(write_recipe(folder, data, space), folder / "study", {"search.budget": "10m"})
+
+
+def test_weights_are_trained_once_and_shared(study):
+    assert [trial.state for trial in study.trials] == ["complete"] * 8
+    assert len({(trial.settings["model.imgsz"], trial.trained_in) for trial in study.trials}) == 2
+    assert "every candidate" in study.notes[0]
+
+
+def test_the_study_holds_the_winner_the_front_and_the_table(study):
+    kept = {
+        "best",
+        "run",
+        "front",
+        "best.yaml",
+        "search.yaml",
+        "study.json",
+        "trials.jsonl",
+        "trials.csv",
+        "report.html",
+    }
+    assert {path.name for path in study.folder.iterdir()} == kept
+    with (study.folder / "trials.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert {"iteration", "particle", "model.imgsz", "val_accuracy", "latency_ms", "size_mb"} < rows[0].keys()
+    on_front = [row for row in rows if row["on_front"] == "True"]
+    assert len(on_front) == len(list((study.folder / "front").iterdir())) > 0
+    for row in on_front:
+        model = edgeplant.load(study.folder / "front" / f"trial-{int(row['trial']):03}").model
+        assert (model.engine, model.precision) == (row["export.engine"], row["export.precision"])
+    (winner,) = (row for row in rows if row["winner"] == "True")
+    assert float(winner["val_accuracy"]) >= max(float(row["val_accuracy"]) for row in rows) - 0.01
+    assert float(winner["final_latency_ms"]) == min(float(r["final_latency_ms"]) for r in rows if r["final_latency_ms"])
+    assert json.dumps(read_study(study.folder).summary()) == json.dumps(study.summary())
+
+
+def test_the_winners_recipe_makes_the_same_model(study, tmp_path):
+    run = workflows.train(study.folder / "best.yaml", tmp_path / "run")
+    workflows.export(run.folder, tmp_path / "bundle")
+    score = workflows.evaluate(tmp_path / "bundle", study.folder / "best.yaml").score
+    assert (score.metrics, score.loss) == (study.test.metrics, study.test.loss)
+
+
+def test_the_report_stands_alone_and_keeps_names_as_text(study):
+    page = (study.folder / "report.html").read_text()
+    assert [source[:15] for source in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:image/png;"] * 3
+    assert "=&lt;img src=x&gt; $a^$" in page
+    assert study.test.describe() in page
+    assert study.trial(study.winner).profile.device["cpu"] in page
+
+
+def test_with_nothing_feasible_nothing_is_trained_and_the_nearest_miss_is_shown(cli, leaves, tmp_path):
+    recipe = write_recipe(tmp_path, leaves, {"model.stages": [1, 2]})
+    result = cli("search", recipe, "--out", tmp_path / "study", "--max-size-mb", 0.01, "--json", code=3)
+    study, nearest = read_study(tmp_path / "study"), json.loads(result.stdout)["trial"]
+    assert [(trial.state, trial.trained_in) for trial in study.trials] == [("dropped", None)] * 2
+    assert nearest["settings"] == {"model.stages": 1}
+    assert "is over 0.01 MB" in result.stderr
+    assert not (study.folder / "best").exists()
+    assert "No winner" in (study.folder / "report.html").read_text()
+
+
+def test_a_killed_worker_fails_one_trial_and_an_interrupted_search_still_has_a_winner(leaves, tmp_path, monkeypatch):
+    call, run, killed = Workshop.call, TrialRunner.run, []
+
+    def killing(workshop, method, **arguments):
+        if method == "train" and not killed:
+            killed.extend(child for child in psutil.Process().children() if "worker" in " ".join(child.cmdline()))
+            killed[0].kill()
+            return workshop._ask(method, **arguments)
+        return call(workshop, method, **arguments)
+
+    def interrupted(runner, number, proposal):
+        if number == 3:
+            raise KeyboardInterrupt
+        return run(runner, number, proposal)
+
+    monkeypatch.setattr(Workshop, "call", killing)
+    monkeypatch.setattr(TrialRunner, "run", interrupted)
+    study = workflows.search(write_recipe(tmp_path, leaves, {"model.imgsz": [16, 24, 32]}, 1), tmp_path / "study")
+    assert [trial.state for trial in study.trials] == ["failed", "complete"]
+    assert "killed by signal 9" in study.trials[0].reason
+    assert study.winner == 2
+
+
+def test_a_family_without_weights_is_dropped_and_with_none_the_search_stops(cli, leaves, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
+    assert "--no-pretrained" in cli("search", leaves, "--out", tmp_path / "study", code=1).stderr
+    assert not (tmp_path / "study").exists()
+
+    call = Workshop.call
+
+    def resnet_only(workshop, method, **arguments):
+        if method == "has_weights":
+            return {"available": arguments["name"] == "resnet18"}
+        return call(
+            workshop,
+            method,
+            **{k: v | {"model.pretrained": False} if k == "settings" else v for k, v in arguments.items()},
+        )
+
+    monkeypatch.setattr(Workshop, "call", resnet_only)
+    fixed = ["--stages", 1, "--imgsz", 16, "--epochs", 1, "--engine", "onnxruntime", "--precision", "fp32"]
+    result = cli("search", leaves, "--out", tmp_path / "study", "--trials", 1, *fixed)
+    assert "mobilenetv2_100 is left out" in result.stderr
+    assert "Winner: trial 1 of 1 (name resnet18" in result.stdout
+
+
+def test_a_fixed_setting_leaves_the_default_space_with_what_depends_on_it():
+    recipe = Recipe().changed({"task": "classify", "model.imgsz": 64, "export.engine": "onnxruntime"})
+    names = list(variables_for(recipe, []))
+    assert "export.calibration.method" in names
+    assert not {"model.imgsz", "export.engine", "export.calibration.bias_correction"} & set(names)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"search.space.model.imgz": [32]}, "Did you mean 'model.imgsz'"),
+        ({"search.space.export.engine": ["tflite"]}, "export.engine.*tflite"),
+        ({"search.space.train.lr": {"low": 1, "high": 0}}, "low below high"),
+        ({"search.limits.min_recall.rusts": 0.9}, "Did you mean 'rust'"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(overrides, message, leaves, tmp_path):
+    with pytest.raises(EdgeplantError, match=message):
+        workflows.search(leaves, tmp_path / "study", overrides)
+    assert not (tmp_path / "study").exists()
+
+
+def test_the_demo_needs_no_download_and_says_that_it_is_synthetic(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
+    monkeypatch.chdir(tmp_path)
+    result = cli("demo", "--budget", "60s")
+    assert "synthetic" in result.stdout
+    assert "synthetic" in (tmp_path / result.stdout.rpartition("Report: ")[2].strip()).read_text()
+    assert edgeplant.load("edgeplant-demo/study/best").classes == ("blight", "healthy", "mildew", "rust")

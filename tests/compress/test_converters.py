@@ -1,0 +1,95 @@
+"""The contract that every engine's converter keeps."""
+
+from collections import Counter
+
+import cv2
+import numpy as np
+import onnx
+import onnxruntime
+import openvino
+import pytest
+
+from edgeplant import EdgeplantError
+from edgeplant.compress import CONVERTERS, get_converter, onnx_export
+from edgeplant.compress.presets import resolve_calibration
+from edgeplant.runtime.engines import open_engine
+from edgeplant.runtime.preprocess import Preprocess
+from edgeplant.store.model_settings import ExportSettings
+from edgeplant.workflows.training import load_network
+
+
+@pytest.fixture(scope="module")
+def inputs(leaves):
+    return [Preprocess((32, 32))(cv2.imread(str(path))) for path in sorted(leaves.glob("train/*/*"))[::6]]
+
+
+@pytest.mark.parametrize("engine", CONVERTERS)
+def test_precision_is_read_from_the_graph(engine, bundle_of):
+    converter = get_converter(ExportSettings(engine=engine))
+    for precision in ("fp32", "int8"):  # a stem, two blocks of two convolutions, and the head
+        assert converter.layer_precisions(bundle_of(engine, precision) / converter.FILES[0]) == [precision] * 6
+
+
+def test_onnx_runtime_runs_every_convolution_in_integers(bundle_of, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(bundle_of("onnxruntime") / "model.onnx", options)
+    kinds = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
+    assert (kinds["QLinearConv"], kinds["Conv"], kinds["FusedConv"]) == (5, 0, 0)
+
+
+def test_openvino_runs_every_convolution_in_integers(bundle_of):
+    graph = openvino.compile_model(bundle_of("openvino") / "model.xml", "CPU").get_runtime_model()
+    layers = [node.get_rt_info() for node in graph.get_ops()]
+    precisions = [i["runtimePrecision"].astype(str) for i in layers if i["layerType"].astype(str) == "Convolution"]
+    assert len(precisions) == 5
+    assert set(precisions) <= {"u8", "i8"}
+
+
+@pytest.mark.parametrize("engine", CONVERTERS)
+def test_every_calibration_setting_changes_the_model_and_keeps_it_close(engine, bundle_of, inputs, tmp_path):
+    source, settings = bundle_of("onnxruntime", "fp32") / "model.onnx", ExportSettings(engine=engine)
+    converter, preset = get_converter(settings), resolve_calibration(settings)
+    changes = [{"method": method} for method in ("minmax", "average", "percentile")]
+    changes += [{key: not getattr(preset, key)} for key in ("per_channel", "symmetric", "reduce_range")]
+    changes += [{"bias_correction": kind} for kind in ("none", "full") if engine == "openvino"]
+    fp32 = open_engine("onnxruntime", source, 1)
+    expected, seen = np.array([fp32.run(pixels)[0] for pixels in inputs]), set()
+    for change, samples in [*((change, inputs) for change in changes), ({}, inputs[:5])]:
+        converter.quantize(source, tmp_path / converter.FILES[0], preset.model_copy(update=change), samples)
+        quantized = open_engine(engine, tmp_path / converter.FILES[0], 1)
+        outputs = np.array([quantized.run(pixels)[0].copy() for pixels in inputs])
+        assert outputs.tobytes() not in seen, change
+        seen.add(outputs.tobytes())
+        assert np.corrcoef(outputs.ravel(), expected.ravel())[0, 1] > 0.9, change
+
+
+@pytest.mark.parametrize("kind", ["x86-avx2", "x86-vnni", "arm64"])
+@pytest.mark.parametrize("engine", CONVERTERS)
+def test_the_preset_follows_the_engine_and_cpu_and_a_recipe_can_change_it(engine, kind, monkeypatch):
+    monkeypatch.setattr("edgeplant.compress.presets.cpu_kind", lambda: kind)
+    calibration = resolve_calibration(ExportSettings(engine=engine, calibration={"samples": 7}))
+    assert (calibration.engine, calibration.reduce_range, calibration.samples) == (engine, kind == "x86-avx2", 7)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"precision": "fp32", "calibration": {"samples": 5}}, "applies to int8"),
+        ({"calibration": {"bias_correction": "fast"}}, "no bias correction"),
+        ({"calibration": {"preset": "openvino-arm64"}}, "is for openvino"),
+        ({"calibration": {"preset": "onnxruntime-arm"}}, "Did you mean 'onnxruntime-arm64'"),
+    ],
+)
+def test_a_setting_that_does_not_apply_is_an_error(settings, message):
+    with pytest.raises(EdgeplantError, match=message):
+        resolve_calibration(ExportSettings(**settings))
+
+
+def test_an_onnx_file_that_disagrees_with_torch_is_refused(run, inputs, tmp_path):
+    network = load_network(run)
+    # A trace freezes the first photo's brightness into the graph.
+    network.register_forward_hook(lambda _, given, logits: logits + given[0].float().mean().item())
+    with pytest.raises(EdgeplantError, match="differ from torch's"):
+        onnx_export.export_onnx(network, tmp_path / "model.onnx", inputs)

@@ -1,0 +1,109 @@
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import edgeplant
+from edgeplant.runtime.decode import Postprocess
+from edgeplant.runtime.engines import ENGINES
+from edgeplant.runtime.preprocess import Preprocess
+from edgeplant.workflows.training import load_network
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+@pytest.mark.parametrize("engine", ENGINES)
+def test_every_engine_gives_torchs_answers_and_its_own_references(engine, precision, bundle_of, run, leaves):
+    bundle, network = edgeplant.load(bundle_of(engine, precision)), load_network(run)
+    photos = sorted(leaves.glob("test/*/*.jpg"))
+    results = [bundle.predict(photo) for photo in photos]
+    inputs = np.stack([Preprocess((32, 32))(cv2.imread(str(photo))) for photo in photos])
+    expected = network(torch.from_numpy(inputs)).softmax(1).detach().numpy()
+    difference = np.abs(np.array([result.probabilities for result in results]) - expected)
+    assert difference.max() < 1e-4 if precision == "fp32" else 0 < difference.mean() < 0.03
+    assert bundle.engine.details["float_type"] == "f32"
+    with np.load(bundle.folder / "references.npz") as references:
+        for pixels, output in zip(references["inputs"], references["outputs"], strict=True):
+            np.testing.assert_allclose(bundle.engine.run(pixels)[0][0], output, atol=1e-4)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_threads_can_share_a_bundle(engine, bundle_of, leaves):
+    bundle, photos = edgeplant.load(bundle_of(engine)), sorted(leaves.glob("test/*/*.jpg"))
+    alone = [bundle.predict(photo).to_dict() for photo in photos]
+    with ThreadPoolExecutor(4) as pool:
+        assert [result.to_dict() for result in pool.map(bundle.predict, photos)] == alone
+
+
+def test_a_path_an_array_and_a_turned_photo_agree(bundle_of, leaves, tmp_path):
+    bundle, photo = edgeplant.load(bundle_of()), next(leaves.glob("test/rust/*"))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.open(photo).transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
+    expected = bundle.predict(cv2.imread(str(photo)))
+    for image in (photo, str(photo), tmp_path / "turned.png"):
+        assert bundle.predict(image).to_dict() == expected.to_dict() | {"image": str(image)}
+
+
+@pytest.mark.parametrize("image", [np.zeros((9, 9)), np.zeros((9, 9, 3)), np.zeros((0, 9, 3), np.uint8), None])
+def test_what_is_not_a_bgr_frame_is_refused(image, bundle_of):
+    with pytest.raises(edgeplant.EdgeplantError, match="Expected a"):
+        edgeplant.load(bundle_of()).predict(image)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda m: m.update(format_version=99), "Upgrade edgeplant"),
+        (lambda m: m.pop("classes"), "lacks 'classes'"),
+        (lambda m: m["classes"].append("extra"), "lists 5 classes and the model has 4"),
+        (lambda m: m["models"][0].update(files=["../model.onnx"]), "outside the bundle"),
+        (lambda m: m["models"][0].update(engine="tflite"), "no engine 'tflite'"),
+        (lambda m: m["models"][0]["input"].update(size_wh=[64, 64]), "does not fit its model"),
+        (lambda m: m["hashes"].update({"model.onnx": "0"}), "does not match its hash"),
+    ],
+)
+def test_a_damaged_bundle_is_refused_by_name(edit, message, bundle_of, tmp_path):
+    folder = shutil.copytree(bundle_of(), tmp_path / "bundle")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    edit(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(edgeplant.EdgeplantError, match=message):
+        edgeplant.load(folder)
+
+
+@given(*[st.integers(1, 300)] * 2, *[st.integers(16, 70)] * 2)
+def test_preprocessing_gives_rgb_of_the_models_size(width, height, to_width, to_height):
+    pixels = Preprocess((to_width, to_height))(np.full((height, width, 3), (10, 20, 200), np.uint8))
+    assert pixels.shape == (to_height, to_width, 3)
+    assert np.abs(pixels - np.array([200, 20, 10])).max() <= 1
+
+
+def test_shrinking_fourfold_is_an_area_average():
+    photo = np.random.default_rng(0).integers(0, 256, (128, 192, 3), np.uint8)
+    expected = np.asarray(Image.fromarray(photo[..., ::-1]).reduce(4), int)
+    assert np.abs(Preprocess((48, 32))(photo) - expected).max() <= 1
+
+
+def test_each_class_of_a_multi_label_model_has_its_own_threshold():
+    logits = np.float32([[0.0, 1.0, 3.0, -500]])
+    result = Postprocess("sigmoid", (0.4, 0.8, 0.5, 0.5))([logits], tuple("abcd"))
+    np.testing.assert_allclose(result.probabilities, torch.from_numpy(logits[0]).sigmoid(), atol=1e-6)
+    assert (result.labels, result.label) == (("c", "a"), "c")
+    assert Postprocess("sigmoid", (0.99,) * 4)([logits], tuple("abcd")).to_dict()["label"] is None
+
+
+def test_the_runtime_loads_with_numpy_and_opencv_alone():
+    code = (
+        "import sys, numpy, cv2; before = set(sys.modules); import edgeplant.runtime.benchmark; "
+        "print(*{name.split('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["edgeplant"]

@@ -1,0 +1,63 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+from edgeplant.search.budget import Budget
+from edgeplant.search.selection import contenders, front, nearest_miss
+from edgeplant.store.search_settings import Limits, SearchSettings
+from edgeplant.store.study import Trial
+
+
+def trial(number, value, ms, loss=0.1, mb=1.0, recall=1.0, drop=0.0):
+    return Trial(
+        *(number, 0, 0, {}, "complete"),
+        value=value,
+        score=SimpleNamespace(loss=loss, per_class=[SimpleNamespace(name="rust", recall=recall)]),
+        gate={"passed": drop <= 1, "drop_points": drop, "max_drop_points": 1},
+        profile=SimpleNamespace(latency_ms={"p50": ms}, size_bytes=mb * 1e6),
+    )
+
+
+def ranked(trials, **settings):
+    return [each.number for each in contenders(trials, SearchSettings(**settings))]
+
+
+def test_the_fastest_within_the_tolerance_wins():
+    trials = [trial(1, 0.98, ms=9), trial(2, 0.97, ms=2), trial(3, 0.969, ms=1)]
+    assert ranked(trials) == [2, 1]
+    assert ranked(trials, tolerance=2) == [3, 2, 1]
+    assert ranked([replace(trials[0], final_profile=trial(1, 0, ms=1.5).profile), trials[1]]) == [1, 2]
+
+
+def test_a_lucky_score_with_a_poor_loss_does_not_win():
+    assert ranked([trial(1, 0.97, ms=9, loss=0.10), trial(2, 0.98, ms=1, loss=0.30), trial(3, 0.97, 3, 0.14)]) == [3, 1]
+
+
+def test_trials_outside_a_limit_neither_win_nor_set_the_bar():
+    outside = [trial(1, 1.0, ms=9), trial(2, 1.0, 1, mb=5), trial(3, 1.0, 1, recall=0.8), trial(4, 1.0, 1, drop=20)]
+    limits = Limits(max_latency_ms=2, max_size_mb=2, min_recall={"rust": 0.9})
+    assert ranked([*outside, trial(5, 0.9, ms=2, recall=0.9)], limits=limits) == [5]
+    assert ranked(outside, limits=limits) == []
+    assert nearest_miss(outside, limits).number == 3
+
+
+def test_the_front_is_over_score_latency_and_size():
+    trials = [trial(1, 0.9, 1), trial(2, 0.95, 2), trial(3, 0.9, 2), trial(4, 0.9, 2, mb=0.5)]
+    assert [each.number for each in front([*trials, Trial(5, 0, 0, {}, "failed")], Limits())] == [1, 2, 4]
+
+
+def test_epochs_fit_the_budget_and_learn_from_real_trainings():
+    budget = Budget(1200)
+    budget.fit_to([1, 5, 10, 50, 200], most_epochs=30)
+    assert [budget.epochs_for(cost, 30) for cost in (1, 5, 10)] == [30, 20, 10]
+    assert (budget.affords(10), budget.affords(50)) == (True, False)
+    budget.note_training(estimated_s=50, real_s=100)
+    assert budget.epochs_for(5, 30) == 10
+    budget.started -= 1150
+    assert [budget.epochs_for(cost, 30) for cost in (2, 5)] == [11, 0]
+    assert budget.epochs_for(2, 30, exactly=True) == 0
+
+
+def test_a_slow_dataset_gets_fewer_and_shorter_trainings():
+    budget = Budget(1200)
+    budget.fit_to([150, 600, 2400], most_epochs=30)
+    assert (budget.affords(150), budget.affords(600), budget.epochs_for(150, 30)) == (True, False, 2)

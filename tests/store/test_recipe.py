@@ -1,0 +1,74 @@
+import csv
+
+import pytest
+
+from edgeplant import EdgeplantError
+from edgeplant.store.recipe import read_recipe, resolve_recipe
+from edgeplant.store.shipped import shipped
+from edgeplant.store.writing import staged_folder, write_csv
+
+CLEAN = "data: photos\nmodel: {name: resnet34, imgsz: 64x48}\ntrain: {lr: 0.001, batch_size: 8, optimizer: sgd}\n"
+TYPED = "\ufeffData:\r\n  Root: photos\r\n\r\nMODEL: {name: resnet34, imgsz: [64, 48]}\r\nexport:\r\n"
+TYPED += "train: {lr: 1e-3, batch-size: '8', optimizer: SGD}\r\n"
+
+
+def written(folder, text):
+    (folder / "recipe.yaml").write_bytes(text.encode())
+    return folder / "recipe.yaml"
+
+
+def test_a_recipe_as_typed_equals_a_clean_one_and_survives_saving(tmp_path):
+    recipe = resolve_recipe(written(tmp_path, CLEAN))
+    assert (recipe.data.root, recipe.model.imgsz, recipe.train.lr) == (tmp_path / "photos", (64, 48), 0.001)
+    assert resolve_recipe(written(tmp_path, TYPED)).flat() == recipe.flat()
+    recipe.save(tmp_path / "saved.yaml")
+    assert read_recipe(tmp_path / "saved.yaml").flat() == recipe.flat()
+
+
+def test_overrides_win_and_their_paths_start_at_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    overrides = {"data.root": "mine", "model": "resnet50", "search.limits.min_recall.Leaf-spot v1.2": 0.9}
+    recipe = resolve_recipe(written(tmp_path, CLEAN), overrides)
+    assert (recipe.data.root, recipe.model.name, recipe.model.imgsz) == (tmp_path / "here/mine", "resnet50", (64, 48))
+    assert recipe.search.limits.min_recall == {"Leaf-spot v1.2": 0.9}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("trian: {}", "Did you mean 'train'"),
+        ("train: {epoch: 3}", "train: unknown key 'epoch'. Did you mean 'epochs'"),
+        ("train: {epochs: many}", "train.epochs: .*integer"),
+        ("train: {epochs: 1, Epochs: 2}", "twice"),
+        ("data: {split: {train: 0.7}}", "add up to 1"),
+        ("format_version: 2\nnew_key: 1", "Upgrade"),
+        ("- a list", "not a recipe"),
+    ],
+)
+def test_a_bad_recipe_names_its_file_and_fault(text, message, tmp_path):
+    with pytest.raises(EdgeplantError, match=rf"recipe\.yaml.*{message}"):
+        resolve_recipe(written(tmp_path, text))
+
+
+@pytest.mark.parametrize("name", shipped("recipes"))
+def test_a_shipped_recipe_takes_its_root_from_a_flag_or_a_variable(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert resolve_recipe(name, {"data.root": tmp_path}).data.root == tmp_path
+    monkeypatch.setattr("os.environ", {})
+    with pytest.raises(EdgeplantError, match="--data FOLDER or set EDGEPLANT_") as error:
+        resolve_recipe(name)
+    monkeypatch.setenv(str(error.value).split()[-1].rstrip("."), "photos")
+    assert resolve_recipe(name).data.root == tmp_path / "photos"
+
+
+def test_a_failed_output_leaves_nothing(tmp_path):
+    with pytest.raises(ZeroDivisionError), staged_folder(tmp_path / "out", []) as folder:
+        (folder / "half").write_text(str(1 / (folder / "half").exists()))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_text_in_a_table_is_never_a_formula(tmp_path):
+    write_csv(tmp_path / "table.csv", ["=name", "value"], [["@SUM(A1)", -1.5], ["", None]])
+    with (tmp_path / "table.csv").open(newline="") as file:
+        assert list(csv.reader(file)) == [["'=name", "value"], ["'@SUM(A1)", "-1.5"], ["", ""]]
