@@ -23,8 +23,10 @@ class Preprocess:
     def __call__(self, bgr: np.ndarray) -> np.ndarray:
         """(height, width, 3) uint8 BGR of any size -> (height, width, 3) uint8 RGB of `size_wh`."""
         width, height = self.size_wh
-        if bgr.shape[1] > 2 * width or bgr.shape[0] > 2 * height:
-            # Bilinear alone would skip pixels here. Sampling at twice the size and averaging 2x2 reads 16 pixels
-            # for each one made, and unlike a true area filter costs the same for any photo.
+        # Bilinear alone skips pixels when it shrinks more than twofold, and an area filter is slow but for halving.
+        shrink = max(bgr.shape[1] / width, bgr.shape[0] / height)
+        if 2 < shrink <= 4 and min(bgr.shape[:2]) > 1:
+            bgr = cv2.resize(bgr, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        elif shrink > 4:  # this reads 16 pixels for each one made, so any photo costs the same
             bgr = cv2.resize(bgr, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
         return cv2.cvtColor(cv2.resize(bgr, self.size_wh, interpolation=cv2.INTER_LINEAR), cv2.COLOR_BGR2RGB)

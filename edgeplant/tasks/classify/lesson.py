@@ -20,13 +20,12 @@ from edgeplant.training.step import Loss
 
 
 def default_augmentations(square: bool) -> Steps:
-    """A leaf has no upright, and its light and distance vary. Hue stays, since it tells diseases apart."""
+    """A leaf has no upright, and its light varies. Hue stays, since it tells diseases apart.
+
+    Nothing here resamples: at a small input size that blurs the texture that val photos keep, and costs accuracy.
+    """
     turns: Steps = [{"D4": {}}] if square else [{"HorizontalFlip": {}}, {"VerticalFlip": {}}]
-    return [
-        *turns,
-        {"Affine": {"scale": [0.9, 1.2], "translate_percent": [-0.06, 0.06], "border_mode": 4, "p": 0.4}},  # mirrored
-        {"RandomBrightnessContrast": {"brightness_limit": 0.1, "contrast_limit": 0.15, "p": 0.5}},
-    ]
+    return [*turns, {"RandomBrightnessContrast": {"brightness_limit": 0.1, "contrast_limit": 0.1, "p": 0.3}}]
 
 
 def make_lesson(

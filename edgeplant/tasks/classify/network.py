@@ -22,11 +22,11 @@ class Classifier(nn.Module):
     def __init__(self, model: ModelSettings, classes: int, frozen: bool = False) -> None:
         super().__init__()
         self.backbone: Any = _create_backbone(model)
-        self.frozen = frozen
+        self.frozen, self.size_wh = frozen, model.imgsz
         self.last_level = None if model.stages is None else _cut(self.backbone, model.name, model.stages)
         config: Any = self.backbone.pretrained_cfg
-        self.register_buffer("mean", 255 * torch.tensor(config["mean"]).view(1, 3, 1, 1))
-        self.register_buffer("scale", 1 / (255 * torch.tensor(config["std"]).view(1, 3, 1, 1)))
+        self.register_buffer("mean", 255 * torch.tensor(config["mean"]))
+        self.register_buffer("scale", 1 / (255 * torch.tensor(config["std"])))
         width, height = model.imgsz
         try:
             with torch.no_grad():
@@ -39,7 +39,10 @@ class Classifier(nn.Module):
         self.backbone.requires_grad_(not frozen)
 
     def features(self, pixels: Tensor) -> Tensor:
-        normalised = (pixels.float().permute(0, 3, 1, 2) - self.mean) * self.scale
+        # Whole rows at a time: engines vectorise that, but crawl when they broadcast over three channels.
+        width, height = self.size_wh
+        rows = (pixels.float().reshape(-1, height, 3 * width) - self.mean.repeat(width)) * self.scale.repeat(width)
+        normalised = rows.reshape(-1, height, width, 3).permute(0, 3, 1, 2)
         if self.last_level is None:
             return self.backbone(normalised)
         (maps,) = self.backbone.forward_intermediates(
