@@ -31,7 +31,7 @@ def quantize(source: Path, target: Path, calibration: Calibration, inputs: Seque
         from nncf.quantization import advanced_parameters as advanced
         from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
-        nncf.set_log_level(logging.ERROR)
+        logging.getLogger("nncf").setLevel(logging.ERROR)
         quantized = nncf.quantize(
             ov.convert_model(source),
             nncf.Dataset(inputs, lambda pixels: pixels[None].copy()),

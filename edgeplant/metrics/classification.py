@@ -50,7 +50,7 @@ def score_labels(results: Sequence[Result], labels: Sequence[Sequence[str]], mul
     metrics = {"accuracy": right / len(results), "macro_f1": float(_macro_f1(counts.sum(axis=0)))}
     intervals = {"accuracy": wilson(right, len(results)), "macro_f1": bootstrap(counts, _macro_f1)}
     given_to_truth = np.where(truth, probabilities, 1 - probabilities) if multi_label else probabilities[truth]
-    loss = float(-np.log(given_to_truth.clip(_LEAST_PROBABILITY)).mean())
+    loss = float(-np.log(given_to_truth.clip(_LEAST_PROBABILITY)).sum() / len(results))  # for a photo, not a label
     if not multi_label:
         confusion = (truth.T.astype(float) @ said).astype(int).tolist()
         return Score("classify", len(results), metrics, intervals, "accuracy", loss, per_class, confusion)

@@ -21,7 +21,9 @@ METRIC_NAMES = {"accuracy": "accuracy", "macro_f1": "macro F1", "micro_f1": "mic
 def write_report(study: Study, misses: Misses) -> None:
     winner = study.trial(study.winner) if study.winner else None
     shown, split = (study.test, "test") if study.test else (winner and winner.score, "val")
-    profile = (winner and winner.final_profile) or next((t.profile for t in study.trials if t.profile), None)
+    profile = (winner and (winner.final_profile or winner.profile)) or next(
+        (t.profile for t in study.trials if t.profile), None
+    )
     write_page(
         study.folder / studies.REPORT,
         "study.html",

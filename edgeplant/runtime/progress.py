@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 log = logging.getLogger("edgeplant")
-_SECONDS_BETWEEN_LINES = 15.0
+_SECONDS_BETWEEN_LINES = 30.0
+_showing = threading.Lock()  # held while one job shows its progress; the jobs within it show none
 
 
 def clock(seconds: float) -> str:
@@ -23,6 +25,35 @@ def clock(seconds: float) -> str:
 @contextmanager
 def progress(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes the amount just done: a bar on a terminal, a line now and then in a log."""
+    if not _showing.acquire(blocking=False):
+        yield lambda _: None
+        return
+    try:
+        with _display(title, total) as advance:
+            yield advance
+    finally:
+        _showing.release()
+
+
+@contextmanager
+def countdown(title: str, seconds: float) -> Iterator[None]:
+    """Progress by the clock, for work that takes a set time."""
+    over = threading.Event()
+    with progress(title, seconds) as advance:
+
+        def tick() -> None:
+            while not over.wait(1):
+                advance(1)
+
+        threading.Thread(target=tick, daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+
+
+@contextmanager
+def _display(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
     if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
         from rich.console import Console
         from rich.markup import escape

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from edgeplant.store.section import AnyCase, FilePath, Section
+from edgeplant.store.section import AnyCase, FileOrName, FilePath, Section
 
 
 class SplitRatios(Section):
@@ -24,13 +23,6 @@ class SplitRatios(Section):
         if not math.isclose(total := self.train + self.val + self.test, 1, abs_tol=1e-6):
             raise ValueError(f"train, val and test must add up to 1, not {total:g}; give all three")
         return self
-
-
-def _map_source(value: Any, info: ValidationInfo) -> Any:
-    """A label map's file starts at the recipe's folder; a bare word stays the name of a shipped map."""
-    if isinstance(value, str | Path) and (Path(value).suffix or len(Path(value).parts) > 1):
-        return str(TypeAdapter(FilePath).validate_python(value, context=info.context))
-    return value
 
 
 def _colour(value: Any) -> Any:
@@ -61,19 +53,16 @@ def _as_source(value: Any) -> Any:
 
 class DataSettings(Section):
     root: FilePath | None = None  # a dataset folder or file
-    sources: list[Annotated[Source, BeforeValidator(_as_source)]] | None = Field(
-        default=None, min_length=1
-    )  # None: all of it
+    # Parts of the root, each with its own format or split. None: all of it.
+    sources: list[Annotated[Source, BeforeValidator(_as_source)]] | None = Field(default=None, min_length=1)
     format: Annotated[Format | None, AnyCase] = None  # None: inferred
     classes: list[str] | None = Field(default=None, min_length=1)  # names by number, for YOLO labels and masks
-    mask_values: dict[str, MaskValue] | None = Field(
-        default=None, min_length=1
-    )  # class -> its pixel value or RGB colour
+    mask_values: dict[str, MaskValue] | None = Field(default=None, min_length=1)  # class -> pixel value or RGB
     label_column: str | None = None  # the column of a CSV, or the attribute of VIA's regions, that holds the class
     class_folder: Annotated[Literal["first", "last", "all"] | None, AnyCase] = None  # which nested folder is the class
     split: SplitRatios = SplitRatios()
     group_by: str | None = None
     unlabelled: Annotated[Literal["skip", "background"] | None, AnyCase] = None
     # A file, a shipped map's name, or the map itself.
-    label_map: Annotated[str | dict[str, str | None] | None, BeforeValidator(_map_source)] = None
+    label_map: Annotated[str | dict[str, str | None] | None, FileOrName] = None
     exclude: FilePath | None = None  # an exclusion list, as `data audit` writes it

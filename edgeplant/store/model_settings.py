@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
 
 from edgeplant.runtime.units import format_size_wh, parse_size_wh
-from edgeplant.store.section import AnyCase, Section
+from edgeplant.store.section import AnyCase, FileOrName, Section
 
 SizeWH = Annotated[tuple[int, int], BeforeValidator(parse_size_wh), PlainSerializer(format_size_wh)]
 Method = Literal["minmax", "average", "percentile"]
@@ -50,7 +50,7 @@ class TrainSettings(Section):
 class CalibrationSettings(Section):
     """A preset, and any of its values to change."""
 
-    preset: str | None = None  # a shipped name or a file; None picks by engine and CPU kind
+    preset: Annotated[str | None, FileOrName] = None  # None picks by engine and CPU kind
     method: Annotated[Method | None, AnyCase] = None
     samples: int | None = Field(default=None, ge=1, le=100_000)
     per_channel: bool | None = None

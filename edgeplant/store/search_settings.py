@@ -53,7 +53,7 @@ class SearchSettings(Section):
     particles: int | None = Field(default=None, ge=2, le=1000)  # None: 5, or 10 on a GPU
     metric: Annotated[Literal["accuracy", "macro_f1"] | None, AnyCase] = None  # None: the task's own
     tolerance: float = Field(default=1.0, ge=0)  # points below the best val score that the winner may be
-    loss_tolerance: float = Field(default=0.05, ge=0)  # val loss above its rivals' best that the winner may have
+    loss_tolerance: float = Field(default=0.03, ge=0)  # val loss above its rivals' best that the winner may have
     threads: int | None = Field(default=None, ge=1)
     limits: Limits = Limits()
     space: dict[str, Annotated[VariableSettings, BeforeValidator(_as_variable)]] | None = None  # None: the default

@@ -25,6 +25,15 @@ def _anchor(value: Any, info: ValidationInfo) -> Any:
 FilePath = Annotated[Path, BeforeValidator(_anchor)]
 
 
+def _anchor_file(value: Any, info: ValidationInfo) -> Any:
+    is_file = isinstance(value, str | Path) and (Path(value).suffix or len(Path(value).parts) > 1)
+    return str(_anchor(value, info)) if is_file else value
+
+
+# For such a path or a bare word, which names a shipped file: Annotated[str, FileOrName]
+FileOrName = BeforeValidator(_anchor_file)
+
+
 class Section(BaseModel):
     """Frozen settings. Keys match in any letter case, with - or _; an unknown key is an error."""
 

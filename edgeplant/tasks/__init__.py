@@ -48,7 +48,7 @@ class Task(Protocol):
     def postprocess(self, dataset: Dataset, pixels: Pixels, infer: Infer, split: str) -> Postprocess:
         """The decoding of a trained network, with any thresholds chosen on `split`."""
 
-    def score(self, results: Sequence[Result], samples: Sequence[Sample], dataset: Dataset, post: Postprocess) -> Score:
+    def score(self, results: Sequence[Result], samples: Sequence[Sample], post: Postprocess) -> Score:
         """Score results against the samples, whose labels are the model's own class names."""
 
     def agree(self, first: Result, second: Result) -> bool:

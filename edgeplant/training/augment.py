@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +27,9 @@ def augment(steps: Steps, images: Sequence[np.ndarray], seed: int) -> np.ndarray
     """
     if not steps:
         return np.stack(images)
-    pipeline = albumentations.Compose(_transforms(steps), seed=seed)
+    pipeline = albumentations.Compose(_transforms(steps))
+    # One stream for all steps. Compose's own `seed` gives each the same numbers, so two flips would always coincide.
+    pipeline.set_random_state(np.random.default_rng(seed), random.Random(seed))
     size_wh = images[0].shape[1::-1]
     return np.stack([cv2.resize(pipeline(image=image.copy())["image"], size_wh) for image in images])
 

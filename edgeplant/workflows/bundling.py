@@ -32,7 +32,7 @@ from edgeplant.runtime.results import Result
 from edgeplant.store.model_settings import ExportSettings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.run import Run
-from edgeplant.workflows.preparing import Material, typical_size_wh
+from edgeplant.workflows.preparing import Material
 
 log = logging.getLogger("edgeplant")
 CHECKED_PHOTOS = 8  # on which the ONNX file must match torch
@@ -63,7 +63,7 @@ class Bundler:
         bundle, task, dataset = Bundle(folder), self.material.task, self.material.dataset
         val = dataset.split("val")
         results = [bundle.predict_prepared(self.pixels(sample)) for sample in track(val, "Scoring", len(val))]
-        score, fp32 = (task.score(each, val, dataset, self.postprocess) for each in (results, self._fp32_results))
+        score, fp32 = (task.score(each, val, self.postprocess) for each in (results, self._fp32_results))
         agreement = sum(map(task.agree, results, self._fp32_results)) / len(val)
         trained_on = {"digests": sorted(set(run.splits()["train"].values()))}
         write_document(folder / TRAINED_ON, FORMAT_VERSION, trained_on)
@@ -109,7 +109,7 @@ class Bundler:
             task=self.material.task.name,
             classes=dataset.classes,
             models=(ModelEntry("main", settings.engine, precision, converter.FILES, preprocess, self.postprocess),),
-            photo_size_wh=typical_size_wh(dataset.split("train")),
+            photo_size_wh=self.material.photo_size_wh,
             hashes={name: sha256_of(folder / name) for name in (*converter.FILES, REFERENCES)},
             provenance=self._provenance(calibration, dict(layers), engine.details["version"]),
         )

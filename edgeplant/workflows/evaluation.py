@@ -27,7 +27,7 @@ from edgeplant.store.run import SplitLists, is_run, read_run
 from edgeplant.store.score import Score
 from edgeplant.store.writing import staged_folder, write_csv
 from edgeplant.tasks import get_task
-from edgeplant.workflows.preparing import with_splits
+from edgeplant.workflows.preparing import leak_warning, with_splits
 from edgeplant.workflows.scoring import in_model_classes
 
 log = logging.getLogger("edgeplant")
@@ -111,9 +111,10 @@ def score_split(model: Scorable, dataset: Dataset, split: str) -> Evaluation:
     log_skipped(skipped[before:])
     if not samples:
         raise EdgeplantError(f"No {split} photo of {dataset.root} can be scored: {skipped[-1].reason}.")
-    if seen := sum(sample.digest in model.trained_on for sample in samples):
-        log.warning("The model was trained on %d of these %d photos, which flatters its score.", seen, len(samples))
-    score = task.score(results, samples, dataset, model.postprocess)
+    seen = sum(sample.digest in model.trained_on for sample in samples)
+    if warning := leak_warning(samples, model.trained_on, "photos"):
+        log.warning("%s", warning)
+    score = task.score(results, samples, model.postprocess)
     rows = tuple((sample.name, sample.labels, result) for sample, result in zip(samples, results, strict=True))
     return Evaluation(score, split, model.exported, seen, tuple(skipped), dict(dataset.dropped), rows)
 

@@ -19,7 +19,7 @@ from edgeplant.store.run import Run, read_run
 from edgeplant.store.writing import staged_folder
 from edgeplant.tasks import get_task
 from edgeplant.workflows.bundling import CHECKED_PHOTOS, Bundler
-from edgeplant.workflows.preparing import limited, load_pixels, with_splits
+from edgeplant.workflows.preparing import leak_warning, load_pixels, with_splits
 from edgeplant.workflows.scoring import in_model_classes
 from edgeplant.workflows.training import load_network
 
@@ -43,14 +43,20 @@ def export(
 
     task = get_task(trained.task)
     dataset = with_splits(in_model_classes(task.view(load_dataset(recipe.data)), trained.classes), trained.splits())
-    seen = set(trained.splits()["train"].values())
-    if leaked := sum(sample.digest in seen for sample in dataset.split("val")):
-        log.warning("The model was trained on %d of the val photos, which flatters its score.", leaked)
+    if warning := leak_warning(dataset.split("val"), set(trained.splits()["train"].values()), "val photos"):
+        log.warning("%s", warning)
     with staged_folder(Path(out), [trained.folder, *dataset.inputs]) as folder, tempfile.TemporaryDirectory() as work:
-        dataset = limited(dataset, max(calibration.samples if calibration else 0, CHECKED_PHOTOS))
-        material = load_pixels(task, dataset, [recipe.model.imgsz], recipe.train.cache_mb)
+        needed = max(calibration.samples if calibration else 0, CHECKED_PHOTOS)
+        material = load_pixels(task, dataset, [recipe.model.imgsz], recipe.train.cache_mb, needed)
         bundler = Bundler(network, recipe, trained.postprocess, material, Path(work, "model.onnx"))
-        return bundler.bundle(recipe.export, trained, folder)
+        manifest = bundler.bundle(recipe.export, trained, folder)
+    if recipe.model.imgsz != trained.recipe.model.imgsz and manifest.gate:
+        log.warning(
+            "At this input size FP32 scores %.1f%% on val; at the size that it was trained at, the run had %s. "
+            "The gate judges only what the export costs, not the change of size.",
+            *(100 * manifest.gate["fp32"], trained.unexported_val.describe()),
+        )
+    return manifest
 
 
 def _recipe_for(run: Run, data: str | Path | None, overrides: Mapping[str, Any]) -> Recipe:
@@ -62,8 +68,9 @@ def _recipe_for(run: Run, data: str | Path | None, overrides: Mapping[str, Any])
         recipe = recipe.model_copy(
             update={"data": recipe.data.model_copy(update={"root": given.root}) if bare else given}
         )
-    if overrides.get("export.precision", "int8") != "int8":  # the run's own calibration settings were for INT8
-        recipe = recipe.changed({"export.calibration": {}})
+    wanted = recipe.changed(overrides).export
+    if (wanted.engine, wanted.precision) != (recipe.export.engine, recipe.export.precision):
+        recipe = recipe.changed({"export.calibration": {}})  # the run's own was for another engine or precision
     recipe = recipe.changed(overrides)
     if recipe.data.root is None or not recipe.data.root.exists():
         raise EdgeplantError(f"The run's dataset, {recipe.data.root}, is not there. Say where it is with --data.")

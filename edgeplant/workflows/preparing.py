@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 from edgeplant.data.dataset import SPLITS, Dataset, Sample
 from edgeplant.data.load import load_dataset, log_skipped
@@ -29,6 +28,7 @@ class Material:
     task: Task
     dataset: Dataset
     cache: PixelCache
+    photo_size_wh: tuple[int, int]  # of the train photo whose area is the median
 
     def pixels(self, size_wh: tuple[int, int]) -> Pixels:
         preprocess = Preprocess(size_wh)
@@ -38,7 +38,7 @@ class Material:
 def read_for_training(recipe: Recipe) -> tuple[Task, Dataset]:
     dataset = load_dataset(recipe.data)
     task = task_for(dataset, recipe.task)
-    dataset = limited(task.view(dataset), recipe.train.limit)
+    dataset = _limited(task.view(dataset), recipe.train.limit)
     _check_splits(dataset)
     counts = Counter(label for sample in dataset.split("train") for label in sample.labels)
     if len(counts) < (1 if dataset.multi_label else 2):
@@ -50,13 +50,30 @@ def read_for_training(recipe: Recipe) -> tuple[Task, Dataset]:
     return task, dataset
 
 
-def load_pixels(task: Task, dataset: Dataset, sizes_wh: Sequence[tuple[int, int]], cache_mb: int) -> Material:
-    """Decode the train and val photos, once for all the input sizes, and skip those that cannot be read."""
-    cache = PixelCache(cache_mb)
+def load_pixels(
+    task: Task, dataset: Dataset, sizes_wh: Sequence[tuple[int, int]], cache_mb: int, train_photos: int | None = None
+) -> Material:
+    """Decode val and train, or some of train, once for all the input sizes. Unreadable photos are skipped."""
+    _check_splits(dataset)
+    photo_sizes = sorted((sample.size_wh for sample in dataset.split("train")), key=math.prod)
+    cache, dataset = PixelCache(cache_mb), _limited(dataset, train_photos)
     skipped = cache.preload(dataset.split("val") + dataset.split("train"), [Preprocess(size) for size in sizes_wh])
     log_skipped(skipped)
     _check_splits(dataset := dataset.without(skipped))
-    return Material(task, dataset, cache)
+    return Material(task, dataset, cache, photo_sizes[len(photo_sizes) // 2])
+
+
+def leak_warning(samples: Sequence[Sample], trained_on: Collection[str], what: str) -> str | None:
+    """What to say if some of the samples are, byte for byte, among the train photos with these digests."""
+    if leaked := sum(sample.digest in trained_on for sample in samples):
+        return f"The model is trained on {leaked} of these {len(samples)} {what}, which flatters its score."
+    return None
+
+
+def leak_warnings(dataset: Dataset) -> list[str]:
+    trained_on = set(split_lists(dataset)["train"].values())
+    found = (leak_warning(dataset.split(split), trained_on, f"{split} photos") for split in ("val", "test"))
+    return [f"{warning} See `edgeplant data audit`." for warning in found if warning]
 
 
 def split_lists(dataset: Dataset) -> SplitLists:
@@ -70,12 +87,7 @@ def with_splits(dataset: Dataset, recorded: SplitLists) -> Dataset:
     return replace(dataset, samples=tuple(samples))
 
 
-def typical_size_wh(samples: Sequence[Sample]) -> tuple[int, int]:
-    """The size of the photo whose area is the median."""
-    return samples[np.argsort([np.prod(sample.size_wh) for sample in samples])[len(samples) // 2]].size_wh
-
-
-def limited(dataset: Dataset, count: int | None) -> Dataset:
+def _limited(dataset: Dataset, count: int | None) -> Dataset:
     """The dataset with `count` train photos at most."""
     if count is None:
         return dataset

@@ -28,7 +28,7 @@ def score_network(network: nn.Module, material: Material, size_wh: tuple[int, in
     dataset, pixels = material.dataset, material.pixels(size_wh)
     val = dataset.split("val")
     results = [post([infer(network, [pixels(sample)])], dataset.classes) for sample in val]
-    return material.task.score(results, val, dataset, post)
+    return material.task.score(results, val, post)
 
 
 def in_model_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
@@ -37,7 +37,7 @@ def in_model_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
     Labels that the model lacks are counted in `dropped`. A photo that is left with none of its labels is skipped.
     """
     spelling = {fold(name): name for name in classes}
-    if not any(fold(name) in spelling for name in dataset.classes):
+    if not any(fold(name) in spelling for name in {*dataset.classes, *(n for s in dataset.samples for n in s.labels)}):
         raise EdgeplantError(
             f"The model's classes ({_some(classes)}) and those of {dataset.root} ({_some(dataset.classes)}) share no "
             "name. Give --label-map FILE to say which is which."

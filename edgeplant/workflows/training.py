@@ -28,7 +28,7 @@ from edgeplant.tasks import Task, get_task
 from edgeplant.training.hardware import Hardware, choose_hardware
 from edgeplant.training.loop import best_epoch, fit, infer
 from edgeplant.training.step import with_defaults
-from edgeplant.workflows.preparing import Material, load_pixels, read_for_training, split_lists
+from edgeplant.workflows.preparing import Material, leak_warnings, load_pixels, read_for_training, split_lists
 from edgeplant.workflows.scoring import score_network
 
 log = logging.getLogger("edgeplant")
@@ -144,6 +144,8 @@ def _prepare(
     hardware = choose_hardware(recipe.train)
     task, dataset = read_for_training(recipe)
     check_out(out, dataset.inputs, marker)
+    for warning in leak_warnings(dataset):
+        log.warning("%s", warning)
     network = new_network(task, recipe, len(dataset.classes))
     material = load_pixels(task, dataset, [recipe.model.imgsz], recipe.train.cache_mb)
     start = "pretrained" if recipe.model.pretrained else "from random weights"

@@ -2,9 +2,15 @@
 space:
   # The EfficientNet and MobileNet are the variants with ReLU6, which keep their accuracy in INT8.
   model.name: [resnet18, efficientnet_lite0, mobilenetv2_100]
-  model.stages: {low: 1, high: 4}
+  model.stages: {choices: [1, 2, 3, null], ordered: true}  # null is the whole network
   model.imgsz: [32, 48, 64, 96, 128, 160, 224]
-  train.lr: {low: 0.001, high: 0.004, log: true, steps: 3}
+  train.lr:
+    low: 0.001
+    high: 0.004
+    log: true
+    steps: 3
+    # Any other model, optimizer or mode that you fix keeps its own default rate.
+    when: {model.name: [resnet18, efficientnet_lite0, mobilenetv2_100], train.optimizer: adamw, train.mode: finetune}
   export.engine: [onnxruntime, openvino]
   export.precision: [fp32, int8]
   export.calibration.method:

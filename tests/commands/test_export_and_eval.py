@@ -54,7 +54,7 @@ def test_export_at_another_size_from_a_dataset_that_has_moved(cli, run, leaves, 
     command = ["export", copy, "--out", tmp_path / "bundle", "--precision", "fp32", "--imgsz", "48x32"]
     assert "--data" in cli(*command, code=1).stderr
     assert not (tmp_path / "bundle").exists()
-    cli(*command, "--data", leaves)
+    assert "not the change of size" in cli(*command, "--data", leaves).stderr
     manifest = json.loads((tmp_path / "bundle" / "manifest.json").read_text())
     assert manifest["models"][0]["input"] == {"size_wh": [48, 32], "dtype": "uint8", "layout": "NHWC"}
 

@@ -9,9 +9,10 @@ import yaml
 
 import edgeplant
 from edgeplant import EdgeplantError, workflows
-from edgeplant.store.recipe import Recipe
+from edgeplant.store.recipe import Recipe, read_recipe
 from edgeplant.store.study import read_study
-from edgeplant.workflows.searching.spaces import variables_for
+from edgeplant.workflows.searching.notes import Notes
+from edgeplant.workflows.searching.spaces import can_export, candidate, variables_for, with_usable_engines
 from edgeplant.workflows.searching.trials import TrialRunner
 from edgeplant.workflows.searching.workshop import Workshop
 
@@ -80,6 +81,13 @@ def test_the_winners_recipe_makes_the_same_model(study, tmp_path):
     assert (score.metrics, score.loss) == (study.test.metrics, study.test.loss)
 
 
+def test_the_winners_run_exports_to_either_engine(study, tmp_path):
+    run = shutil.copytree(study.folder / "run", tmp_path / "run")
+    as_openvino = {"export": {"engine": "openvino", "calibration": {"bias_correction": "fast"}}}
+    read_recipe(run / "recipe.yaml", as_openvino).save(run / "recipe.yaml")
+    assert workflows.export(run, tmp_path / "bundle", {"export.engine": "onnxruntime"}).models[0].precision == "int8"
+
+
 def test_the_report_stands_alone_and_keeps_names_as_text(study):
     page = (study.folder / "report.html").read_text()
     assert [source[:15] for source in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:image/png;"] * 3
@@ -99,27 +107,36 @@ def test_with_nothing_feasible_nothing_is_trained_and_the_nearest_miss_is_shown(
     assert "No winner" in (study.folder / "report.html").read_text()
 
 
-def test_a_killed_worker_fails_one_trial_and_an_interrupted_search_still_has_a_winner(leaves, tmp_path, monkeypatch):
-    call, run, killed = Workshop.call, TrialRunner.run, []
+def test_a_killed_or_hung_worker_costs_one_trial_and_no_late_failure_costs_the_winner(leaves, tmp_path, monkeypatch):
+    call, run, faults = Workshop.call, TrialRunner.run, [psutil.Process.suspend, psutil.Process.kill]
 
-    def killing(workshop, method, **arguments):
-        if method == "train" and not killed:
-            killed.extend(child for child in psutil.Process().children() if "worker" in " ".join(child.cmdline()))
-            killed[0].kill()
-            return workshop._ask(method, **arguments)
-        return call(workshop, method, **arguments)
+    def faulty(workshop, method, *patience, **arguments):
+        if method == "train" and faults:
+            call(workshop, "load", sizes=[[16, 16]])  # so that a worker is up
+            faults.pop()(next(child for child in psutil.Process().children() if "worker" in " ".join(child.cmdline())))
+            return workshop._ask(method, 2, **arguments)
+        return call(workshop, method, *patience, **arguments)
 
     def interrupted(runner, number, proposal):
-        if number == 3:
+        if number == 4:
             raise KeyboardInterrupt
         return run(runner, number, proposal)
 
-    monkeypatch.setattr(Workshop, "call", killing)
+    def broken(*_):
+        raise EdgeplantError("The runner crashed.")
+
+    monkeypatch.setattr(Workshop, "call", faulty)
     monkeypatch.setattr(TrialRunner, "run", interrupted)
-    study = workflows.search(write_recipe(tmp_path, leaves, {"model.imgsz": [16, 24, 32]}, 1), tmp_path / "study")
-    assert [trial.state for trial in study.trials] == ["failed", "complete"]
+    monkeypatch.setattr("edgeplant.workflows.searching.finishing.time_bundles", broken)
+    data = shutil.copytree(leaves, tmp_path / "data")
+    shutil.copy(next(data.glob("train/rust/*")), data / "test" / "rust" / "leaked.jpg")
+    study = workflows.search(write_recipe(tmp_path, data, {"model.imgsz": [16, 20, 24, 32]}, 1), tmp_path / "study")
+    assert [trial.state for trial in study.trials] == ["failed", "failed", "complete"]
     assert "killed by signal 9" in study.trials[0].reason
-    assert study.winner == 2
+    assert "without an answer" in study.trials[1].reason
+    assert study.winner == 3
+    page = (study.folder / "report.html").read_text()
+    assert all(text in page for text in ("interrupted", "not timed again", "1 of these 41 test photos"))
 
 
 def test_a_family_without_weights_is_dropped_and_with_none_the_search_stops(cli, leaves, tmp_path, monkeypatch):
@@ -130,7 +147,7 @@ def test_a_family_without_weights_is_dropped_and_with_none_the_search_stops(cli,
 
     call = Workshop.call
 
-    def resnet_only(workshop, method, **arguments):
+    def resnet_only(workshop, method, *patience, **arguments):
         if method == "has_weights":
             return {"available": arguments["name"] == "resnet18"}
         return call(
@@ -151,6 +168,16 @@ def test_a_fixed_setting_leaves_the_default_space_with_what_depends_on_it():
     names = list(variables_for(recipe, []))
     assert "export.calibration.method" in names
     assert not {"model.imgsz", "export.engine", "export.calibration.bias_correction"} & set(names)
+    assert "train.lr" in names
+    assert "train.lr" not in variables_for(recipe.changed({"model": "vit_tiny_patch16_224"}), [])
+
+
+def test_fixed_calibration_settings_keep_fp32_in_the_search_and_name_the_engine_that_they_rule_out():
+    recipe, notes = Recipe().changed({"task": "classify", "export.calibration.bias_correction": "full"}), Notes()
+    variables = with_usable_engines(variables_for(recipe, []), recipe, notes)
+    assert variables["export.engine"].choices == ["openvino"]
+    assert "onnxruntime is left out" in notes[0]
+    assert can_export(candidate(recipe, {"export.engine": "openvino", "export.precision": "fp32"})) is None
 
 
 @pytest.mark.parametrize(
@@ -159,6 +186,7 @@ def test_a_fixed_setting_leaves_the_default_space_with_what_depends_on_it():
         ({"search.space.model.imgz": [32]}, "Did you mean 'model.imgsz'"),
         ({"search.space.export.engine": ["tflite"]}, "export.engine.*tflite"),
         ({"search.space.train.lr": {"low": 1, "high": 0}}, "low below high"),
+        ({"export.precision": "fp32", "export.calibration.samples": 9}, "applies to int8"),
         ({"search.limits.min_recall.rusts": 0.9}, "Did you mean 'rust'"),
     ],
 )

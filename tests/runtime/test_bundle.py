@@ -87,10 +87,11 @@ def test_preprocessing_gives_rgb_of_the_models_size(width, height, to_width, to_
     assert np.abs(pixels - np.array([200, 20, 10])).max() <= 1
 
 
-def test_shrinking_fourfold_is_an_area_average():
+@pytest.mark.parametrize("factors", [(4, 4), (4, 1), (1, 4), (2, 2)])
+def test_shrinking_up_to_fourfold_is_an_area_average(factors):
     photo = np.random.default_rng(0).integers(0, 256, (128, 192, 3), np.uint8)
-    expected = np.asarray(Image.fromarray(photo[..., ::-1]).reduce(4), int)
-    assert np.abs(Preprocess((48, 32))(photo) - expected).max() <= 1
+    expected = np.asarray(Image.fromarray(photo[..., ::-1]).reduce(factors), int)
+    assert np.abs(Preprocess((192 // factors[0], 128 // factors[1]))(photo) - expected).max() <= 1
 
 
 def test_each_class_of_a_multi_label_model_has_its_own_threshold():

@@ -29,7 +29,7 @@ def test_the_fastest_within_the_tolerance_wins():
 
 
 def test_a_lucky_score_with_a_poor_loss_does_not_win():
-    assert ranked([trial(1, 0.97, ms=9, loss=0.10), trial(2, 0.98, ms=1, loss=0.30), trial(3, 0.97, 3, 0.14)]) == [3, 1]
+    assert ranked([trial(1, 0.97, ms=9, loss=0.10), trial(2, 0.98, ms=1, loss=0.30), trial(3, 0.97, 3, 0.12)]) == [3, 1]
 
 
 def test_trials_outside_a_limit_neither_win_nor_set_the_bar():

@@ -104,6 +104,12 @@ def test_a_recipes_pipeline_is_applied_and_keeps_the_input_size():
     assert not np.array_equal(augment(crop, [image], 0), augment(crop, [image], 1))
 
 
+def test_steps_draw_their_chances_apart():
+    image = np.arange(12, dtype=np.uint8).reshape(2, 2, 3)
+    flipped = augment([{"HorizontalFlip": {}}, {"VerticalFlip": {}}], [image] * 40, seed=0)
+    assert len(np.unique(flipped, axis=0)) == 4
+
+
 @pytest.mark.parametrize(
     ("step", "message"),
     [

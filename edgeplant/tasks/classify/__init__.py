@@ -28,12 +28,14 @@ class Classify:
     def view(self, dataset: Dataset) -> Dataset:
         if dataset.kind == "labels":
             return dataset
-        seen = {label for sample in dataset.samples for label in sample.labels}
+        # The classes and the kind of head are choices, so test photos have a say only where there are no others.
+        deciding = [sample for sample in dataset.samples if sample.split != "test"] or dataset.samples
+        seen = {label for sample in deciding for label in sample.labels}
         return replace(
             dataset,
             kind="labels",
             classes=tuple(name for name in dataset.classes if name in seen),
-            multi_label=any(len(sample.labels) != 1 for sample in dataset.samples),
+            multi_label=any(len(sample.labels) != 1 for sample in deciding),
         )
 
     def network(self, model: ModelSettings, classes: int, frozen: bool = False) -> nn.Module:
@@ -45,7 +47,7 @@ class Classify:
         from edgeplant.tasks.classify.lesson import make_lesson
 
         def validate(infer: Infer) -> Score:
-            return self.score(_results(dataset, pixels, infer, "val"), dataset.split("val"), dataset, _untuned(dataset))
+            return self.score(_results(dataset, pixels, infer, "val"), dataset.split("val"), _untuned(dataset))
 
         return make_lesson(dataset, pixels, settings, validate)
 
@@ -60,9 +62,9 @@ class Classify:
         truth = label_matrix((sample.labels for sample in dataset.split(split)), dataset.classes)
         return replace(post, thresholds=best_thresholds(probabilities, truth))
 
-    def score(self, results: Sequence[Result], samples: Sequence[Sample], dataset: Dataset, post: Postprocess) -> Score:
-        multi_label = dataset.multi_label or post.kind == "sigmoid"
-        return score_labels(results, [sample.labels for sample in samples], multi_label)
+    def score(self, results: Sequence[Result], samples: Sequence[Sample], post: Postprocess) -> Score:
+        labels = [sample.labels for sample in samples]
+        return score_labels(results, labels, post.kind == "sigmoid" or any(len(each) != 1 for each in labels))
 
     def agree(self, first: Result, second: Result) -> bool:
         return set(first.labels) == set(second.labels)

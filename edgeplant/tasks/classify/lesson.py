@@ -63,7 +63,7 @@ def make_loss(truth: np.ndarray, multi_label: bool, weighted: bool) -> Loss:
     def loss(logits: Tensor, targets: Tensor) -> Tensor:
         weight = weights.to(logits.device) if weighted else None
         if multi_label:
-            return functional.binary_cross_entropy_with_logits(logits, targets, pos_weight=weight)
+            return functional.binary_cross_entropy_with_logits(logits, targets, pos_weight=weight) * len(counts)
         return functional.cross_entropy(logits, targets, weight=weight)
 
     return loss

@@ -18,7 +18,7 @@ from edgeplant.devices.child import ChildTimeoutError
 from edgeplant.report.study import write_report
 from edgeplant.runtime.errors import EdgeplantError, suggest
 from edgeplant.runtime.outputs import check_out
-from edgeplant.runtime.progress import clock
+from edgeplant.runtime.progress import clock, countdown
 from edgeplant.search import selection
 from edgeplant.search.budget import Budget
 from edgeplant.search.mopso import Mopso
@@ -26,9 +26,10 @@ from edgeplant.search.space import Space
 from edgeplant.store import study as studies
 from edgeplant.store.recipe import Recipe, resolve_recipe
 from edgeplant.store.study import Study
-from edgeplant.workflows.preparing import read_for_training
+from edgeplant.workflows.preparing import leak_warnings, read_for_training
 from edgeplant.workflows.searching import costs, finishing, spaces
 from edgeplant.workflows.searching.exploring import Exploration
+from edgeplant.workflows.searching.notes import Notes
 from edgeplant.workflows.searching.trials import TrialRunner
 from edgeplant.workflows.searching.workshop import Workshop
 
@@ -49,12 +50,14 @@ def search(
     task, dataset = read_for_training(recipe)
     folder = check_out(Path(out), dataset.inputs)
     recipe = recipe.changed({"task": task.name, "search.limits.min_recall": _min_recall(recipe, dataset)})
-    notes: list[str] = []
-    variables = spaces.with_installed_engines(spaces.variables_for(recipe, overrides or {}), recipe, notes)
+    notes = Notes()
+    notes.add(*leak_warnings(dataset))
+    variables = spaces.with_usable_engines(spaces.variables_for(recipe, overrides or {}), recipe, notes)
     budget, existed = Budget(recipe.search.budget, started), folder.exists()
     (folder / _WORK).mkdir(parents=True)
     try:
-        with closing(Workshop(folder / _WORK, recipe, dataset, budget)) as workshop:
+        workshop = Workshop(folder / _WORK, recipe, dataset, budget)
+        with closing(workshop), countdown("Searching", budget.left_s):
             exploration = _set_up(folder, variables, recipe, workshop, notes)
             _explore(exploration, notes)
         study = _finish(exploration, notes)
@@ -80,32 +83,31 @@ def _min_recall(recipe: Recipe, dataset: Dataset) -> dict[str, float]:
     return {in_val[fold(name)]: recall for name, recall in recipe.search.limits.min_recall.items()}
 
 
-def _set_up(
-    folder: Path, variables: spaces.Variables, recipe: Recipe, workshop: Workshop, notes: list[str]
-) -> Exploration:
-    budget, photos = workshop.budget, workshop.dataset.split_sizes()
+def _set_up(folder: Path, variables: spaces.Variables, recipe: Recipe, workshop: Workshop, notes: Notes) -> Exploration:
+    budget = workshop.budget
     try:
+        log.info("Loading the networks and timing a few training steps, to plan the budget.")
         variables = costs.with_available_weights(variables, recipe, workshop, notes)
         measured = costs.measure_costs(variables, recipe, workshop, notes)
         table = measured.table()
         if recipe.search.fit:
             budget.fit_to(list(table.values()), recipe.train.epochs)
         kept = [candidate for candidate, epoch_s in table.items() if budget.affords(epoch_s)]
-        before = budget.elapsed_s
-        workshop.load(sorted({size for _, size in kept}))
+        sizes = sorted({size for _, size in kept}, key=math.prod)
+        while len(sizes) > 1 and costs.photos_cached(recipe.train.cache_mb, sizes) < workshop.photos:
+            sizes.pop()  # a size that is held only in part would be decoded again in every epoch
+        log.info("Decoding %d photos.", workshop.photos)
+        workshop.load(sizes)
     except ChildTimeoutError as error:
         raise EdgeplantError("The budget ran out before the first trial. Raise --budget.") from error
-    decode_s = (budget.elapsed_s - before) / (photos["train"] + photos["val"])
-    budget.reserve_s = finishing.reserve_s(budget.seconds, photos.get("test", 0), decode_s)
+    finishing.set_reserve(workshop, winner_ms=0.0)
     if len(kept) < len(table):
         largest = {network: max((s for n, s in kept if n == network), key=math.prod) for network, _ in kept}
         reach = "; ".join(f"{costs.describe(network)}, {w}x{h}" for network, (w, h) in largest.items())
-        notes.append(
+        notes.add(
             f"{len(table) - len(kept)} of {len(table)} combinations of network and input size train too slowly for "
             f"this budget, and are left out. The largest inputs kept: {reach}."
         )
-    for note in notes:
-        log.warning("%s", note)
     recipe = recipe.model_copy(update={"search": recipe.search.model_copy(update={"space": variables})})
     recipe.save(folder / studies.RECIPE)
     log.info("Searching for %s, training on %s.", clock(budget.seconds), workshop.hardware)
@@ -113,36 +115,28 @@ def _set_up(
     return Exploration(folder, swarm, TrialRunner(recipe, workshop, measured))
 
 
-def _explore(exploration: Exploration, notes: list[str]) -> None:
+def _explore(exploration: Exploration, notes: Notes) -> None:
     budget, recipe = exploration.runner.workshop.budget, exploration.runner.recipe
     try:
         exploration.run()
     except KeyboardInterrupt:
         if not exploration.trials:
             raise
-        notes.append(f"The search was interrupted after {clock(budget.elapsed_s)}.")
-    else:
-        if not exploration.trials:
-            error = (
-                None
-                if any(name.startswith("export.") for name in recipe.search.space or ())
-                else spaces.can_export(recipe)
-            )
-            raise error or EdgeplantError("No candidate can be trained in this budget. Raise --budget, or set --limit.")
-        if budget.left_s < 0.1 * budget.seconds + budget.overhead_s or len(exploration.trials) == recipe.search.trials:
-            return
-        notes.append("The search ended early: every candidate that fits the budget and the limits was tried.")
-    log.warning("%s", notes[-1])
+        notes.add(f"The search was interrupted after {clock(budget.elapsed_s)}.")
+        return
+    if not exploration.trials:
+        raise EdgeplantError("No candidate can be trained in this budget. Raise --budget, or set --limit.")
+    if budget.left_s > 0.1 * budget.seconds + budget.overhead_s and len(exploration.trials) != recipe.search.trials:
+        notes.add("The search ended early: every candidate that fits the budget and the limits was tried.")
 
 
-def _finish(exploration: Exploration, notes: list[str]) -> Study:
+def _finish(exploration: Exploration, notes: Notes) -> Study:
     folder, trials, runner = exploration.folder, exploration.trials, exploration.runner
     recipe, workshop, dataset = runner.recipe, runner.workshop, runner.workshop.dataset
-    winner = finishing.choose_winner(trials, runner)
-    test = finishing.keep_winner(folder, winner, runner, dataset) if winner else None
+    winner = finishing.choose_winner(trials, runner, notes)
+    test = finishing.keep_winner(folder, winner, runner, notes) if winner else None
     for warning in winner.final_profile.warnings if winner and winner.final_profile else ():
-        notes.append(f"In the winner's final timing, {warning}.")
-        log.warning("%s", notes[-1])
+        notes.add(f"In the winner's final timing, {warning}.")
     front = selection.front(trials, recipe.search.limits)
     finishing.keep_front(folder, front, runner)
     nearest = None if winner else selection.nearest_miss(trials, recipe.search.limits)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.units import parse_size_wh
 from edgeplant.search.budget import LEAST_EPOCHS, TRAININGS
 from edgeplant.store.recipe import Recipe
+from edgeplant.workflows.searching.notes import Notes
 from edgeplant.workflows.searching.spaces import Variables, choices_of, without_choices
 from edgeplant.workflows.searching.workshop import Workshop
 
@@ -36,7 +38,7 @@ class Costs:
         return {(network, size): self.epoch_s(network, size) for network in self.lines for size in self.sizes_wh}
 
 
-def with_available_weights(variables: Variables, recipe: Recipe, workshop: Workshop, notes: list[str]) -> Variables:
+def with_available_weights(variables: Variables, recipe: Recipe, workshop: Workshop, notes: Notes) -> Variables:
     if True not in choices_of(variables, recipe, "model.pretrained"):
         return variables
     names = choices_of(variables, recipe, "model.name")
@@ -46,11 +48,11 @@ def with_available_weights(variables: Variables, recipe: Recipe, workshop: Works
             f"The pretrained weights of {', '.join(absent)} cannot be had. Check the connection to huggingface.co, "
             "or search from random weights with --no-pretrained."
         )
-    notes += [f"{name} is left out: its pretrained weights cannot be had." for name in absent]
+    notes.add(*(f"{name} is left out: its pretrained weights cannot be had." for name in absent))
     return without_choices(variables, "model.name", absent)
 
 
-def measure_costs(variables: Variables, recipe: Recipe, workshop: Workshop, notes: list[str]) -> Costs:
+def measure_costs(variables: Variables, recipe: Recipe, workshop: Workshop, notes: Notes) -> Costs:
     """Time each network at its smallest size, and at the largest that might fit the budget."""
     sizes = sorted(map(parse_size_wh, choices_of(variables, recipe, "model.imgsz")), key=math.prod)
     photos = workshop.dataset.split_sizes()
@@ -78,10 +80,15 @@ def measure_costs(variables: Variables, recipe: Recipe, workshop: Workshop, note
             raise
         except EdgeplantError as error:
             problems.append(error)
-            notes.append(f"{describe(network)} is left out. {error}")
+            notes.add(f"{describe(network)} is left out. {error}")
     if not lines:
         raise problems[0]
     return Costs(sizes, lines)
+
+
+def photos_cached(cache_mb: int, sizes_wh: Sequence[SizeWH]) -> float:
+    """How many photos the cache holds, at all of these sizes."""
+    return 1e6 * cache_mb / (3 * sum(map(math.prod, sizes_wh)))
 
 
 def describe(network: Network) -> str:

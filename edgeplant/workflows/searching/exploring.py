@@ -11,6 +11,7 @@ from edgeplant.search import selection
 from edgeplant.search.mopso import Mopso, Proposal
 from edgeplant.search.space import Settings
 from edgeplant.store.study import Trial, append_trial
+from edgeplant.workflows.searching.finishing import set_reserve
 from edgeplant.workflows.searching.trials import TrialRunner
 
 log = logging.getLogger("edgeplant")
@@ -33,6 +34,8 @@ class Exploration:
             self.swarm.tell(proposal, selection.objectives(trial), selection.violation(trial, self.settings.limits))
             leaders = selection.contenders(self.trials, self.settings)
             self.swarm.favourite = self._proposals[leaders[0].number] if leaders else None
+            if leaders and leaders[0].latency_ms:
+                set_reserve(self.runner.workshop, leaders[0].latency_ms)
             self._announce(trial)
             if trial.number == self.settings.trials:
                 return

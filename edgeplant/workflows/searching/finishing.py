@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from edgeplant.data.dataset import Dataset
 from edgeplant.devices.local import time_bundles
+from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.manifest import read_manifest
 from edgeplant.search.selection import contenders
 from edgeplant.store import run as runs
@@ -17,7 +17,10 @@ from edgeplant.store import study as studies
 from edgeplant.store.score import Score
 from edgeplant.store.study import Trial
 from edgeplant.workflows.evaluation import open_bundle, score_split
+from edgeplant.workflows.searching.notes import Notes
+from edgeplant.workflows.searching.spaces import candidate
 from edgeplant.workflows.searching.trials import TrialRunner
+from edgeplant.workflows.searching.workshop import Workshop
 
 log = logging.getLogger("edgeplant")
 FINALISTS = 4
@@ -29,12 +32,13 @@ def final_timing_s(budget_s: float) -> float:
     return min(5.0, max(0.5, budget_s / 400))
 
 
-def reserve_s(budget_s: float, test_photos: int, decode_s: float) -> float:
-    """About how long finishing takes, given the time to decode one photo."""
-    return FINALISTS * (_START_S + final_timing_s(budget_s)) + test_photos * (decode_s + 0.003) + _REPORT_S
+def set_reserve(workshop: Workshop, winner_ms: float) -> None:
+    """Keep back the time that finishing takes, with a winner of about this latency."""
+    testing_s = len(workshop.dataset.split("test")) * (workshop.decode_s + winner_ms / 1000)
+    workshop.budget.reserve_s = FINALISTS * (_START_S + final_timing_s(workshop.budget.seconds)) + testing_s + _REPORT_S
 
 
-def choose_winner(trials: list[Trial], runner: TrialRunner) -> Trial | None:
+def choose_winner(trials: list[Trial], runner: TrialRunner, notes: Notes) -> Trial | None:
     """Time the fastest contenders again, interleaved, and note that in `trials`.
 
     A trial's first timing is short, and was taken at another moment than its rivals', so it only picks the finalists.
@@ -47,25 +51,36 @@ def choose_winner(trials: list[Trial], runner: TrialRunner) -> Trial | None:
         finalists = standing[:FINALISTS]
         log.info("Timing the finalists again: trial %s.", ", ".join(str(trial.number) for trial in finalists))
         folders = [runner.bundle_of(trial.number) for trial in finalists]
-        profiles = time_bundles(folders, final_timing_s(settings.budget), settings.threads)
+        try:
+            profiles = time_bundles(folders, final_timing_s(settings.budget), settings.threads)
+        except (EdgeplantError, KeyboardInterrupt) as error:  # nothing this late may cost the whole search
+            notes.add(f"The finalists were not timed again, so their first timings decide. {error}")
+            return standing[0]
         for trial, folder, profile in zip(finalists, folders, profiles, strict=True):
             trials[trial.number - 1] = replace(trial, final_profile=replace(profile, bundle=folder.name))
     return None
 
 
-def keep_winner(folder: Path, winner: Trial, runner: TrialRunner, dataset: Dataset) -> Score | None:
+def keep_winner(folder: Path, winner: Trial, runner: TrialRunner, notes: Notes) -> Score | None:
     """Put the winner's bundle, run and recipe in place, and only then look at the test split."""
     assert winner.trained_in is not None
     run = runs.read_run(runner.run_of(winner.trained_in))
-    recipe = run.recipe.model_copy(update={"export": runner.recipe.changed(winner.settings).export})
+    recipe = run.recipe.model_copy(update={"export": candidate(runner.recipe, winner.settings).export})
     recipe.save(run.folder / runs.RECIPE, leave_out=("search",))
     recipe.save(folder / studies.WINNER_RECIPE, leave_out=("search",))
     run.folder.rename(folder / studies.RUN)
     copy = shutil.copytree(runner.bundle_of(winner.number), runner.workshop.folder / studies.BEST)
     best = copy.rename(folder / studies.BEST)
-    if not dataset.split("test"):
+    if not runner.workshop.dataset.split("test"):
         return None
-    score, manifest = score_split(open_bundle(best), dataset, "test").score, read_manifest(best)
+    try:
+        evaluation = score_split(open_bundle(best), runner.workshop.dataset, "test")
+    except (EdgeplantError, KeyboardInterrupt) as error:
+        notes.add(f"The winner was not scored on test. {error}")
+        return None
+    if left_out := len(runner.workshop.dataset.split("test")) - evaluation.score.images:
+        notes.add(f"{left_out} test photos could not be scored.")
+    score, manifest = evaluation.score, read_manifest(best)
     replace(manifest, scores=manifest.scores | {"test": score.to_dict()}).save(best)
     return score
 

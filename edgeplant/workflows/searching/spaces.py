@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import itertools
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from edgeplant.compress import missing_for
@@ -14,6 +15,7 @@ from edgeplant.store.search_settings import SearchSettings, VariableSettings
 from edgeplant.store.section import normal_key, validate
 from edgeplant.store.shipped import shipped
 from edgeplant.store.text import read_yaml
+from edgeplant.workflows.searching.notes import Notes
 
 Variables = dict[str, VariableSettings]
 _NOT_VARIABLES = ("train.gpu", "train.cache_mb", "train.limit", "train.augmentations")
@@ -58,13 +60,26 @@ def without_choices(variables: Variables, name: str, gone: Collection[Any]) -> V
     return variables | {name: variables[name].model_copy(update={"choices": kept})}
 
 
-def with_installed_engines(variables: Variables, recipe: Recipe, notes: list[str]) -> Variables:
+def with_usable_engines(variables: Variables, recipe: Recipe, notes: Notes) -> Variables:
+    """Leave out an engine that is not installed, or that the recipe's own calibration settings rule out."""
     engines, precisions = (choices_of(variables, recipe, f"export.{key}") for key in ("engine", "precision"))
-    errors = {e: error for e in engines for precision in precisions if (error := missing_for(e, precision))}
+    errors = {}
+    for engine, precision in itertools.product(engines, precisions):
+        searched = {"export.precision": precision} if "export.precision" in variables else {}
+        if error := missing_for(engine, precision) or can_export(
+            candidate(recipe, searched | {"export.engine": engine})
+        ):
+            errors[engine] = error
     if len(errors) == len(engines):
         raise next(iter(errors.values()))
-    notes += [f"{engine} is left out. {error}" for engine, error in errors.items()]
+    notes.add(*(f"{engine} is left out. {error}" for engine, error in errors.items()))
     return without_choices(variables, "export.engine", errors)
+
+
+def candidate(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
+    """The recipe with a candidate's settings. Where precision is searched, calibration concerns INT8 alone."""
+    unquantized = settings.get("export.precision", "int8") != "int8"
+    return recipe.changed({**settings, "export.calibration": {}} if unquantized else settings)
 
 
 def can_export(recipe: Recipe) -> EdgeplantError | None:

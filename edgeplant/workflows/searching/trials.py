@@ -13,19 +13,20 @@ from edgeplant.devices.local import time_bundles
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.manifest import read_manifest
 from edgeplant.runtime.profile import Profile
-from edgeplant.runtime.progress import clock
 from edgeplant.search.mopso import Proposal
 from edgeplant.search.selection import misses
 from edgeplant.search.space import Settings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.score import Score
 from edgeplant.store.study import Trial
-from edgeplant.workflows.searching.costs import Costs, describe
-from edgeplant.workflows.searching.spaces import can_export
+from edgeplant.workflows.searching.costs import Costs, describe, photos_cached
+from edgeplant.workflows.searching.spaces import can_export, candidate
 from edgeplant.workflows.searching.workshop import Workshop
 
 log = logging.getLogger("edgeplant")
 TIMING_S = 0.5
+LEAST_PATIENCE_S = 120.0
+EXPORT_EPOCHS = 10  # the slowest calibration takes about as long as this many
 DRAFT_NOISE = 1.1  # a draft this little over the latency limit is trained all the same, and judged on its real timing
 
 
@@ -52,7 +53,7 @@ class TrialRunner:
 
     def can_run(self, settings: Settings) -> bool:
         """Whether a candidate makes sense, is not known to fail, and fits in what is left of the budget."""
-        recipe, budget = self.recipe.changed(settings), self.workshop.budget
+        recipe, budget = candidate(self.recipe, settings), self.workshop.budget
         if budget.left_s < budget.overhead_s:
             return False
         if training := self.trainings.get(training_key(settings)):
@@ -84,13 +85,20 @@ class TrialRunner:
         return replace(trial, seconds=time.monotonic() - start)
 
     def _epoch_s(self, recipe: Recipe) -> float:
-        return self.costs.epoch_s((recipe.model.name, recipe.model.stages), recipe.model.imgsz)
+        uncached = max(0.0, self.workshop.photos - photos_cached(recipe.train.cache_mb, [recipe.model.imgsz]))
+        training_s = self.costs.epoch_s((recipe.model.name, recipe.model.stages), recipe.model.imgsz)
+        return training_s + uncached * self.workshop.decode_s
+
+    def _patience_s(self, settings: Settings, epochs: int = EXPORT_EPOCHS) -> float:
+        """How long the worker may be silent before it counts as hung: several times what the job should take."""
+        return LEAST_PATIENCE_S + 3 * epochs * self._epoch_s(self.recipe.changed(settings))
 
     def _epochs(self, settings: Settings) -> int:
         recipe, budget = self.recipe.changed(settings), self.workshop.budget
-        if not budget.affords(epoch_s := self._epoch_s(recipe)):
+        if not budget.affords(self.costs.epoch_s((recipe.model.name, recipe.model.stages), recipe.model.imgsz)):
             return 0
-        return budget.epochs_for(epoch_s, recipe.train.epochs, "train.epochs" in settings or not recipe.search.fit)
+        exactly = "train.epochs" in settings or not recipe.search.fit
+        return budget.epochs_for(self._epoch_s(recipe), recipe.train.epochs, exactly)
 
     def _draft(self, settings: Settings) -> Profile | None:
         """The timing of the untrained candidate. Weights change neither speed nor size. None without limits."""
@@ -98,7 +106,7 @@ class TrialRunner:
         if key not in self.drafts and (limits.max_latency_ms or limits.max_size_mb):
             folder = self.workshop.folder / "draft"
             shutil.rmtree(folder, ignore_errors=True)
-            self.workshop.call("draft", settings=settings, folder=str(folder))
+            self.workshop.call("draft", self._patience_s(settings), settings=settings, folder=str(folder))
             self.drafts[key] = self._time(folder)
         return self.drafts.get(key)
 
@@ -111,10 +119,10 @@ class TrialRunner:
         recipe, key = self.recipe.changed(settings), training_key(settings)
         model, epoch_s = recipe.model, self._epoch_s(recipe)
         what = f"{describe((model.name, model.stages))} at {model.imgsz[0]}x{model.imgsz[1]}"
-        log.info("Trial %d: training %s for %d epochs, about %s.", number, what, epochs, clock(epochs * epoch_s))
+        log.info("Trial %d: training %s for %d epochs.", number, what, epochs)
         try:
-            folder = str(self.run_of(number))
-            done = self.workshop.call("train", settings=settings | {"train.epochs": epochs}, folder=folder)
+            patience_s, folder = self._patience_s(settings, epochs), str(self.run_of(number))
+            done = self.workshop.call("train", patience_s, settings=settings | {"train.epochs": epochs}, folder=folder)
         except EdgeplantError as error:
             self.trainings[key] = Training(number, epochs, str(error))
             raise
@@ -124,7 +132,8 @@ class TrialRunner:
 
     def _export(self, trial: Trial, training: Training) -> Trial:
         folder = self.bundle_of(trial.number)
-        self.workshop.call("export", settings=trial.settings, run=str(self.run_of(training.trial)), folder=str(folder))
+        run, patience_s = str(self.run_of(training.trial)), self._patience_s(trial.settings)
+        self.workshop.call("export", patience_s, settings=trial.settings, run=run, folder=str(folder))
         manifest = read_manifest(folder)
         score = Score.from_dict(manifest.scores["val"])
         value = score.metrics[self.recipe.search.metric or score.main_metric]

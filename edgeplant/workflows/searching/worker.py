@@ -25,6 +25,7 @@ from edgeplant.training.hardware import choose_hardware
 from edgeplant.training.pace import seconds_per_photo
 from edgeplant.workflows.bundling import Bundler
 from edgeplant.workflows.preparing import Material, load_pixels
+from edgeplant.workflows.searching.spaces import candidate
 from edgeplant.workflows.training import load_network, new_network, train_run
 
 Answer = dict[str, Any]
@@ -67,7 +68,7 @@ class Worker:
         return {"skipped": [[entry.name, entry.reason] for entry in new]}
 
     def draft(self, settings: dict[str, Any], folder: str) -> Answer:
-        recipe = self.recipe.changed(settings)
+        recipe = candidate(self.recipe, settings)
         material, network = self._material(recipe), new_network(self.task, recipe, len(self.dataset.classes))
         self.bundler = None  # its ONNX file is about to be replaced
         postprocess = self.task.untuned_postprocess(self.dataset)
@@ -75,7 +76,7 @@ class Worker:
         return {}
 
     def train(self, settings: dict[str, Any], folder: str) -> Answer:
-        recipe = self.recipe.changed(settings)
+        recipe = candidate(self.recipe, settings)
         material, start = self._material(recipe), time.monotonic()
         run = train_run(recipe, material, Path(folder), self.hardware)
         return {"epochs": len(run.history), "seconds": time.monotonic() - start}
@@ -87,7 +88,7 @@ class Worker:
             self.bundler = None
             bundler = Bundler(load_network(trained), trained.recipe, trained.postprocess, material, self.onnx_file)
             self.bundler = run, bundler
-        self.bundler[1].bundle(self.recipe.changed(settings).export, trained, Path(folder))
+        self.bundler[1].bundle(candidate(self.recipe, settings).export, trained, Path(folder))
         return {}
 
     def _material(self, recipe: Recipe) -> Material:
@@ -115,8 +116,10 @@ def main() -> None:
         request = json.loads(requests.get())
         try:
             answer = getattr(worker, request.pop("method"))(**request)
-        except Exception as error:  # a failed trial is an ordinary outcome
-            answer = {"error": str(error) if isinstance(error, EdgeplantError) else f"{type(error).__name__}: {error}"}
+        except EdgeplantError as error:
+            answer = {"error": str(error)}
+        except Exception as error:  # it may have spoiled this process, as a CUDA fault does
+            answer = {"crash": f"{type(error).__name__}: {error}"}
         print(json.dumps({**answer, "warnings": [record.getMessage() for record in warnings.buffer]}), file=answers)
         warnings.flush()
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import logging
+import math
 import pickle
+import time
 from pathlib import Path
 from typing import Any
 
 from edgeplant.data.dataset import Dataset, Skipped
 from edgeplant.devices.child import Child
+from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.search.budget import Budget
 from edgeplant.store.recipe import Recipe
 
@@ -27,8 +30,10 @@ class Workshop:
         self._sizes: list[tuple[int, int]] = []
         self._warned: set[str] = set()
         self.hardware, self.on_gpu = "", False
+        self.decode_s = 0.0  # for one photo, once `load` has run
 
-    def call(self, method: str, **arguments: Any) -> dict[str, Any]:
+    def call(self, method: str, patience_s: float = math.inf, **arguments: Any) -> dict[str, Any]:
+        """The worker's answer. It is stopped after `patience_s`, or when the budget ends."""
         if self._child is None or not self._child.alive:
             self.close()
             self._child = Child("edgeplant.workflows.searching.worker", "training process")
@@ -36,20 +41,32 @@ class Workshop:
             self.hardware, self.on_gpu = started["hardware"], started["gpu"]
             if self._sizes:
                 self._ask("load", sizes=self._sizes)
-        return self._ask(method, **arguments)
+        return self._ask(method, patience_s, **arguments)
 
     def load(self, sizes_wh: list[tuple[int, int]]) -> None:
+        """Decode the photos for these input sizes. Any other size makes the worker decode them again."""
+        start = time.monotonic()
         skipped = self.call("load", sizes=sizes_wh)["skipped"]
+        self.decode_s = (time.monotonic() - start) / self.photos
         self.dataset, self._sizes = self.dataset.without(Skipped(*entry) for entry in skipped), sizes_wh
+
+    @property
+    def photos(self) -> int:
+        """How many an epoch reads."""
+        return len(self.dataset.samples) - len(self.dataset.split("test"))
 
     def close(self) -> None:
         if self._child is not None:
             self._child.close()
             self._child = None
 
-    def _ask(self, method: str, **arguments: Any) -> dict[str, Any]:
+    def _ask(self, method: str, patience_s: float = math.inf, **arguments: Any) -> dict[str, Any]:
         assert self._child is not None
-        answer = self._child.ask({"method": method, **arguments}, self.budget.left_s + GRACE * self.budget.seconds)
+        timeout_s = min(patience_s, self.budget.left_s + GRACE * self.budget.seconds)
+        answer = self._child.ask({"method": method, **arguments}, timeout_s)
+        if "crash" in answer:
+            self.close()
+            raise EdgeplantError(answer["crash"])
         for warning in answer["warnings"]:
             if warning not in self._warned:
                 self._warned.add(warning)

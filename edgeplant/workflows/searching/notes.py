@@ -1,0 +1,14 @@
+"""What a search left out or cut short: said at once, and kept for the report."""
+
+from __future__ import annotations
+
+import logging
+
+log = logging.getLogger("edgeplant")
+
+
+class Notes(list[str]):
+    def add(self, *notes: str) -> None:
+        for note in notes:
+            log.warning("%s", note.strip())
+            self.append(note.strip())
