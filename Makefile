@@ -1,13 +1,16 @@
 PYTHON ?= python3
 READY := .venv/.installed
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: $(READY)
 	.venv/bin/edgeplant demo
 
 test: $(READY)
 	.venv/bin/pytest
+
+test-slow: $(READY)
+	.venv/bin/pytest -m slow
 
 lint: $(READY)
 	.venv/bin/ruff check .

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from edgeplant.cli.common import PATH, Command, data_options, json_option, overrides, print_json, print_table
+from edgeplant.runtime.outputs import unused_path
 
 
 @click.command(cls=Command)
@@ -22,7 +23,7 @@ def audit(data: str, out: Path | None, no_label_check: bool, imgsz: int | None, 
     from edgeplant.workflows.auditing import EXCLUSIONS, PAGE
     from edgeplant.workflows.auditing import audit as run_audit
 
-    out = out or _free_folder(f"audit-{Path(data).resolve().stem}")
+    out = out or unused_path(Path(f"audit-{Path(data).resolve().stem}"))  # an earlier list may have been edited
     found = run_audit(data, out, overrides(flags), label_check=not no_label_check, imgsz=imgsz)
     if as_json:
         print_json(found.to_dict() | {"page": str(out / PAGE), "exclusion_list": str(out / EXCLUSIONS)})
@@ -36,11 +37,3 @@ def audit(data: str, out: Path | None, no_label_check: bool, imgsz: int | None, 
     click.echo(f"\nSee the photos in {out / PAGE}")
     if found.exclusions:
         click.echo(f"To leave the listed ones out, add: --set data.exclude={out / EXCLUSIONS}")
-
-
-def _free_folder(name: str) -> Path:
-    """An earlier audit's list may have been edited, so it is never replaced."""
-    folder, number = Path(name), 1
-    while folder.exists():
-        folder = Path(f"{name}-{(number := number + 1)}")
-    return folder

@@ -77,8 +77,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON o
 set_option = click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override any recipe key.")
 
 # A command takes these as **flags and passes `overrides(flags)` to its workflow.
-data_options = options(
-    click.option("--data", "data__root", type=PATH, help="With a recipe: the dataset's root."),
+reading_options = options(
     click.option("--label-map", "data__label_map", metavar="FILE|NAME", help="Rename, merge and drop classes."),
     click.option(
         "--unlabelled",
@@ -90,6 +89,9 @@ data_options = options(
         "--group-by", "data__group_by", metavar="folder|time|PATTERN", help="Keep such groups on one side of a split."
     ),
     set_option,
+)
+data_options = options(
+    click.option("--data", "data__root", type=PATH, help="With a recipe: the dataset's root."), reading_options
 )
 
 

@@ -1,4 +1,4 @@
-"""train, export and eval."""
+"""train, export, eval and compare."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from edgeplant.cli.common import (
     overrides,
     print_json,
     print_table,
+    reading_options,
     set_option,
 )
 
@@ -46,23 +47,26 @@ def _report_folds(result: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
-    rows = [[fold["run"], fold["images"], *map(_percent, fold["metrics"].values())] for fold in result["folds"]]
+    rows = [
+        [fold["run"], fold["images"], *(_percent(fold["metrics"][key]) for key in result["mean"])]
+        for fold in result["folds"]
+    ]
     rows.append(["mean", result["images"], *map(_percent, result["mean"].values())])
     rows.append(["standard deviation", "", *map(_percent, result["std"].values())])
     print_table(["Held out, unexported", "photos", *result["mean"]], rows)
 
 
 @click.command(cls=Command)
-@click.argument("run", type=PATH)
+@click.argument("run", metavar="RUN|CHECKPOINT.pt", type=PATH)
 @options.out_option("bundle")
 @options.export_options
-@options.imgsz_option
+@options.input_options
 @click.option("--data", metavar="DATA", help="Calibrate and score on this, instead of the run's own dataset.")
 @set_option
 @json_option
 @click.pass_context
 def export(context: click.Context, run: Path, out: Path, data: str | None, as_json: bool, **flags: Any) -> None:
-    """Export a RUN to a bundle, by default INT8 on ONNX Runtime, and score it on val beside FP32."""
+    """Export a run or an Ultralytics checkpoint, by default INT8 on ONNX Runtime, and score it on val beside FP32."""
     from edgeplant.runtime.manifest import MANIFEST
     from edgeplant.store.score import Score
 
@@ -81,6 +85,11 @@ def export(context: click.Context, run: Path, out: Path, data: str | None, as_js
             f"FP32 scores {gate['fp32']:.1%}: a drop of {gate['drop_points']:.1f} points. "
             f"Same answer on {gate['agreement']:.1%}. Worst class: {worst if gate['worst_class'] else 'none lost'}."
         )
+        if model.postprocess.confidence is not None:
+            before, after = _percent(gate["small_recall_fp32"]), _percent(gate["small_recall"])
+            small = f"Recall of the {gate['small_objects']} small objects: {after}, and {before} in FP32."
+            threshold = f"Confidence threshold: {model.postprocess.confidence:.3g}."
+            click.echo(f"{threshold} {small if gate['small_objects'] else 'No val object is small.'}")
     if not gate["passed"]:
         click.echo(
             f"The drop is over --max-drop {gate['max_drop_points']:g}, and {out / MANIFEST} says so. Try the other "
@@ -93,25 +102,60 @@ def export(context: click.Context, run: Path, out: Path, data: str | None, as_js
 @click.command("eval", cls=Command)
 @click.argument("model", metavar="RUN|BUNDLE", type=PATH)
 @click.argument("data")
-@click.option("--split", type=options.one_of("train", "val", "valid", "test", "all"), default="test", show_default=True)
-@click.option("--out", type=PATH, help="A new folder for the confusion matrix's picture and the tables.")
+@options.split_option
+@click.option("--out", type=PATH, help="A new folder for the tables, and the confusion matrix or PR curves.")
 @data_options
 @json_option
 def evaluate(model: Path, data: str, split: str, out: Path | None, as_json: bool, **flags: Any) -> None:
     """Score a run or a bundle on DATA. Classes are matched by name."""
-    result = workflows.evaluate(model, data, split.replace("valid", "val"), out, overrides(flags))
+    result = workflows.evaluate(model, data, split, out, overrides(flags))
     if as_json:
         print_json(result.to_dict())
         return
-    score, multi_label = result.score, result.score.confusion is None
+    from edgeplant.store.score import metric_name
+
+    score, table = result.score, result.score.class_table()
     for metric, value in score.metrics.items():
-        text = score.describe(metric) if metric in score.intervals else f"{metric} {value:.1%}"
+        text = score.describe(metric) if metric in score.intervals else f"{metric_name(metric)} {value:.1%}"
         click.echo(f"{result.split} {text}{'' if result.exported else ', unexported'}")
-    columns = ["precision", "recall", "f1", *["average_precision"] * multi_label]
-    rows = ([row.name, row.images, *(_percent(getattr(row, key)) for key in columns)] for row in score.per_class)
+    if score.confidence is not None:
+        click.echo(f"Precision, recall and F1 are at confidence {score.confidence:.3g} and IoU 0.5.")
     click.echo()
-    print_table(["class", "photos", *columns], rows)
-    click.echo(f"\nConfusion matrix: {out / 'confusion.png' if out else 'add --out FOLDER for its picture.'}")
+    rows = zip(*table.values(), strict=True)
+    print_table(
+        list(table), ([cell if isinstance(cell, str | int) else _percent(cell) for cell in row] for row in rows)
+    )
+    click.echo(f"\nPicture: {out / score.picture_file}" if out else f"\nAdd --out FOLDER for {score.picture_file}.")
+
+
+@click.command(cls=Command)
+@click.argument("models", metavar="RUN|BUNDLE...", nargs=-1, required=True, type=PATH)
+@click.option("--data", metavar="DATA", required=True, help="The dataset or recipe to score on.")
+@options.out_option("tables and pictures")
+@options.split_option
+@click.option("--duration", type=options.DURATION, default="3s", show_default=True, help="Of timing, for each model.")
+@options.threads_option
+@options.frame_option
+@reading_options
+@json_option
+def compare(
+    models: tuple[Path, ...],
+    data: str,
+    out: Path,
+    split: str,
+    duration: float,
+    threads: int | None,
+    frame: tuple[int, int] | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Put models of one task side by side: scores, parameters, FLOPs, size and measured latency."""
+    comparison = workflows.compare(models, data, out, split, duration, threads, frame, overrides(flags))
+    if as_json:
+        print_json(comparison.to_dict())
+        return
+    print_table(*comparison.table())
+    click.echo(f"\n{comparison.caption()}\nTables and pictures: {out}")
 
 
 def _percent(value: float | None) -> str:

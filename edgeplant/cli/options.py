@@ -50,16 +50,34 @@ def switch(name: str, key: str, help: str) -> Callable[[Any], Any]:
     return click.option(f"--{name}/--no-{name}", key, default=None, help=help)
 
 
-imgsz_option = click.option("--imgsz", "model__imgsz", type=SIZE, metavar="N|WxH", help="The model's input size.")
+input_options = options(
+    click.option("--imgsz", "model__imgsz", type=SIZE, metavar="N|WxH", help="The model's input size."),
+    click.option("--tile", "model__tile", type=SIZE, metavar="N|WxH", help="Find objects in tiles of so many pixels."),
+    click.option("--tile-overlap", "model__tile_overlap", type=POSITIVE, help="As a share of a tile. Default: 0.2."),
+)
+split_option = click.option(
+    "--split",
+    type=one_of("train", "val", "valid", "test", "all"),
+    default="test",
+    show_default=True,
+    callback=lambda _, __, split: split.replace("valid", "val"),
+)
+frame_option = click.option("--frame", type=SIZE, metavar="WxH", help="The frame's size. Default: a typical photo's.")
 threads_option = click.option("--threads", type=COUNT, help="Engine threads. Default: the physical cores, up to 4.")
 
 training_options = options(
     click.option("--task", type=one_of("classify", "detect", "instances", "segment", "lesion-vote"), metavar="TASK"),
-    click.option("--model", "model__name", metavar="NAME", help="Any timm model."),
+    click.option(
+        "--model", "model__name", metavar="NAME", help="A timm model, or a detector such as yolo11n or yolo-resnet18."
+    ),
     click.option("--stages", "model__stages", type=COUNT, help="Cut the backbone after this many stages."),
-    imgsz_option,
+    click.option("--width", "model__width", type=POSITIVE, help="A detector's channels, times the named model's."),
+    click.option("--depth", "model__depth", type=POSITIVE, help="A detector's blocks, times the named model's."),
+    input_options,
+    click.option("--init", "train__init", type=PATH, metavar="RUN", help="Continue from a run. Classes may be new."),
     switch("pretrained", "model__pretrained", "Start from pretrained weights (the default) or from random ones."),
     click.option("--mode", "train__mode", type=one_of("finetune", "linear-probe")),
+    click.option("--freeze", "train__freeze", type=click.IntRange(min=0), help="Keep a detector's first stages fixed."),
     click.option("--epochs", "train__epochs", type=COUNT, help="At most this many."),
     click.option("--batch-size", "train__batch_size", type=click.IntRange(min=2)),
     click.option("--lr", "train__lr", type=POSITIVE, help="The peak learning rate."),
@@ -76,6 +94,12 @@ export_options = options(
     click.option("--engine", "export__engine", type=one_of("onnxruntime", "openvino")),
     click.option("--precision", "export__precision", type=one_of("fp32", "int8")),
     click.option("--calibration", "export__calibration__preset", metavar="NAME|FILE", help="A calibration preset."),
+    click.option(
+        "--conf",
+        "export__conf",
+        type=click.FloatRange(0, 1, min_open=True, max_open=True),
+        help="The least confidence of a box. Default: the one with the best F1 on val.",
+    ),
     click.option(
         "--max-drop",
         "export__max_drop",

@@ -10,20 +10,34 @@ from edgeplant import workflows
 from edgeplant.cli import options
 from edgeplant.cli.common import PATH, Command, json_option, print_json, print_table
 from edgeplant.runtime.errors import EdgeplantError, PhotoError
+from edgeplant.runtime.outputs import unused_path
 
 
 @click.command(cls=Command)
 @click.argument("bundle", type=PATH)
 @click.argument("images", metavar="IMAGE|FOLDER...", nargs=-1, required=True, type=PATH)
 @click.option("--overlays", type=PATH, help="A new folder for copies of the photos with their results on them.")
+@click.option("--save-labels", type=options.one_of("yolo", "labelme"), help="Pre-label the photos in this format.")
+@click.option("--out", type=PATH, help="A new folder for the pre-labelled copies.  [default: pre-labelled, here]")
 @options.threads_option
 @json_option
-def predict(bundle: Path, images: tuple[Path, ...], overlays: Path | None, threads: int | None, as_json: bool) -> None:
+def predict(
+    bundle: Path,
+    images: tuple[Path, ...],
+    overlays: Path | None,
+    save_labels: str | None,
+    out: Path | None,
+    threads: int | None,
+    as_json: bool,
+) -> None:
     """Diagnose photos with a BUNDLE. With --json, a line for each photo."""
     from edgeplant.runtime.overlay import caption
 
+    if out and not save_labels:
+        raise click.UsageError("--out is the folder for --save-labels. For pictures of the results, use --overlays.")
+    labels = (save_labels, out or unused_path(Path("pre-labelled"))) if save_labels else None
     total = failed = 0
-    for result in workflows.predict(bundle, images, overlays, threads):
+    for result in workflows.predict(bundle, images, overlays, threads, labels):
         total += 1
         if isinstance(result, PhotoError):
             failed += 1
@@ -35,6 +49,8 @@ def predict(bundle: Path, images: tuple[Path, ...], overlays: Path | None, threa
             print_json(document)
         else:
             click.echo(click.format_filename(line))
+    if labels and total > failed:
+        click.echo(f"Model-labelled copies, to check and correct: {labels[1]}", err=True)
     if failed:
         raise EdgeplantError(f"{failed} of {total} photos could not be read; each is listed with its reason.")
 
@@ -43,7 +59,7 @@ def predict(bundle: Path, images: tuple[Path, ...], overlays: Path | None, threa
 @click.argument("bundles", metavar="BUNDLE...", nargs=-1, required=True, type=PATH)
 @click.option("--duration", type=options.DURATION, default="10s", show_default=True, help="For each bundle.")
 @options.threads_option
-@click.option("--frame", type=options.SIZE, metavar="WxH", help="The frame's size. Default: a typical train photo's.")
+@options.frame_option
 @json_option
 def profile(
     bundles: tuple[Path, ...], duration: float, threads: int | None, frame: tuple[int, int] | None, as_json: bool

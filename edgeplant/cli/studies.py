@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ import click
 from edgeplant import workflows
 from edgeplant.cli import options
 from edgeplant.cli.common import GATE_NOT_MET, PATH, Command, data_options, json_option, overrides, print_json
+from edgeplant.runtime.outputs import unused_path
 
 if TYPE_CHECKING:
     from edgeplant.store.study import Study
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.option("--budget", "search__budget", type=options.DURATION, help="Wall-clock time in all. Default: 20m.")
 @click.option("--trials", "search__trials", type=options.COUNT, help="Stop after this many, or at the budget.")
 @click.option("--algorithm", "search__algorithm", type=options.one_of("mopso"))
-@click.option("--metric", "search__metric", type=options.one_of("accuracy", "macro_f1"), help="The val score.")
+@click.option("--metric", "search__metric", metavar="NAME", help="The val score, such as macro_f1 or map50_95.")
 @click.option("--max-latency-ms", "search__limits__max_latency_ms", type=options.POSITIVE, help="On the median.")
 @click.option("--max-size-mb", "search__limits__max_size_mb", type=options.POSITIVE)
 @click.option("--min-recall", type=options.RECALL, metavar="CLASS=X", multiple=True, help="On val. Repeatable.")
@@ -56,8 +56,7 @@ def search(data: str, out: Path, min_recall: tuple[tuple[str, float], ...], as_j
 def demo(out: Path | None, budget: float, as_json: bool) -> None:
     """Search on synthetic leaves. It needs no photos and no download."""
     started = time.monotonic()
-    numbered = (Path(f"edgeplant-demo-{number}".removesuffix("-1")) for number in itertools.count(1))
-    out = out or next(path for path in numbered if not path.exists())
+    out = out or unused_path(Path("edgeplant-demo"))
     _report(workflows.demo(out, budget, started), out / "study", as_json)
 
 

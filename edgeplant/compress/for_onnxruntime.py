@@ -13,12 +13,25 @@ import onnx
 from onnxruntime import quantization
 from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
+from edgeplant.compress.graphs import after_last_weights
 from edgeplant.compress.presets import Calibration
 
 FILES = ("model.onnx",)
-_WEIGHTED = ("Conv", "Gemm", "MatMul")
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # Those, and what lies between them in a CNN. Softmax and the norms of a transformer lose too much in 8 bits.
-_QUANTIZED = (*_WEIGHTED, "Add", "Mul", "Relu", "Clip", "Sigmoid", "Concat", "MaxPool", "AveragePool")
+_QUANTIZED = (
+    *_WEIGHTED,
+    "Add",
+    "Mul",
+    "Relu",
+    "Clip",
+    "Sigmoid",
+    "Concat",
+    "MaxPool",
+    "AveragePool",
+    "Resize",
+    "Split",
+)
 _CHUNK = 4  # the percentile calibrator holds every activation of this many photos at once
 
 
@@ -53,7 +66,7 @@ def quantize(source: Path, target: Path, calibration: Calibration, inputs: Seque
             _Reader(model.graph.input[0].name, inputs),
             quant_format=quantization.QuantFormat.QDQ,
             op_types_to_quantize=list(_QUANTIZED),
-            nodes_to_exclude=_normalisation_nodes(model.graph),
+            nodes_to_exclude=[*_normalisation_nodes(model.graph), *_decoding_nodes(model.graph)],
             per_channel=calibration.per_channel,
             reduce_range=calibration.reduce_range,
             activation_type=quantization.QuantType.QUInt8,  # with signed activations, x86 stays as slow as FP32
@@ -79,6 +92,17 @@ def _normalisation_nodes(graph: onnx.GraphProto) -> list[str]:
     """The nodes before the first weights. Quantized, they would round each pixel twice and run slower."""
     first = next(index for index, node in enumerate(graph.node) if node.op_type in _WEIGHTED)
     return [node.name for node in graph.node[:first]]
+
+
+def _decoding_nodes(graph: onnx.GraphProto) -> list[str]:
+    """What makes scores and boxes, its convolutions included, since the engine has none from INT8 to float."""
+    maker = {output: node.name for node in graph.node for output in node.output}
+    sources = {n.name: [maker[i] for i in n.input if i in maker] for n in graph.node if n.op_type != "Shape"}
+    kinds = {node.name: node.op_type for node in graph.node if node.op_type in _WEIGHTED}
+    ends = [maker[output.name] for output in graph.output]
+    ends += [maker[node.input[1]] for node in graph.node if node.op_type == "RoiAlign"]
+    between, last_layers = after_last_weights(sources, kinds, ends)
+    return [*between, *(name for name in last_layers if kinds[name] == "Conv")]
 
 
 def _inline_shared_weights(graph: onnx.GraphProto) -> None:

@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 import openvino as ov
 
+from edgeplant.compress.graphs import after_last_weights
 from edgeplant.compress.presets import Calibration
 
 FILES = ("model.xml", "model.bin")
-_WEIGHTED = ("Convolution", "GroupConvolution", "MatMul")
+_WEIGHTED = ("Convolution", "ConvolutionBackpropData", "GroupConvolution", "MatMul")
 _RANGE_ESTIMATORS = {"minmax": "MINMAX", "average": "MEAN_MINMAX", "percentile": "MEAN_QUANTILE"}
 
 
@@ -32,11 +33,13 @@ def quantize(source: Path, target: Path, calibration: Calibration, inputs: Seque
         from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
         logging.getLogger("nncf").setLevel(logging.ERROR)
+        model = ov.convert_model(source)
         quantized = nncf.quantize(
-            ov.convert_model(source),
+            model,
             nncf.Dataset(inputs, lambda pixels: pixels[None].copy()),
             preset=nncf.QuantizationPreset.PERFORMANCE if calibration.symmetric else nncf.QuantizationPreset.MIXED,
             target_device=nncf.TargetDevice.CPU,
+            ignored_scope=nncf.IgnoredScope(names=_decoding_nodes(model), validate=False),
             subset_size=len(inputs),
             fast_bias_correction=calibration.bias_correction != "full",
             advanced_parameters=nncf.AdvancedQuantizationParameters(
@@ -57,8 +60,21 @@ def layer_precisions(model_file: Path) -> list[str]:
     return ["int8" if _is_quantized(layer.input_value(1).get_node()) else "fp32" for layer in layers]
 
 
+def _decoding_nodes(model: ov.Model) -> list[str]:
+    nodes = {node.get_friendly_name(): node for node in model.get_ordered_ops()}
+    sources = {
+        name: [value.get_node().get_friendly_name() for value in node.input_values()]
+        for name, node in nodes.items()
+        if node.get_type_name() != "ShapeOf"
+    }
+    weighted = {name for name, node in nodes.items() if node.get_type_name() in _WEIGHTED}
+    ends = [result.get_friendly_name() for result in model.get_results()]
+    ends += [sources[name][1] for name, node in nodes.items() if node.get_type_name() == "ROIAlign"]
+    return sorted(after_last_weights(sources, weighted, ends)[0])
+
+
 def _is_quantized(weights: ov.Node) -> bool:
     """Follow a layer's second input back through its scaling and reshaping, to what is stored."""
-    while weights.get_type_name() in ("Convert", "Subtract", "Multiply", "Reshape", "Transpose"):
+    while weights.get_type_name() in ("Convert", "Subtract", "Multiply", "Reshape", "Transpose", "VariadicSplit"):
         weights = weights.input_value(0).get_node()
-    return weights.get_type_name() == "FakeQuantize" or weights.get_element_type() in (ov.Type.i8, ov.Type.u8)
+    return weights.get_type_name() == "FakeQuantize" or weights.get_output_element_type(0) in (ov.Type.i8, ov.Type.u8)

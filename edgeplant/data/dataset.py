@@ -97,6 +97,9 @@ class Dataset:
         return replace(self, samples=samples, skipped=(*self.skipped, *gone.values()))
 
     def fingerprint(self) -> str:
-        """Changes when a photo's content, split or labels do, and not when the dataset moves."""
-        rows = sorted((sample.digest, sample.split or "", sorted(sample.labels)) for sample in self.samples)
+        """Changes when a photo's content, split, labels or boxes do, and not when the dataset moves."""
+        rows = sorted(
+            (s.digest, s.split or "", sorted(s.labels), sorted((h.label, *map(float, h.xyxy)) for h in s.shapes))
+            for s in self.samples
+        )
         return hashlib.sha256(ascii((self.classes, rows)).encode()).hexdigest()[:16]

@@ -11,6 +11,7 @@ import numpy as np
 
 from edgeplant.data.dataset import BACKGROUND, Sample, Shape
 from edgeplant.runtime.errors import EdgeplantError, require
+from edgeplant.runtime.masks import outlines
 from edgeplant.runtime.photos import open_image, turn_upright
 
 
@@ -46,24 +47,28 @@ def _pixel_values(path: Path, as_colours: bool) -> np.ndarray:
 
 def shape_mask(shape: Shape, size_wh: tuple[int, int]) -> np.ndarray:
     """(height, width) bool: the pixels inside a shape's outline, as COCO's tools fill it."""
-    width, height = size_wh
-    if shape.rle is not None:
-        return decode_rle(shape.rle, size_wh)
-    if not shape.polygons:
+    if not shape.has_outline:
         raise EdgeplantError(
             f"A {shape.label!r} is annotated only by a rectangle, which would mark healthy tissue as lesion. "
             "Draw its outline, or use the data as boxes."
         )
+    return decode_rle(shape_rle(shape, size_wh), size_wh)
+
+
+def shape_rle(shape: Shape, size_wh: tuple[int, int]) -> str:
+    """The run lengths of a shape that has an outline."""
+    if shape.rle is not None:
+        return shape.rle
     # Filling costs memory by the outline's length, so a stray far point is pulled in.
     reach = 4 * max(size_wh)
     flat = [polygon.clip(-reach, reach).ravel().tolist() for polygon in shape.polygons if len(polygon) >= 3]
     if not flat:
-        return np.zeros((height, width), bool)
-    return _coco().decode(_coco().merge(_coco().frPyObjects(flat, height, width))).astype(bool)
+        return compress_runs([size_wh[0] * size_wh[1]], size_wh)
+    return _text(_coco().merge(_coco().frPyObjects(flat, size_wh[1], size_wh[0]))["counts"])
 
 
-def instances(sample: Sample) -> tuple[Shape, ...]:
-    """A sample's shapes; for a mask, each connected region of each class.
+def instances(sample: Sample, only: Sequence[str] | None = None) -> tuple[Shape, ...]:
+    """A sample's shapes; for a mask, each connected region of each class, or of `only` some.
 
     A region has both `rle`, which is exact, and its outer outline as a polygon, which covers any holes.
     """
@@ -72,6 +77,8 @@ def instances(sample: Sample) -> tuple[Shape, ...]:
     classes = list(dict.fromkeys((BACKGROUND, *sample.mask.legend.values())))
     indices, shapes = class_mask(sample, classes), []
     for index, label in enumerate(classes[1:], 1):
+        if only is not None and label not in only:
+            continue
         _, regions, stats, _ = cv2.connectedComponentsWithStats((indices == index).astype(np.uint8), connectivity=8)
         for region, (x, y, width, height, _) in enumerate(stats[1:].tolist(), 1):
             patch = regions[y : y + height, x : x + width] == region
@@ -82,19 +89,16 @@ def instances(sample: Sample) -> tuple[Shape, ...]:
 def patch_shape(label: str, patch: np.ndarray, corner_xy: tuple[int, int], size_wh: tuple[int, int]) -> Shape:
     """The shape of a bool patch whose top left corner lies at `corner_xy`, wholly inside a photo."""
     (x, y), (height, width) = corner_xy, patch.shape
-    # Contours run through pixel centres. On a doubled patch, those round to the corners of the true pixels.
-    doubled = patch.astype(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
-    contours, _ = cv2.findContours(doubled, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    polygons = []
-    for contour in contours:
-        corners = np.ceil(contour[:, 0] / 2) + corner_xy
-        polygons.append(corners[(corners != np.roll(corners, 1, axis=0)).any(axis=1)])
-    # Run lengths from the patch alone, so that many small regions do not each cost a whole photo.
+    xyxy = float(x), float(y), float(x + width), float(y + height)
+    return Shape(label, xyxy, tuple(outlines(patch, corner_xy)), patch_rle(patch, corner_xy, size_wh))
+
+
+def patch_rle(patch: np.ndarray, corner_xy: tuple[int, int], size_wh: tuple[int, int]) -> str:
+    """A photo's run lengths from a patch alone, so that many small regions do not each cost a whole photo."""
     columns, rows = np.nonzero(np.diff(np.pad(patch.T, ((0, 0), (1, 1))), axis=1))
-    edges, times = np.unique((columns + x) * size_wh[1] + rows + y, return_counts=True)
-    counts = np.diff([0, *edges[times == 1], size_wh[0] * size_wh[1]]).tolist()
-    rle = compress_runs(counts if counts[-1] else counts[:-1], size_wh)
-    return Shape(label, (float(x), float(y), float(x + width), float(y + height)), tuple(polygons), rle)
+    edges, times = np.unique((columns + corner_xy[0]) * size_wh[1] + rows + corner_xy[1], return_counts=True)
+    counts = np.diff(edges[times == 1], prepend=0, append=size_wh[0] * size_wh[1]).tolist()
+    return compress_runs(counts if counts[-1] else counts[:-1], size_wh)
 
 
 def compress_runs(counts: list[int], size_wh: tuple[int, int]) -> str:

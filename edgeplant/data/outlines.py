@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import cv2
 import numpy as np
 
-from edgeplant.data.masks import patch_shape
+from edgeplant.runtime.masks import outlines
 
 
 def pixel_box(xyxy: tuple[float, ...], size_wh: tuple[int, int]) -> tuple[int, int, int, int]:
@@ -31,8 +31,8 @@ def trace(mask: np.ndarray) -> tuple[list[np.ndarray], bool]:
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
     if not width:
         return [], False
-    polygons = patch_shape("", mask[top : top + height, left : left + width], (left, top), mask.shape[::-1]).polygons
-    return list(polygons), bool(polygon_area(polygons) > np.count_nonzero(mask))
+    polygons = outlines(mask[top : top + height, left : left + width], (left, top))
+    return polygons, bool(polygon_area(polygons) > np.count_nonzero(mask))
 
 
 def polygon_area(polygons: Iterable[np.ndarray]) -> float:

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import logging
+import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,34 +23,56 @@ log = logging.getLogger("edgeplant")
 
 
 class PixelCache:
-    """Holds what `Preprocess` makes of each photo, up to a cap. Past the cap, photos are decoded on every use."""
+    """Holds what `Preprocess` makes of each photo: in memory up to a cap, and past it in a temporary file.
+
+    The file takes half of its disk's free space at most. Past that too, photos are decoded on every use.
+    """
 
     def __init__(self, max_mb: float) -> None:
-        self._room = int(max_mb * 1e6)
+        self._room, self._disk_room = int(max_mb * 1e6), shutil.disk_usage(tempfile.gettempdir()).free // 2
         self._held: dict[tuple[str, Preprocess], np.ndarray] = {}
+        self._filed: dict[tuple[str, Preprocess], tuple[int, tuple[int, ...]]] = {}  # -> offset and shape
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115  (it has no name, so not even a kill leaves it behind)
+        weakref.finalize(self, self._file.close)
 
     def preload(self, samples: Sequence[Sample], preprocesses: Sequence[Preprocess]) -> list[Skipped]:
         """Decode each photo once for all the input sizes, and return those that cannot be read."""
-        skipped, overflowed = [], False
-        for sample, inputs in prepare_each(samples, preprocesses, "Reading photos"):
-            if isinstance(inputs, Skipped):
-                skipped.append(inputs)
+        skipped, all_kept = [], True
+        for sample, prepared in prepare_each(samples, preprocesses, "Reading photos"):
+            if isinstance(prepared, Skipped):
+                skipped.append(prepared)
                 continue
-            for preprocess, pixels in zip(preprocesses, inputs, strict=True):
-                if pixels.nbytes > self._room:
-                    overflowed = True
-                elif (sample.digest, preprocess) not in self._held:
-                    pixels.setflags(write=False)
-                    self._held[sample.digest, preprocess] = pixels
-                    self._room -= pixels.nbytes
-        if overflowed:
-            log.warning("Not all photos fit in train.cache_mb; the rest are decoded on every use, which is slower.")
+            for preprocess, inputs in zip(preprocesses, prepared, strict=True):
+                all_kept &= self._keep((sample.digest, preprocess), inputs)
+        self._file.flush()
+        if not all_kept:
+            where = f"train.cache_mb and {tempfile.gettempdir()}"
+            log.warning("Not all photos fit in %s; the rest are decoded on every use, which is slower.", where)
+        elif self._filed:
+            log.info("Past train.cache_mb, %.0f MB of photos wait in a temporary file.", self._file.tell() / 1e6)
         return skipped
 
     def get(self, sample: Sample, preprocess: Preprocess) -> np.ndarray:
-        """(height, width, 3) uint8 RGB, not to be written to."""
-        held = self._held.get((sample.digest, preprocess))
-        return preprocess(read_photo(sample.path)) if held is None else held
+        """(windows, height, width, 3) uint8 RGB, not to be written to."""
+        if (key := (sample.digest, preprocess)) in self._held:
+            return self._held[key]
+        if key in self._filed:  # mapped, so that one tile can be read without its photo's others
+            return np.asarray(np.memmap(self._file, np.uint8, "r", *self._filed[key]))
+        return preprocess(read_photo(sample.path))
+
+    def _keep(self, key: tuple[str, Preprocess], inputs: np.ndarray) -> bool:
+        if key in self._held or key in self._filed:
+            return True
+        if inputs.nbytes <= self._room:
+            inputs.setflags(write=False)
+            self._held[key] = inputs
+            self._room -= inputs.nbytes
+            return True
+        if (offset := self._file.seek(0, os.SEEK_END)) + inputs.nbytes > self._disk_room:
+            return False
+        self._file.write(inputs.data)
+        self._filed[key] = offset, inputs.shape
+        return True
 
 
 def prepare_each(
@@ -61,6 +87,7 @@ def prepare_each(
             return Skipped(sample.name, error.reason)
         return [preprocess(photo) for preprocess in preprocesses]
 
+    count = default_threads() if any(preprocess.tile_wh for preprocess in preprocesses) else 32
     with ThreadPoolExecutor(default_threads()) as pool:
-        chunks = (pool.map(prepare, samples[start : start + 32]) for start in range(0, len(samples), 32))
+        chunks = (pool.map(prepare, samples[start : start + count]) for start in range(0, len(samples), count))
         yield from track(zip(samples, (item for chunk in chunks for item in chunk), strict=True), title, len(samples))

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import islice, zip_longest
+
+import numpy as np
 
 from edgeplant.data.dataset import Sample
+from edgeplant.runtime.preprocess import Preprocess
 
 
 def balanced_subset(samples: Sequence[Sample], count: int) -> list[Sample]:
@@ -17,3 +20,20 @@ def balanced_subset(samples: Sequence[Sample], count: int) -> list[Sample]:
             by_class[label].append(sample)
     turns = zip_longest(*(by_class[label] for label in sorted(by_class)))
     return list(dict.fromkeys(sample for turn in turns for sample in turn if sample is not None))[:count]
+
+
+def balanced_inputs(samples: Sequence[Sample], preprocess: Preprocess, count: int) -> list[tuple[Sample, int]]:
+    """Up to `count` photos' windows: from each photo in turn, those with the most objects first."""
+
+    def windows(sample: Sample) -> list[tuple[Sample, int]]:
+        return [(sample, int(i)) for i in np.argsort(-objects_in_windows(sample, preprocess), kind="stable")]
+
+    turns = zip_longest(*map(windows, balanced_subset(samples, count)))
+    return list(islice((window for turn in turns for window in turn if window), count))
+
+
+def objects_in_windows(sample: Sample, preprocess: Preprocess) -> np.ndarray:
+    """(windows,): how many of a photo's shapes have their centre in each."""
+    centres = np.array([shape.xyxy for shape in sample.shapes]).reshape(-1, 2, 2).mean(axis=1)
+    areas = (window.xyxy for window in preprocess.layout(sample.size_wh).windows)
+    return np.array([((centres >= xyxy[:2]) & (centres < xyxy[2:])).all(axis=1).sum() for xyxy in areas])

@@ -65,15 +65,15 @@ def _macro_f1(sums: np.ndarray) -> np.ndarray:
     return (2 * hits / np.maximum(present + predicted, 1)).sum(axis=-1) / np.maximum((present > 0).sum(axis=-1), 1)
 
 
-def best_thresholds(probabilities: np.ndarray, truth: np.ndarray) -> tuple[float, ...]:
-    """For each class, the threshold with the best F1; 0.5 where `truth`, (photos, classes), cannot tell.
+def best_thresholds(probabilities: np.ndarray, truth: np.ndarray, otherwise: Sequence[float]) -> tuple[float, ...]:
+    """For each class, the threshold with the best F1; `otherwise` where `truth`, (photos, classes), cannot tell.
 
     It lies midway between the two photos that it separates, so that rounding in INT8 moves neither across it.
     """
     thresholds = []
-    for scores, present in zip(probabilities.T, truth.T, strict=True):
+    for scores, present, fallback in zip(probabilities.T, truth.T, otherwise, strict=True):
         if present.all() or not present.any():
-            thresholds.append(0.5)
+            thresholds.append(fallback)
             continue
         precision, recall, cuts = precision_recall_curve(present, scores)
         best = int(np.argmax((precision * recall / np.maximum(precision + recall, 1e-12))[:-1]))

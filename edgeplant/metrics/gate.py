@@ -20,6 +20,9 @@ class Gate:
     agreement: float  # the share of photos that get the same answer
     worst_class: str | None  # the one whose recall fell most, if any fell
     worst_class_drop_points: float
+    small_objects: int | None = None  # INT8 costs these the most; None where the task has no objects
+    small_recall_fp32: float | None = None  # None also where none is small
+    small_recall: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -45,6 +48,9 @@ def compare_with_fp32(exported: Score, fp32: Score, agreement: float, max_drop_p
         agreement=agreement,
         worst_class=worst,
         worst_class_drop_points=max(falls.values(), default=0.0),
+        small_objects=fp32.small_objects,
+        small_recall_fp32=fp32.metrics.get("small_recall"),
+        small_recall=exported.metrics.get("small_recall"),
     )
 
 

@@ -38,6 +38,14 @@ def bootstrap(counts: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray])
     `statistic` maps sums, (resamples, n), to values, (resamples,).
     """
     rows, repeats = np.unique(counts, axis=0, return_counts=True)  # few rows differ, however many photos there are
-    weights = np.random.default_rng(0).multinomial(len(counts), repeats / len(counts), _RESAMPLES)
-    low, high = np.percentile(statistic(weights.astype(float) @ rows), [2.5, 97.5])
+    return middle_95(statistic(resample(repeats).astype(float) @ rows))
+
+
+def resample(repeats: np.ndarray) -> np.ndarray:
+    """(resamples, kinds): how many photos of each kind a seeded bootstrap draws, given how many there are."""
+    return np.random.default_rng(0).multinomial(repeats.sum(), repeats / repeats.sum(), _RESAMPLES)
+
+
+def middle_95(values: np.ndarray) -> Interval:
+    low, high = np.percentile(values, [2.5, 97.5])
     return float(low), float(high)

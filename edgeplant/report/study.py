@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from edgeplant.report.pages import data_uri, new_figure, plain_text, png_of, write_page
-from edgeplant.report.plots import confusion_matrix
+from edgeplant.report.plots import score_picture
 from edgeplant.runtime.progress import clock
 from edgeplant.store import study as studies
 from edgeplant.store.run import CURVES
+from edgeplant.store.score import metric_name
 from edgeplant.store.study import Study, Trial
 
 Misses = Mapping[int, Sequence[str]]  # trial -> the limits that it breaks
-METRIC_NAMES = {"accuracy": "accuracy", "macro_f1": "macro F1", "micro_f1": "micro F1", "map": "mAP"}
 
 
 def write_report(study: Study, misses: Misses) -> None:
@@ -32,13 +32,13 @@ def write_report(study: Study, misses: Misses) -> None:
         winner=winner,
         settings=study.recipe.changed(winner.settings) if winner else None,
         misses=misses,
-        metric_names=METRIC_NAMES,
+        metric_name=metric_name,
         score=shown,
         split=split,
         profile=profile,
         duration=clock(study.seconds),
         pareto=data_uri(pareto_plots(study, misses)) if any(trial.score for trial in study.trials) else None,
-        confusion=shown and data_uri(confusion_matrix(shown, f"{split}, {shown.images} photos")),
+        picture=shown and data_uri(score_picture(shown, f"{split}, {shown.images} photos")),
         curves=winner and data_uri((study.folder / studies.RUN / CURVES).read_bytes()),
         in_study=lambda name: shlex.quote(f"{study.folder.name}/{name}"),
         recipe_text=(study.folder / studies.RECIPE).read_text(encoding="utf-8", errors="replace"),
@@ -69,7 +69,7 @@ def pareto_plots(study: Study, misses: Misses) -> bytes:
             axes.axhspan(best - study.recipe.search.tolerance, best, color="#23794a", alpha=0.1, label="tolerance")
         if limit:
             axes.axvline(limit, color="#c2523c", linestyle="--", linewidth=1, label="limit")
-        axes.set(xscale="log", xlabel=label, ylabel="" if column else f"Val {METRIC_NAMES[study.metric]} (%)")
+        axes.set(xscale="log", xlabel=label, ylabel="" if column else f"Val {metric_name(study.metric)} (%)")
         axes.xaxis.set(minor_formatter=NullFormatter(), major_formatter=FuncFormatter(lambda value, _: f"{value:g}"))
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.grid(alpha=0.25)

@@ -37,8 +37,8 @@ class Stopwatch:
         self.bundle = Bundle(folder, threads)
         self.load_ms = (time.perf_counter() - start) * 1000
         with np.load(self.bundle.folder / REFERENCES) as references:
-            self.frame = cv2.resize(cv2.cvtColor(references["inputs"][0], cv2.COLOR_RGB2BGR), tuple(frame_wh))
-        self.marks = array("q")  # per call: its start, into the engine, out of it, its end
+            self.frame = _frame(references["inputs"][0], self.bundle, frame_wh)
+        self.marks = array("q")  # per call, running totals: its start, with preprocessing, with the engine, its end
         self.wall_s = self.own_cpu_s = self.all_cpu_s = 0.0
         self._call_for(WARM_UP_SECONDS, array("q"), least_calls=3)
 
@@ -57,7 +57,8 @@ class Stopwatch:
             start = now()
             bundle.predict(frame)
             end = now()
-            marks.extend((start, *bundle.last_engine_ns, end))
+            entered, spent = bundle.last_engine_ns
+            marks.extend((start, entered, entered + spent, end))
             least_calls -= 1
 
     def summary(self) -> dict[str, Any]:
@@ -82,6 +83,15 @@ class Stopwatch:
             "device": {**machine.describe(), "threads": bundle.threads, "engine": bundle.engine.details},
             "warnings": warnings_for(whole_ms, others),
         }
+
+
+def _frame(reference: np.ndarray, bundle: Bundle, frame_wh: Sequence[int]) -> np.ndarray:
+    """A frame that shows a reference input in every tile, since decoding takes longer the more there is to find."""
+    preprocess, (width, height) = bundle.model.preprocess, frame_wh
+    window = preprocess.layout(bundle.manifest.photo_size_wh).windows[0]
+    shown = reference[window.corner_xy[1] :, window.corner_xy[0] :][: window.size_wh[1], : window.size_wh[0]]
+    tile = cv2.resize(cv2.cvtColor(shown, cv2.COLOR_RGB2BGR), preprocess.tile_wh or (width, height))[:height, :width]
+    return cv2.copyMakeBorder(tile, 0, height - tile.shape[0], 0, width - tile.shape[1], cv2.BORDER_WRAP)
 
 
 def percentiles(times_ms: np.ndarray) -> dict[str, float]:

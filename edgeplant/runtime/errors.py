@@ -17,6 +17,7 @@ EXTRA_OF = {
         "train",
     ),
     "openvino": "openvino",
+    "ultralytics": "yolo",
     "nncf": "all",
 }
 

@@ -13,7 +13,7 @@ from edgeplant.runtime.preprocess import Preprocess
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-REFERENCES = "references.npz"  # `inputs`, (n, height, width, 3) uint8 RGB, and the first `outputs` that they gave
+REFERENCES = "references.npz"  # `inputs`, (n, height, width, 3) uint8 RGB, and `output_I_J`: input I's output J
 TRAINED_ON = "trained_on.json"  # `digests` of the train photos, by which `eval` knows them again
 
 
@@ -34,8 +34,9 @@ class ModelEntry:
     @classmethod
     def from_dict(cls, entry: dict[str, Any]) -> ModelEntry:
         width, height = entry["input"]["size_wh"]
-        preprocess = Preprocess((int(width), int(height)), **entry["preprocess"])
-        postprocess = Postprocess(entry["postprocess"]["kind"], tuple(entry["postprocess"]["thresholds"]))
+        settings: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in entry["preprocess"].items()}
+        preprocess = Preprocess((int(width), int(height)), **settings)
+        postprocess = Postprocess.from_dict(entry["postprocess"])
         return cls(entry["name"], entry["engine"], entry["precision"], tuple(entry["files"]), preprocess, postprocess)
 
 

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from pathlib import Path
 
 from edgeplant.runtime.errors import EdgeplantError
+
+
+def unused_path(wanted: Path, suffix: str = "") -> Path:
+    """`wanted` with the suffix, or if that exists, `wanted-2` with it, and so on."""
+    endings = (suffix if number == 1 else f"-{number}{suffix}" for number in itertools.count(1))
+    return next(path for ending in endings if not (path := wanted.with_name(wanted.name + ending)).exists())
 
 
 def check_out(out: Path, inputs: Iterable[Path], resumable_by: str | None = None) -> Path:

@@ -1,7 +1,9 @@
-"""A photo with its result written above it."""
+"""A photo with its result drawn on it."""
 
 from __future__ import annotations
 
+import colorsys
+from collections import Counter
 from pathlib import Path
 
 import cv2
@@ -9,22 +11,60 @@ import numpy as np
 
 from edgeplant.runtime.results import Result
 
-_NARROWEST, _WIDEST = 400, 1600
+_NARROWEST, _WIDEST = 640, 1600
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_MOST_NAMED = 30  # with more boxes, their names would hide the photo
 
 
-def caption(result: Result) -> str:
-    parts = (f"{label} {result.probabilities[result.classes.index(label)]:.0%}" for label in result.labels)
-    return ", ".join(parts) or "no class found"
+def caption(result: Result, confidences: bool = True) -> str:
+    if result.boxes is not None:
+        counts = Counter(result.classes[index] for index in result.boxes.class_id)
+        return ", ".join(f"{label} x{count}" for label, count in counts.items()) or "nothing found"
+    shares = (f" {result.probabilities[result.classes.index(label)]:.0%}" * confidences for label in result.labels)
+    return ", ".join(map(str.__add__, result.labels, shares)) or "no class found"
 
 
 def write_overlay(bgr: np.ndarray, result: Result, path: Path) -> None:
-    scale = min(max(bgr.shape[:2]), _WIDEST) / max(bgr.shape[:2])
-    scale = max(scale, _NARROWEST / max(bgr.shape[:2]))
+    longest = min(max(*bgr.shape[:2], _NARROWEST), _WIDEST)
+    path.write_bytes(cv2.imencode(".jpg", draw(bgr, result, longest))[1].tobytes())
+
+
+def draw(bgr: np.ndarray, result: Result, longest: int, confidences: bool = True) -> np.ndarray:
+    """A BGR picture of the photo, its longer side scaled to `longest`, under a band with the caption."""
+    scale = longest / max(bgr.shape[:2])
     size_wh = [max(1, round(side * scale)) for side in bgr.shape[1::-1]]
     picture = cv2.resize(bgr, size_wh, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
-    text, font = caption(result), cv2.FONT_HERSHEY_SIMPLEX
-    band = max(28, size_wh[0] // 20)
+    _draw_boxes(picture, result, scale, confidences)
+    text, band = caption(result, confidences), max(28, size_wh[0] // 20)
     picture = cv2.copyMakeBorder(picture, band, 0, 0, 0, cv2.BORDER_CONSTANT, value=(32, 36, 28))
-    size = min(band / 44, 0.94 * size_wh[0] / cv2.getTextSize(text, font, 1, 1)[0][0])
-    cv2.putText(picture, text, (size_wh[0] // 50, band * 3 // 4), font, size, (255, 255, 255), 1, cv2.LINE_AA)
-    path.write_bytes(cv2.imencode(".jpg", picture)[1].tobytes())
+    size = min(band / 44, 0.94 * size_wh[0] / cv2.getTextSize(text, _FONT, 1, 1)[0][0])
+    cv2.putText(picture, text, (size_wh[0] // 50, band * 3 // 4), _FONT, size, (255, 255, 255), 1, cv2.LINE_AA)
+    return picture
+
+
+def _draw_boxes(picture: np.ndarray, result: Result, scale: float, confidences: bool) -> None:
+    if not (boxes := result.boxes):
+        return
+    colors = [_color(index) for index in boxes.class_id.tolist()]
+    if boxes.masks:
+        tinted = picture.copy()
+        for mask, color in zip(boxes.masks, colors, strict=True):
+            cv2.fillPoly(tinted, [(polygon * scale).astype(np.int32) for polygon in mask.polygons()], color)
+        cv2.addWeighted(tinted, 0.35, picture, 0.65, 0, dst=picture)
+    size = max(0.4, picture.shape[1] / 2200)
+    for index in reversed(range(len(boxes))):  # the most confident on top
+        left, top, right, bottom = (boxes.xyxy[index] * scale).round().astype(int).tolist()
+        cv2.rectangle(picture, (left, top), (right, bottom), colors[index], 1 if boxes.masks else 2)
+        # The caption names a lone class, and a name is often larger than its lesion.
+        name = result.classes[boxes.class_id[index]] if len(result.labels) > 1 else ""
+        if (text := (name + f" {boxes.confidence[index]:.0%}" * confidences).strip()) and index < _MOST_NAMED:
+            (width, height), _ = cv2.getTextSize(text, _FONT, size, 1)
+            x, y = max(0, min(left, picture.shape[1] - width - 2)), max(top, height + 4)
+            cv2.rectangle(picture, (x, y - height - 4), (x + width + 2, y), colors[index], cv2.FILLED)
+            cv2.putText(picture, text, (x + 1, y - 3), _FONT, size, (0, 0, 0), 1, cv2.LINE_AA)
+
+
+def _color(class_id: int) -> tuple[int, ...]:
+    """Light BGR colours, far apart for neighbouring classes, and none of them a leaf's green."""
+    hue = (0.5 + 0.68 * (class_id * 0.381966 % 1)) % 1
+    return tuple(round(255 * channel) for channel in reversed(colorsys.hsv_to_rgb(hue, 0.6, 1.0)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -77,6 +78,25 @@ def read_photo(path: str | Path, min_side: int | None = None) -> np.ndarray:
         pixels = _to_bgr(image)
         # Pillow turns a TIFF itself as it loads.
         return pixels if image.format == "TIFF" else turn_upright(pixels, orientation)
+
+
+def is_plain(path: Path) -> bool:
+    """Whether every tool sees the same pixels in this file: an 8-bit JPEG or PNG, named so, that needs no turning."""
+    if (expected := {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}.get(path.suffix.lower())) is None:
+        return False
+    with open_image(path) as image:
+        return image.format == expected and image.mode in ("RGB", "L") and image.getexif().get(_ORIENTATION_TAG, 1) == 1
+
+
+def copy_plainly(path: Path, stem: Path) -> Path:
+    """Copy a photo to `stem` and a suffix. One that is not plain is saved again, as JPEG if it was lossy."""
+    suffix = path.suffix.lower()
+    if is_plain(path):
+        return Path(shutil.copyfile(path, f"{stem}{suffix}"))
+    lossy = suffix in (".jpg", ".jpeg", ".jfif", ".heic", ".heif")
+    suffix, quality = (".jpg", [cv2.IMWRITE_JPEG_QUALITY, 95]) if lossy else (".png", [])
+    (copy := Path(f"{stem}{suffix}")).write_bytes(cv2.imencode(suffix, read_photo(path), quality)[1].tobytes())
+    return copy
 
 
 def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:

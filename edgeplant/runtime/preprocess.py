@@ -1,34 +1,119 @@
-"""The one preprocessing: training, calibration, scoring, profiling and prediction all resize here."""
+"""The one preprocessing: training, calibration, scoring, profiling and prediction all resize and tile here."""
 
 from __future__ import annotations
 
+import functools
+import math
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
+from edgeplant.runtime.errors import EdgeplantError
+
+PADDING = 114  # the grey around a letterboxed photo, as in Ultralytics
+MAX_TILES = 4096  # for one photo
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a photo that one input shows, and where in the input it lies."""
+
+    xyxy: tuple[int, int, int, int]  # in the photo
+    corner_xy: tuple[int, int]  # in the input
+    size_wh: tuple[int, int]  # in the input
+
+    @functools.cached_property
+    def scale(self) -> np.ndarray:
+        """(4,): input pixels to a photo's pixel, as x, y, x, y."""
+        left, top, right, bottom = self.xyxy
+        return np.tile(np.divide(self.size_wh, (right - left, bottom - top)), 2)
+
+    def to_input(self, xyxy: np.ndarray) -> np.ndarray:
+        return (xyxy - self.xyxy[:2] * 2) * self.scale + self.corner_xy * 2
+
+    def to_photo(self, xyxy: np.ndarray) -> np.ndarray:
+        """Boxes, (n, 4), from the input's pixels to the photo's, cut to the window."""
+        return self.clip((xyxy - self.corner_xy * 2) / self.scale + self.xyxy[:2] * 2)
+
+    def clip(self, xyxy: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(xyxy, self.xyxy[:2] * 2), self.xyxy[2:] * 2)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one photo lies in a model's inputs: a window for each."""
+
+    input_wh: tuple[int, int]
+    photo_wh: tuple[int, int]
+    windows: tuple[Window, ...]
+
 
 @dataclass(frozen=True)
 class Preprocess:
-    """How a frame becomes a model's input. Normalisation is part of the model's graph, not of this."""
+    """How a frame becomes a model's inputs. Normalisation is part of the model's graph, not of this."""
 
     size_wh: tuple[int, int]
-    resize: str = "stretch"
+    resize: str = "stretch"  # or `letterbox`, which keeps the shape and pads
     color: str = "rgb"
+    antialias: bool = True
+    tile_wh: tuple[int, int] | None = None  # in the photo's pixels
+    tile_overlap: float = 0.2  # the least share of a tile's side that its neighbour also shows
 
     def __post_init__(self) -> None:
-        if (self.resize, self.color) != ("stretch", "rgb"):
+        if self.resize not in ("stretch", "letterbox") or self.color != "rgb":
             raise ValueError(f"this release has no {self.resize!r} resize with {self.color!r} colour")
+        if self.tile_wh and not (min(self.tile_wh) > 0 and 0 < self.tile_overlap < 1):
+            raise ValueError(f"tiles of {self.tile_wh} cannot overlap by {self.tile_overlap}")
 
     def __call__(self, bgr: np.ndarray) -> np.ndarray:
-        """(height, width, 3) uint8 BGR of any size -> (height, width, 3) uint8 RGB of `size_wh`."""
-        width, height = self.size_wh
+        """(height, width, 3) uint8 BGR of any size -> (windows, height, width, 3) uint8 RGB of `size_wh`."""
+        if self.resize == "stretch" and not self.tile_wh:
+            return self._resized(bgr, self.size_wh)[None]
+        windows = self.layout((bgr.shape[1], bgr.shape[0])).windows
+        inputs = np.full((len(windows), self.size_wh[1], self.size_wh[0], 3), PADDING, np.uint8)
+        for pixels, window in zip(inputs, windows, strict=True):
+            (left, top, right, bottom), (x, y), (width, height) = window.xyxy, window.corner_xy, window.size_wh
+            pixels[y : y + height, x : x + width] = self._resized(bgr[top:bottom, left:right], window.size_wh)
+        return inputs
+
+    def layout(self, photo_wh: tuple[int, int]) -> Layout:
+        return _layout(self, photo_wh)
+
+    def _resized(self, bgr: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
+        width, height = size_wh
         # Bilinear alone skips pixels when it shrinks a side more than twofold, and an area filter is slow. Halving is
         # fast and exact. Past fourfold, sampling at twice the size reads 16 pixels for each one made, at a fixed cost.
-        across, down = bgr.shape[1] / width, bgr.shape[0] / height
+        across, down = (bgr.shape[1] / width, bgr.shape[0] / height) if self.antialias else (1, 1)
         if across > 4 or down > 4:
             bgr = cv2.resize(bgr, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
         elif across > 2 or down > 2:
             fx, fy = 0.5 if across > 2 else 1.0, 0.5 if down > 2 else 1.0
             bgr = cv2.resize(bgr, None, fx=fx, fy=fy, interpolation=cv2.INTER_LINEAR)
-        return cv2.cvtColor(cv2.resize(bgr, self.size_wh, interpolation=cv2.INTER_LINEAR), cv2.COLOR_BGR2RGB)
+        return cv2.cvtColor(cv2.resize(bgr, size_wh, interpolation=cv2.INTER_LINEAR), cv2.COLOR_BGR2RGB)
+
+
+@functools.lru_cache(maxsize=256)
+def _layout(preprocess: Preprocess, photo_wh: tuple[int, int]) -> Layout:
+    input_wh, tile_wh = preprocess.size_wh, preprocess.tile_wh or photo_wh
+    width, height = map(min, tile_wh, photo_wh)
+    lefts, tops = (_starts(*sides, preprocess.tile_overlap) for sides in zip(photo_wh, (width, height), strict=True))
+    if len(lefts) * len(tops) > MAX_TILES:
+        raise EdgeplantError(
+            f"A photo of {photo_wh[0]}x{photo_wh[1]} would be cut into {len(lefts) * len(tops):,} tiles, and the limit "
+            f"is {MAX_TILES:,}. Choose a larger --tile."
+        )
+    size_wh = input_wh
+    if preprocess.resize == "letterbox":
+        # By the tile, so that lesions keep their size in a photo that is smaller than one.
+        scale = min(input_wh[0] / tile_wh[0], input_wh[1] / tile_wh[1])
+        size_wh = max(1, round(width * scale)), max(1, round(height * scale))
+    corner_xy = (input_wh[0] - size_wh[0]) // 2, (input_wh[1] - size_wh[1]) // 2
+    windows = (Window((x, y, x + width, y + height), corner_xy, size_wh) for y in tops for x in lefts)
+    return Layout(input_wh, photo_wh, tuple(windows))
+
+
+def _starts(side: int, tile: int, overlap: float) -> list[int]:
+    """Evenly spaced, from one edge to the other."""
+    steps = math.ceil((side - tile) / max(1, math.floor(tile * (1 - overlap))))
+    return [step * (side - tile) // max(1, steps) for step in range(steps + 1)]

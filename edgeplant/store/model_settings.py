@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
 
 from edgeplant.runtime.units import format_size_wh, parse_size_wh
-from edgeplant.store.section import AnyCase, FileOrName, Section
+from edgeplant.store.section import AnyCase, FileOrName, FilePath, Section
 
 SizeWH = Annotated[tuple[int, int], BeforeValidator(parse_size_wh), PlainSerializer(format_size_wh)]
 Method = Literal["minmax", "average", "percentile"]
@@ -15,14 +15,20 @@ BiasCorrection = Literal["none", "fast", "full"]
 
 
 class ModelSettings(Section):
-    name: str = "resnet18"  # any timm model
+    name: str = "resnet18"  # this and the other defaults are a classifier's; a task may have its own
     pretrained: bool = True
     stages: int | None = Field(default=None, ge=1)  # keep only the first stages; None keeps the whole network
+    width: float = Field(default=1.0, ge=0.05, le=4)  # times the named model's channels
+    depth: float = Field(default=1.0, ge=0.05, le=4)  # times its repeated blocks
     imgsz: SizeWH = (224, 224)
+    tile: SizeWH | None = None  # cut photos into tiles of this size, each of which becomes one input
+    tile_overlap: float = Field(default=0.2, ge=0.05, le=0.5)
 
 
 class TrainSettings(Section):
     mode: Annotated[Literal["finetune", "linear-probe"], AnyCase] = "finetune"
+    freeze: int = Field(default=0, ge=0)  # the backbone's first stages stay as they are
+    init: FilePath | None = None  # a run to continue from
     epochs: int = Field(default=30, ge=1, le=100_000)
     batch_size: int = Field(default=32, ge=2)
     optimizer: Annotated[Literal["adamw", "sgd"], AnyCase] = "adamw"
@@ -63,4 +69,5 @@ class ExportSettings(Section):
     engine: Annotated[Literal["onnxruntime", "openvino"], AnyCase] = "onnxruntime"
     precision: Annotated[Literal["fp32", "int8"], AnyCase] = "int8"
     max_drop: float = Field(default=1.0, ge=0)  # points of val score that quantization may cost
+    conf: float | None = Field(default=None, gt=0, lt=1)  # the least confidence of a box; None: chosen on val
     calibration: CalibrationSettings = CalibrationSettings()

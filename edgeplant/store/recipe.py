@@ -42,6 +42,11 @@ class Recipe(Section):
         """A copy with some dotted keys set."""
         return validate(Recipe, _overridden(self.model_dump(mode="json", exclude_unset=True), overrides), source)
 
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Recipe:
+        """A copy with those dotted keys set that were left unsaid."""
+        given = self.flat(only_given=True)
+        return self.changed({key: value for key, value in defaults.items() if key not in given})
+
     def flat(self, only_given: bool = False) -> dict[str, Any]:
         """Every setting by its dotted key, or only those that are not defaults left unsaid."""
         return _flatten(self.model_dump(mode="json", exclude_unset=only_given))

@@ -17,6 +17,7 @@ from edgeplant.store.writing import write_csv
 FORMAT_VERSION = 1
 RECORD, RECIPE, SPLITS, WEIGHTS = "run.json", "recipe.yaml", "splits.json", "weights.safetensors"
 HISTORY, CURVES, CHECKPOINT = "history.csv", "curves.png", "checkpoint.pt"
+EARLIER = "trained_on_before"  # beside the splits: what the run that this one continues was trained on
 SplitLists = dict[str, dict[str, str]]  # split -> photo name -> digest
 
 
@@ -47,6 +48,11 @@ class Run:
 
     def splits(self) -> SplitLists:
         return read_document(self.folder / SPLITS, FORMAT_VERSION)
+
+    def trained_on(self) -> frozenset[str]:
+        """The digests of its train photos, and of those of the runs that it continues."""
+        splits = self.splits()
+        return frozenset({*splits["train"].values(), *splits.get(EARLIER, {}).values()})
 
     def save(self) -> None:
         """Mark the run finished. Call it last, once the weights are in place."""
@@ -100,7 +106,7 @@ def read_run(folder: Path) -> Run:
             read_recipe(folder / RECIPE),
             record["task"],
             tuple(record["classes"]),
-            Postprocess(record["postprocess"]["kind"], tuple(record["postprocess"]["thresholds"])),
+            Postprocess.from_dict(record["postprocess"]),
             Score.from_dict(record["unexported_val"]),
             tuple(Epoch(**epoch) for epoch in record["history"]),
             record["best_epoch"],

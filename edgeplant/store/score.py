@@ -6,19 +6,29 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 Interval = tuple[float, float]  # 95%
+_NAMES = {"map": "mAP", "map50": "mAP50", "map50_95": "mAP50-95", "box_map50": "box mAP50"}
+_NAMES |= {"box_map50_95": "box mAP50-95", "small_recall": "small-object recall"}
+
+
+def metric_name(key: str) -> str:
+    """A metric as people write it."""
+    return _NAMES.get(key) or key.replace("_", " ").replace("f1", "F1")
 
 
 @dataclass(frozen=True)
 class ClassScore:
     name: str
     images: int
-    right: int  # of those, the photos given the class
-    wrong: int  # other photos given it
+    right: int  # of those, the photos given the class; or of its objects, those found
+    wrong: int  # other photos given it; or false boxes
     precision: float | None  # None: never predicted
     recall: float | None  # None: no photo has the class
     recall_interval: Interval | None
     f1: float | None
-    average_precision: float | None
+    average_precision: float | None  # for objects, at an IoU of 0.5
+    objects: int | None = None  # None, here and below: the task has no objects
+    average_precision_50_95: float | None = None
+    precision_curve: list[float] | None = None  # at an IoU of 0.5, and recalls of 0, 0.01 and so on to 1
 
 
 @dataclass(frozen=True)
@@ -28,16 +38,34 @@ class Score:
     metrics: dict[str, float]  # fractions
     intervals: dict[str, Interval]
     main_metric: str  # the one that gates and searches go by
-    loss: float
+    loss: float  # finer than the main metric, and lower is better; it picks the epoch and guards against luck
     per_class: tuple[ClassScore, ...]
     confusion: list[list[int]] | None  # [true class][predicted class]; None where photos have several labels
+    loss_name: str = "loss"
+    confidence: float | None = None  # the threshold at which boxes count for precision and recall
+    small_objects: int | None = None
+
+    @property
+    def picture_file(self) -> str:
+        return "confusion.png" if self.confidence is None else "pr-curves.png"
 
     def describe(self, metric: str | None = None) -> str:
         """Such as `accuracy 96.7% (95% interval 93.6 to 98.3, 242 photos)`."""
         metric = metric or self.main_metric
         low, high = self.intervals[metric]
         spread = f"95% interval {100 * low:.1f} to {100 * high:.1f}, {self.images} photos"
-        return f"{metric.replace('_f1', ' F1')} {self.metrics[metric]:.1%} ({spread})"
+        return f"{metric_name(metric)} {self.metrics[metric]:.1%} ({spread})"
+
+    def class_table(self) -> dict[str, list[Any]]:
+        """Heading -> a value for each class, without the columns that this kind of score lacks."""
+        objects = self.confidence is not None
+        keys = {"class": "name", "photos": "images", **({"objects": "objects"} if objects else {})}
+        keys |= {"precision": "precision", "recall": "recall", "F1": "f1"}
+        if objects:
+            keys |= {"AP50": "average_precision", "AP50-95": "average_precision_50_95"}
+        elif self.confusion is None:
+            keys |= {"AP": "average_precision"}
+        return {heading: [getattr(row, key) for row in self.per_class] for heading, key in keys.items()}
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -51,9 +51,10 @@ class SearchSettings(Section):
     fit: bool = True  # leave out what is too slow to train, and take `train.epochs` as a ceiling
     algorithm: Annotated[Literal["mopso"], AnyCase] = "mopso"
     particles: int | None = Field(default=None, ge=2, le=1000)  # None: 5, or 10 on a GPU
-    metric: Annotated[Literal["accuracy", "macro_f1"] | None, AnyCase] = None  # None: the task's own
+    metric: Annotated[Literal["accuracy", "macro_f1", "map50", "map50_95", "f1"] | None, AnyCase] = None
     tolerance: float = Field(default=1.0, ge=0)  # points below the best val score that the winner may be
     loss_tolerance: float = Field(default=0.03, ge=0)  # val loss above its rivals' best that the winner may have
     threads: int | None = Field(default=None, ge=1)
     limits: Limits = Limits()
     space: dict[str, Annotated[VariableSettings, BeforeValidator(_as_variable)]] | None = None  # None: the default
+    exclude: list[dict[str, Choice | list[Choice]]] = []  # noqa: RUF012  (combinations of the space's values)

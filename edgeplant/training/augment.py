@@ -21,30 +21,41 @@ _TRANSFORMS = {
 
 
 def augment(steps: Steps, images: Sequence[np.ndarray], seed: int) -> np.ndarray:
-    """Augment model inputs, each (height, width, 3) uint8 RGB, into one batch of that same size.
-
-    Every call has a pipeline and a seed of its own, so batches can be made in any order, on any thread.
-    """
+    """Augment model inputs, each (height, width, 3) uint8 RGB, into one batch of that same size."""
     if not steps:
         return np.stack(images)
-    pipeline = albumentations.Compose(_transforms(steps))
+    transform, size_wh = pipeline(steps, seed), images[0].shape[1::-1]
+    return np.stack([cv2.resize(transform(image=image.copy())["image"], size_wh) for image in images])
+
+
+def pipeline(steps: Steps, seed: int, boxes: dict[str, Any] | None = None) -> albumentations.Compose:
+    """Every batch has a pipeline and a seed of its own, so batches can be made in any order, on any thread."""
+    # NoOp takes boxes, so that albumentations does not warn where no step moves them.
+    composed = albumentations.Compose([*_transforms(steps), *([albumentations.NoOp()] if boxes else [])], boxes)
     # One stream for all steps. Compose's own `seed` gives each the same numbers, so two flips would always coincide.
-    pipeline.set_random_state(np.random.default_rng(seed), random.Random(seed))
-    size_wh = images[0].shape[1::-1]
-    return np.stack([cv2.resize(pipeline(image=image.copy())["image"], size_wh) for image in images])
+    composed.set_random_state(np.random.default_rng(seed), random.Random(seed))
+    return composed
 
 
-def check_steps(steps: Steps, size_wh: tuple[int, int]) -> None:
-    """Try every step on a photo of the input size, so that a mistake shows before training and by name."""
+def check_steps(steps: Steps, size_wh: tuple[int, int], moving: str | None = None) -> None:
+    """Try every step on a photo of the input size, so that a mistake shows before training and by name.
+
+    `moving` names the labels that must follow the photo: `bboxes` or `mask`.
+    """
     image = np.random.default_rng(0).integers(0, 256, (size_wh[1], size_wh[0], 3), np.uint8)
+    labels = {"bboxes": np.array([[0.2, 0.2, 0.7, 0.7, 0]], np.float32), "mask": np.ones(image.shape[:2], np.uint16)}
     for step in steps:
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("error", ".*not valid for transform")  # albumentations only warns of it
                 transforms = _transforms([step])
-            outputs = [transform(image=image.copy(), force_apply=True)["image"] for transform in transforms]
-            if any(output.dtype != np.uint8 or output.shape[2:] != (3,) for output in outputs):
-                raise ValueError("it must give 8-bit RGB, since the model normalises its own input; remove it")
+            for transform in transforms:
+                transform.p = 1.0
+                boxes = {"format": "albumentations"} if moving == "bboxes" else None
+                alone = albumentations.Compose([transform, albumentations.NoOp()], boxes)
+                output = alone(image=image.copy(), **({moving: labels[moving].copy()} if moving else {}))["image"]
+                if output.dtype != np.uint8 or output.shape[2:] != (3,):
+                    raise ValueError("it must give 8-bit RGB, since the model normalises its own input; remove it")
         except Exception as error:  # transforms raise types of their own
             raise EdgeplantError(f"train.augmentations, {', '.join(step)}: {error}") from error
 

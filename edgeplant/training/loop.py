@@ -25,27 +25,26 @@ from edgeplant.store.model_settings import TrainSettings
 from edgeplant.store.run import Epoch
 from edgeplant.store.score import Score
 from edgeplant.training.hardware import Hardware
-from edgeplant.training.step import Loss, Stepper
+from edgeplant.training.step import Loss, Stepper, Targets
 
 log = logging.getLogger("edgeplant")
 CHECKPOINT_VERSION = 1
-Batch = tuple[Tensor, Tensor]
-Infer = Callable[[Sequence[np.ndarray]], np.ndarray]  # model inputs -> the network's outputs, a row each
+Batch = tuple[Tensor, Targets]
 
 
 @dataclass(frozen=True)
 class Lesson:
     """What a task gives the loop."""
 
-    draw: Callable[[np.random.Generator], np.ndarray]  # an epoch's photos, as indices in order
+    draw: Callable[[np.random.Generator], np.ndarray]  # an epoch's inputs, as indices in order
     batch: Callable[[np.ndarray, int], Batch]  # (indices, seed) -> augmented inputs and their targets
     loss: Loss
-    validate: Callable[[Infer], Score]
 
 
 def fit(
     network: nn.Module,
     lesson: Lesson,
+    validate: Callable[[int], Score],
     settings: TrainSettings,
     hardware: Hardware,
     seed: int,
@@ -54,6 +53,7 @@ def fit(
 ) -> list[Epoch]:
     """Train, and leave `network` on the CPU with the weights of the epoch whose val loss was lowest.
 
+    `validate` scores the network as it stands, with so many inputs at a time.
     Without `val_chooses`, val is only reported: training runs to the end and keeps its last weights.
     All chance in an epoch comes from `seed` and the epoch's number, so a resumed training equals an unbroken one.
     """
@@ -66,7 +66,7 @@ def fit(
     while len(history) < settings.epochs and not (val_chooses and _out_of_patience(history, settings.patience)):
         start, number = time.monotonic(), len(history) + 1
         train_loss = _train_epoch(stepper, lesson, settings, np.random.default_rng([seed, number]), number)
-        score = lesson.validate(lambda images: infer(network, images, stepper.at_once))
+        score = validate(stepper.at_once)
         if not math.isfinite(train_loss + score.loss):
             raise EdgeplantError(f"Training diverged in epoch {number}. Lower --lr from {stepper.peak_lr:g}.")
         lr, seconds = stepper.optimizer.param_groups[0]["lr"], time.monotonic() - start
@@ -76,27 +76,26 @@ def fit(
         if checkpoint:
             _save(checkpoint, stepper, history, best_weights)
         log.info(
-            "Epoch %d/%d: loss %.3f, val loss %.3f, val %s, %s left",
-            *(number, settings.epochs, train_loss, score.loss, score.describe()),
+            "Epoch %d/%d: loss %.3f, val %s %.3f, val %s, %s left",
+            *(number, settings.epochs, train_loss, score.loss_name, score.loss, score.describe()),
             clock(seconds * (settings.epochs - number)),
         )
     if len(history) < settings.epochs:
-        log.info("Stopped early: val loss has not improved since epoch %d.", best_epoch(history))
+        log.info("Stopped early: val has not improved since epoch %d.", best_epoch(history))
     network.cpu().load_state_dict(best_weights)
     return history
 
 
 def best_epoch(history: Sequence[Epoch]) -> int:
-    return min(history, key=lambda epoch: epoch.val_loss).epoch
+    # Of equals the latest, since a detector from random weights can score 0 for many epochs.
+    return min(reversed(history), key=lambda epoch: epoch.val_loss).epoch
 
 
-def infer(network: nn.Module, images: Sequence[np.ndarray], at_once: int = 16) -> np.ndarray:
-    """The network's FP32 outputs for model inputs, on whichever device holds it."""
-    network.eval()
-    device = next(network.parameters()).device
-    with torch.no_grad():
-        batches = (torch.from_numpy(np.stack(images[i : i + at_once])) for i in range(0, len(images), at_once))
-        return torch.cat([network(batch.to(device)).cpu() for batch in batches]).numpy()
+def oversampled(truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As many indices as `truth`, (inputs, classes) bool, has rows, drawn so that all classes come about as often."""
+    rarity = (truth / np.maximum(truth.sum(axis=0), 1)).max(axis=1)  # of each input's rarest label
+    rarity[rarity == 0] = 1 / max(1, (rarity == 0).sum())  # inputs with no label count as one more class
+    return rng.choice(len(truth), len(truth), p=rarity / rarity.sum())
 
 
 def _out_of_patience(history: Sequence[Epoch], patience: int) -> bool:

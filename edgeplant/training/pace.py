@@ -9,18 +9,24 @@ from torch import nn
 
 from edgeplant.store.model_settings import TrainSettings
 from edgeplant.training.hardware import Hardware
-from edgeplant.training.step import Stepper
+from edgeplant.training.step import Loss, Stepper, Targets
 
 _ENOUGH_S = 0.3
 
 
-def seconds_per_photo(network: nn.Module, size_wh: tuple[int, int], settings: TrainSettings, on: Hardware) -> float:
+def seconds_per_input(
+    network: nn.Module,
+    size_wh: tuple[int, int],
+    rehearsal: tuple[Loss, Targets],
+    settings: TrainSettings,
+    on: Hardware,
+) -> float:
     """The fastest of a few real training steps on noise. The network's weights are spoiled."""
-    stepper = Stepper(network.train(), lambda outputs, _: outputs.square().mean(), settings, on)
+    stepper = Stepper(network.train(), rehearsal[0], settings, on)
     inputs = torch.randint(256, (settings.batch_size, size_wh[1], size_wh[0], 3), dtype=torch.uint8)
     seconds: list[float] = []
     while len(seconds) < 2 or (len(seconds) < 5 and sum(seconds[1:]) < _ENOUGH_S):
         start = time.perf_counter()
-        stepper.step(inputs, inputs[:, 0, 0, 0], done=0.0)
+        stepper.step(inputs, rehearsal[1], done=0.0)
         seconds.append(time.perf_counter() - start)
     return min(seconds) / len(inputs)

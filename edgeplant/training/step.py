@@ -15,18 +15,15 @@ from edgeplant.store.model_settings import TrainSettings
 from edgeplant.training.hardware import Hardware
 
 log = logging.getLogger("edgeplant")
-Loss = Callable[[Tensor, Tensor], Tensor]  # (outputs, targets) -> the mean over the batch
+Targets = tuple[Tensor, ...]  # each with a row for every input
+Loss = Callable[..., Tensor]  # (network, inputs, *targets) -> the mean over the batch
 WARM_UP_SHARE = 0.05
 
 
 def with_defaults(settings: TrainSettings, network: nn.Module) -> TrainSettings:
     """Fill in the learning rate and weight decay, where the recipe leaves them to the optimizer and network."""
     lr, weight_decay = {"adamw": (1e-3, 0.05), "sgd": (1e-2, 1e-4)}[settings.optimizer]
-    if settings.mode == "linear-probe":
-        lr *= 10
-    elif not any(isinstance(module, nn.BatchNorm2d) for module in network.modules()):
-        lr /= 10  # transformers and their like forget their pretraining at the rate that suits a ResNet
-    filled = {"lr": lr, "weight_decay": weight_decay}
+    filled = {"lr": lr * getattr(network, "lr_factor", 1.0), "weight_decay": weight_decay}
     return settings.model_copy(update={key: value for key, value in filled.items() if getattr(settings, key) is None})
 
 
@@ -55,7 +52,7 @@ class Stepper:
         )
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.amp_dtype == torch.float16)
 
-    def step(self, inputs: Tensor, targets: Tensor, done: float) -> float:
+    def step(self, inputs: Tensor, targets: Targets, done: float) -> float:
         """Learn from one batch, with the share `done` of training behind us, and return its loss."""
         for group in self.optimizer.param_groups:
             group["lr"] = self.peak_lr * cosine_schedule(done)
@@ -65,16 +62,16 @@ class Stepper:
         self.scaler.update()
         return loss
 
-    def _gradients(self, inputs: Tensor, targets: Tensor) -> float | None:
+    def _gradients(self, inputs: Tensor, targets: Targets) -> float | None:
         """Add up the batch's gradients, part by part. None if memory ran out."""
         self.optimizer.zero_grad()
         parts = max(1, min(math.ceil(len(inputs) / self.at_once), len(inputs) // 2))  # batch norm needs two photos
         total = 0.0
         try:
-            for part, wanted in zip(inputs.tensor_split(parts), targets.tensor_split(parts), strict=True):
+            for part in zip(*(tensor.tensor_split(parts) for tensor in (inputs, *targets)), strict=True):
                 with self.hardware.autocast():
-                    outputs = self.network(part.to(self.hardware.device))
-                loss = self.loss(outputs.float(), wanted.to(self.hardware.device)) * len(part) / len(inputs)
+                    loss = self.loss(self.network, *(tensor.to(self.hardware.device) for tensor in part))
+                loss = loss * len(part[0]) / len(inputs)
                 self.scaler.scale(loss).backward()
                 total += loss.item()
         except torch.OutOfMemoryError:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from edgeplant.data.dataset import Dataset, Skipped
+from edgeplant.data.dataset import Dataset, Sample, Skipped
 from edgeplant.data.load import load_dataset, log_skipped
 from edgeplant.data.pixels import prepare_each
-from edgeplant.report.plots import confusion_matrix
+from edgeplant.report.plots import score_picture
 from edgeplant.runtime.bundle import Bundle
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.errors import EdgeplantError
@@ -22,13 +20,14 @@ from edgeplant.runtime.manifest import FORMAT_VERSION, TRAINED_ON
 from edgeplant.runtime.outputs import check_out
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.results import Result
+from edgeplant.store.data_settings import DataSettings
 from edgeplant.store.recipe import refuse_other_keys, resolve_recipe
 from edgeplant.store.run import SplitLists, is_run, read_run
 from edgeplant.store.score import Score
 from edgeplant.store.writing import staged_folder, write_csv
 from edgeplant.tasks import get_task
 from edgeplant.workflows.preparing import leak_warning, with_splits
-from edgeplant.workflows.scoring import in_model_classes
+from edgeplant.workflows.scoring import Runner, in_model_classes
 
 log = logging.getLogger("edgeplant")
 EVALUATION_VERSION = 1
@@ -42,7 +41,7 @@ class Evaluation:
     trained_on: int  # scored photos that the model was trained on
     skipped: tuple[Skipped, ...]
     dropped: Mapping[str, int]  # labels that a label map dropped or the model lacks, by class
-    rows: tuple[tuple[str, tuple[str, ...], Result], ...]  # each photo's name, true labels and result
+    rows: tuple[tuple[Sample, Result], ...]  # each photo, labelled in the model's classes, and its answer
 
     def to_dict(self) -> dict[str, Any]:
         extras = {"split": self.split, "exported": self.exported, "trained_on": self.trained_on}
@@ -57,7 +56,7 @@ class Scorable:
     classes: tuple[str, ...]
     preprocess: Preprocess
     postprocess: Postprocess
-    predict: Callable[[np.ndarray], Result]  # takes what `preprocess` makes
+    runner: Runner
     exported: bool
     trained_on: frozenset[str]
     split_settings: dict[str, Any]  # how its own dataset was split
@@ -71,27 +70,30 @@ def evaluate(
     out: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Evaluation:
-    """Score a run or a bundle on a split of DATA, or on `all` of it. `out` gets the confusion matrix and tables."""
+    """Score a run or a bundle on a split of DATA, or on `all` of it. `out` gets a picture and tables."""
     refuse_other_keys(overrides, "eval", ("data",))
-    folder = Path(model).expanduser()
-    scorable = _open_run(folder) if is_run(folder) else open_bundle(folder)
-    settings = resolve_recipe(data, overrides).data
+    folder, settings = Path(model).expanduser(), resolve_recipe(data, overrides).data
+    scorable = open_model(folder)
     dataset = load_dataset(settings, make_split=False)
     if out is not None:
         check_out(Path(out), [folder, *dataset.inputs])
-    if split != "all":
-        from edgeplant.data.splits import assign_splits
-
-        # The model's own dataset must be split as it was for training, or its train photos would turn up in test.
-        if any(sample.digest in scorable.trained_on for sample in dataset.samples):
-            given = settings.model_dump(include=settings.model_fields_set & scorable.split_settings.keys())
-            settings = type(settings).model_validate(scorable.split_settings | given)
-        dataset = with_splits(assign_splits(dataset, settings), scorable.splits)
-    evaluation = score_split(scorable, dataset, split)
+    evaluation = score_split(scorable, split_for(scorable, dataset, settings, split), split)
     if out is not None:
         with staged_folder(Path(out), [folder, *dataset.inputs]) as staging:
             _write(evaluation, staging)
     return evaluation
+
+
+def split_for(model: Scorable, dataset: Dataset, settings: DataSettings, split: str) -> Dataset:
+    """The dataset with its splits. A model's own is split as it was, or its train photos would turn up in test."""
+    if split == "all":
+        return dataset
+    from edgeplant.data.splits import assign_splits
+
+    if any(sample.digest in model.trained_on for sample in dataset.samples):
+        given = settings.model_dump(include=settings.model_fields_set & model.split_settings.keys())
+        settings = type(settings).model_validate(model.split_settings | given)
+    return with_splits(assign_splits(dataset, settings), model.splits)
 
 
 def score_split(model: Scorable, dataset: Dataset, split: str) -> Evaluation:
@@ -99,15 +101,14 @@ def score_split(model: Scorable, dataset: Dataset, split: str) -> Evaluation:
         found = ", ".join(dataset.split_sizes())
         raise EdgeplantError(f"{dataset.root} has no {split} photos. Give --split one of: {found}, all.")
     task, before = get_task(model.task), len(dataset.skipped)
-    dataset = task.view(dataset)
-    dataset = in_model_classes(replace(dataset, samples=dataset.split(split)), model.classes)
-    samples, results, skipped = [], [], list(dataset.skipped)
+    dataset = in_model_classes(task.view(replace(dataset, samples=dataset.split(split))), model.classes)
+    samples, results, skipped, post = [], [], list(dataset.skipped), model.postprocess.for_scoring()
     for sample, inputs in prepare_each(dataset.samples, [model.preprocess], "Scoring"):
         if isinstance(inputs, Skipped):
             skipped.append(inputs)
         else:
             samples.append(sample)
-            results.append(model.predict(inputs[0]))
+            results.append(post(model.runner(inputs[0]), model.classes, model.preprocess.layout(sample.size_wh)))
     log_skipped(skipped[before:])
     if not samples:
         raise EdgeplantError(f"No {split} photo of {dataset.root} can be scored: {skipped[-1].reason}.")
@@ -115,15 +116,19 @@ def score_split(model: Scorable, dataset: Dataset, split: str) -> Evaluation:
     if warning := leak_warning(samples, model.trained_on, "photos"):
         log.warning("%s", warning)
     score = task.score(results, samples, model.postprocess)
-    rows = tuple((sample.name, sample.labels, result) for sample, result in zip(samples, results, strict=True))
+    rows = tuple(zip(samples, (task.answer(result, model.postprocess) for result in results), strict=True))
     return Evaluation(score, split, model.exported, seen, tuple(skipped), dict(dataset.dropped), rows)
+
+
+def open_model(folder: Path) -> Scorable:
+    return _open_run(folder) if is_run(folder) else open_bundle(folder)
 
 
 def open_bundle(folder: Path) -> Scorable:
     bundle = Bundle(folder)
     return Scorable(
         *(bundle.manifest.task, bundle.classes, bundle.model.preprocess, bundle.model.postprocess),
-        predict=bundle.predict_prepared,
+        runner=lambda inputs: map(bundle.engine.run, inputs),
         exported=True,
         trained_on=frozenset(read_document(folder / TRAINED_ON, FORMAT_VERSION)["digests"]),
         split_settings=bundle.manifest.provenance["recipe"]["data"],
@@ -132,26 +137,23 @@ def open_bundle(folder: Path) -> Scorable:
 
 
 def _open_run(folder: Path) -> Scorable:
-    from edgeplant.training.loop import infer
-    from edgeplant.workflows.training import load_network
+    from edgeplant.workflows.loading import load_run
 
-    run = read_run(folder)
-    network, splits = load_network(run), run.splits()
+    trained = load_run(run := read_run(folder))
     return Scorable(
-        *(run.task, run.classes, Preprocess(run.recipe.model.imgsz), run.postprocess),
-        predict=lambda pixels: run.postprocess([infer(network, [pixels])], run.classes),
+        *(run.task, run.classes, trained.preprocess, run.postprocess),
+        runner=trained.network.infer,
         exported=False,
-        trained_on=frozenset(splits["train"].values()),
+        trained_on=trained.trained_on,
         split_settings=run.recipe.data.model_dump(include={"split", "group_by"}),
-        splits=splits,
+        splits=run.splits(),
     )
 
 
 def _write(evaluation: Evaluation, folder: Path) -> None:
-    score = evaluation.score
+    score, table = evaluation.score, evaluation.score.class_table()
     write_document(folder / "score.json", EVALUATION_VERSION, evaluation.to_dict())
-    write_atomic(folder / "confusion.png", confusion_matrix(score, f"{evaluation.split}, {score.images} photos"))
-    columns = ["name", "images", "precision", "recall", "f1", "average_precision"]
-    write_csv(folder / "classes.csv", columns, ([getattr(row, key) for key in columns] for row in score.per_class))
-    rows = ((name, "; ".join(truth), "; ".join(r.labels), r.confidence) for name, truth, r in evaluation.rows)
+    write_atomic(folder / score.picture_file, score_picture(score, f"{evaluation.split}, {score.images} photos"))
+    write_csv(folder / "classes.csv", list(table), zip(*table.values(), strict=True))
+    rows = ((s.name, "; ".join(s.labels), "; ".join(r.labels), r.confidence) for s, r in evaluation.rows)
     write_csv(folder / "predictions.csv", ["image", "true", "predicted", "confidence"], rows)

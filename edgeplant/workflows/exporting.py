@@ -1,62 +1,104 @@
-"""`export`: a run in, a verified bundle out."""
+"""`export`: a run or an Ultralytics checkpoint in, a verified bundle out."""
 
 from __future__ import annotations
 
 import logging
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from edgeplant.compress import get_converter
 from edgeplant.compress.presets import resolve_calibration
+from edgeplant.data.dataset import Dataset
 from edgeplant.data.load import load_dataset
-from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.errors import EdgeplantError, require
+from edgeplant.runtime.files import sha256_of
 from edgeplant.runtime.manifest import Manifest
 from edgeplant.runtime.outputs import check_out
 from edgeplant.store.recipe import Recipe, refuse_other_keys, resolve_recipe
 from edgeplant.store.run import Run, read_run
 from edgeplant.store.writing import staged_folder
 from edgeplant.tasks import get_task
-from edgeplant.workflows.bundling import CHECKED_PHOTOS, Bundler
+from edgeplant.workflows.bundling import Bundler
+from edgeplant.workflows.loading import load_run, public_part
+from edgeplant.workflows.packing import CHECKED_INPUTS, Trained
 from edgeplant.workflows.preparing import leak_warning, load_pixels, with_splits
 from edgeplant.workflows.scoring import in_model_classes
-from edgeplant.workflows.training import load_network
 
 log = logging.getLogger("edgeplant")
+_KEYS = ("export", "data", "model.imgsz", "model.tile", "model.tile_overlap", "train.cache_mb")
 
 
 def export(
     run: str | Path, out: str | Path, overrides: Mapping[str, Any] | None = None, data: str | Path | None = None
 ) -> Manifest:
-    """Export a run, calibrate it on train and score it on val. `data` replaces the run's own dataset.
+    """Export a run or an Ultralytics `.pt` file, calibrate it on train and score it on val.
 
-    The bundle is written even if it lost more than `export.max_drop`: see the manifest's `gate["passed"]`.
+    `data` replaces a run's own dataset, and a checkpoint needs it. The bundle is written even if it lost more than
+    `export.max_drop`: see the manifest's `gate["passed"]`.
     """
-    refuse_other_keys(overrides, "export", ("export", "data", "model.imgsz", "train.cache_mb"))
-    trained = read_run(Path(run).expanduser())
-    recipe = _recipe_for(trained, data, overrides or {})
-    check_out(Path(out), [trained.folder])
-    get_converter(recipe.export)
-    calibration = resolve_calibration(recipe.export)
-    network = load_network(trained, recipe.model.imgsz)
-
-    task = get_task(trained.task)
-    dataset = with_splits(in_model_classes(task.view(load_dataset(recipe.data)), trained.classes), trained.splits())
-    if warning := leak_warning(dataset.split("val"), set(trained.splits()["train"].values()), "val photos"):
+    refuse_other_keys(overrides, "export", _KEYS)
+    source = Path(run).expanduser()
+    check_out(Path(out), [source])
+    is_checkpoint = source.suffix.lower() == ".pt" and not source.is_dir()
+    recipe, trained, dataset = (_open_checkpoint if is_checkpoint else _open_run)(source, data, overrides or {})
+    task, calibration = get_task(trained.task), resolve_calibration(recipe.export)
+    leak = leak_warning(dataset.split("val"), trained.trained_on, "val photos")
+    for warning in filter(None, (leak, *task.warnings(dataset, trained.preprocess))):
         log.warning("%s", warning)
-    with staged_folder(Path(out), [trained.folder, *dataset.inputs]) as folder, tempfile.TemporaryDirectory() as work:
-        needed = max(calibration.samples if calibration else 0, CHECKED_PHOTOS)
-        material = load_pixels(task, dataset, [recipe.model.imgsz], recipe.train.cache_mb, needed)
-        bundler = Bundler(network, recipe, trained.postprocess, material, Path(work, "model.onnx"))
-        manifest = bundler.bundle(recipe.export, trained, folder)
-    if recipe.model.imgsz != trained.recipe.model.imgsz and manifest.gate:
+    with staged_folder(Path(out), [source, *dataset.inputs]) as folder, tempfile.TemporaryDirectory() as work:
+        needed = max(calibration.samples if calibration else 0, CHECKED_INPUTS)
+        material = load_pixels(task, dataset, [trained.preprocess], recipe.train.cache_mb, needed)
+        manifest = Bundler(trained, material, Path(work, "model.onnx")).bundle(recipe.export, folder)
+    if not is_checkpoint and manifest.gate and recipe.model != (own := read_run(source)).recipe.model:
         log.warning(
             "At this input size FP32 scores %.1f%% on val; at the size that it was trained at, the run had %s. "
             "The gate judges only what the export costs, not the change of size.",
-            *(100 * manifest.gate["fp32"], trained.unexported_val.describe()),
+            *(100 * manifest.gate["fp32"], own.unexported_val.describe()),
         )
     return manifest
+
+
+def _open_run(folder: Path, data: str | Path | None, overrides: Mapping[str, Any]) -> tuple[Recipe, Trained, Dataset]:
+    run = read_run(folder)
+    recipe, task = _recipe_for(run, data, overrides), get_task(run.task)
+    task.check(recipe)
+    _check_export(recipe)
+    trained = load_run(run, recipe.model)
+    dataset = in_model_classes(task.view(load_dataset(recipe.data)), run.classes)
+    return recipe, trained, with_splits(dataset, run.splits())
+
+
+def _open_checkpoint(
+    path: Path, data: str | Path | None, overrides: Mapping[str, Any]
+) -> tuple[Recipe, Trained, Dataset]:
+    if data is None:
+        raise EdgeplantError(f"Give --data with the dataset that {path} was trained on, to calibrate and score it.")
+    recipe = resolve_recipe(data, overrides)
+    _check_export(recipe)
+    checkpoint = require("edgeplant.tasks.objects.published_yolo").read_checkpoint(path)
+    recipe = recipe.with_defaults({"model.imgsz": checkpoint.size_wh}).changed({"model.name": checkpoint.name})
+    task, network = get_task(checkpoint.task), checkpoint.network(recipe.model.imgsz)
+    dataset = in_model_classes(task.view(load_dataset(recipe.data)), checkpoint.classes)
+    if dataset.own_split:
+        log.warning("%s brings no whole split, so %s may have been trained on what is now val.", dataset.root, path)
+    settings = public_part(recipe)
+    model = {key: settings["model"][key] for key in ("name", "imgsz", "tile", "tile_overlap")}
+    trained = Trained(
+        *(network, task.name, checkpoint.classes),
+        preprocess=replace(task.preprocess(recipe.model), antialias=False),  # as it saw photos in training
+        postprocess=task.postprocess(dataset, network),
+        trained_on=frozenset(sample.digest for sample in dataset.split("train")),
+        provenance={"recipe": {"model": model, "data": settings["data"]}, "checkpoint_sha256": sha256_of(path)},
+    )
+    return recipe, trained, dataset
+
+
+def _check_export(recipe: Recipe) -> None:
+    get_converter(recipe.export)
+    resolve_calibration(recipe.export)
 
 
 def _recipe_for(run: Run, data: str | Path | None, overrides: Mapping[str, Any]) -> Recipe:

@@ -6,21 +6,35 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from edgeplant.runtime.bundle import Bundle
-from edgeplant.runtime.errors import EdgeplantError, PhotoError
-from edgeplant.runtime.outputs import check_out
+from edgeplant.runtime.errors import EdgeplantError, PhotoError, suggest
+from edgeplant.runtime.outputs import check_out, unused_path
 from edgeplant.runtime.overlay import write_overlay
 from edgeplant.runtime.photos import find_photos, read_photo
 from edgeplant.runtime.progress import track
 from edgeplant.runtime.results import Result
+from edgeplant.workflows import prelabels
 
 
 def predict(
-    bundle: str | Path, images: Sequence[str | Path], overlays: str | Path | None = None, threads: int | None = None
+    bundle: str | Path,
+    images: Sequence[str | Path],
+    overlays: str | Path | None = None,
+    threads: int | None = None,
+    save_labels: tuple[str, str | Path] | None = None,
 ) -> Iterator[Result | PhotoError]:
-    """A result for each photo, in order, or the reason why it has none. Folders are searched to any depth."""
+    """A result for each photo, in order, or the reason why it has none. Folders are searched to any depth.
+
+    `save_labels` is a format, `yolo` or `labelme`, and a folder for copies of the photos with their labels.
+    """
     model, given = Bundle(bundle, threads), [Path(image).expanduser() for image in images]
     out = None if overlays is None else check_out(Path(overlays), [model.folder, *given])
-    photos: list[tuple[Path, Path]] = []  # each with its place among the overlays
+    if save_labels is not None:
+        if save_labels[0] not in prelabels.FORMATS:
+            raise EdgeplantError(f"Labels cannot be saved as {save_labels[0]}. {suggest('', prelabels.FORMATS)}")
+        if model.model.postprocess.confidence is None:
+            raise EdgeplantError(f"--save-labels writes boxes and outlines, and {bundle} finds none. Use --json.")
+        labelled = check_out(Path(save_labels[1]), [model.folder, *given, *([out] if out else [])])
+    photos: list[tuple[Path, Path]] = []  # each with its place in an output folder
     for path in given:
         if not path.is_dir():
             photos.append((path, Path(path.name)))
@@ -34,17 +48,11 @@ def predict(
         except PhotoError as error:
             yield error
             continue
-        result = model.predict_prepared(model.model.preprocess(photo), str(path))
-        if out is not None:
-            write_overlay(photo, result, _free_name(out / place))
+        result = model.predict_frame(photo, str(path))
+        if out is not None:  # photos from several places can share a name
+            (out / place).parent.mkdir(parents=True, exist_ok=True)
+            write_overlay(photo, result, unused_path((out / place).with_suffix(""), ".jpg"))
+        if save_labels is not None:
+            prelabels.save_labels(save_labels[0], labelled, path, place, (photo.shape[1], photo.shape[0]), result)
         del photo  # or it would still be held while the next is decoded
         yield result
-
-
-def _free_name(wanted: Path) -> Path:
-    """`leaf.jpg`, or `leaf-2.jpg` and so on, since photos from several places can share a name."""
-    path, number = wanted.with_suffix(".jpg"), 1
-    while path.exists():
-        path = wanted.with_name(f"{wanted.stem}-{(number := number + 1)}.jpg")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path

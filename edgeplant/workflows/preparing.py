@@ -15,7 +15,7 @@ from edgeplant.data.subsets import balanced_subset
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.recipe import Recipe
-from edgeplant.store.run import SplitLists
+from edgeplant.store.run import SplitLists, read_run
 from edgeplant.tasks import Pixels, Task, task_for
 
 log = logging.getLogger("edgeplant")
@@ -30,9 +30,21 @@ class Material:
     cache: PixelCache
     photo_size_wh: tuple[int, int]  # of the train photo whose area is the median
 
-    def pixels(self, size_wh: tuple[int, int]) -> Pixels:
-        preprocess = Preprocess(size_wh)
+    def pixels(self, preprocess: Preprocess) -> Pixels:
         return lambda sample: self.cache.get(sample, preprocess)
+
+
+def continuing(recipe: Recipe) -> Recipe:
+    """With `train.init`, the recipe with that run's task and network. Only the input size and tiles may differ."""
+    if recipe.train.init is None:
+        return recipe
+    theirs = read_run(recipe.train.init).recipe.flat()
+    inherited = {key: value for key, value in theirs.items() if key == "task" or key.startswith("model.")}
+    ours = (recipe := recipe.with_defaults(inherited)).flat()
+    for key in ("task", "model.name", "model.stages", "model.width", "model.depth"):
+        if ours[key] != theirs[key]:
+            raise EdgeplantError(f"--init continues a run whose {key} is {theirs[key]}, not {ours[key]}. Leave it out.")
+    return recipe
 
 
 def read_for_training(recipe: Recipe) -> tuple[Task, Dataset]:
@@ -41,23 +53,27 @@ def read_for_training(recipe: Recipe) -> tuple[Task, Dataset]:
     dataset = _limited(task.view(dataset), recipe.train.limit)
     _check_splits(dataset)
     counts = Counter(label for sample in dataset.split("train") for label in sample.labels)
-    if len(counts) < (1 if dataset.multi_label else 2):
+    for split in ("train", "val"):
+        if dataset.multi_label and not any(sample.labels for sample in dataset.split(split)):
+            raise EdgeplantError(f"No {split} photo of {dataset.root} has a label. Add some, or change the split.")
+    if len(counts) < 2 and not dataset.multi_label:
         raise EdgeplantError(f"The train split of {dataset.root} has {len(counts)} class; a classifier needs two.")
     if absent := [name for name in dataset.classes if not counts[name]]:
         log.warning("No train photo shows %s, so the model cannot learn that.", ", ".join(absent))
     sizes = ", ".join(f"{count:,} {split}" for split, count in dataset.split_sizes().items())
-    log.info("%d classes%s; photos: %s.", len(dataset.classes), " (multi-label)" * dataset.multi_label, sizes)
+    several = " (multi-label)" * (dataset.multi_label and dataset.kind == "labels")
+    log.info("Task: %s. Classes: %d%s. Photos: %s.", task.name, len(dataset.classes), several, sizes)
     return task, dataset
 
 
 def load_pixels(
-    task: Task, dataset: Dataset, sizes_wh: Sequence[tuple[int, int]], cache_mb: int, train_photos: int | None = None
+    task: Task, dataset: Dataset, preprocesses: Sequence[Preprocess], cache_mb: int, train_photos: int | None = None
 ) -> Material:
     """Decode val and train, or some of train, once for all the input sizes. Unreadable photos are skipped."""
     _check_splits(dataset)
     photo_sizes = sorted((sample.size_wh for sample in dataset.split("train")), key=math.prod)
     cache, dataset = PixelCache(cache_mb), _limited(dataset, train_photos)
-    skipped = cache.preload(dataset.split("val") + dataset.split("train"), [Preprocess(size) for size in sizes_wh])
+    skipped = cache.preload(dataset.split("val") + dataset.split("train"), preprocesses)
     log_skipped(skipped)
     _check_splits(dataset := dataset.without(skipped))
     return Material(task, dataset, cache, photo_sizes[len(photo_sizes) // 2])
@@ -82,7 +98,7 @@ def split_lists(dataset: Dataset) -> SplitLists:
 
 def with_splits(dataset: Dataset, recorded: SplitLists) -> Dataset:
     """Put every photo that a run knew back in the split that it had there."""
-    known = {photo: split for split, photos in recorded.items() for photo in photos.items()}
+    known = {photo: split for split in SPLITS for photo in recorded.get(split, {}).items()}
     samples = (replace(s, split=known.get((s.name, s.digest), s.split)) for s in dataset.samples)
     return replace(dataset, samples=tuple(samples))
 

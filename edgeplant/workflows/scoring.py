@@ -4,31 +4,38 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from itertools import islice
 
-from edgeplant.data.dataset import Dataset, Skipped
+import numpy as np
+
+from edgeplant.data.dataset import Dataset, Sample, Skipped
 from edgeplant.data.names import fold
-from edgeplant.runtime.decode import Postprocess
+from edgeplant.runtime.decode import Outputs, Postprocess
 from edgeplant.runtime.errors import EdgeplantError
-from edgeplant.store.score import Score
-from edgeplant.workflows.preparing import Material
-
-if TYPE_CHECKING:
-    from torch import nn
+from edgeplant.runtime.preprocess import Preprocess
+from edgeplant.runtime.progress import track
+from edgeplant.runtime.results import Result
+from edgeplant.tasks import Pixels
 
 log = logging.getLogger("edgeplant")
+Runner = Callable[[Iterable[np.ndarray]], Iterator[Outputs]]  # an engine or a network: inputs -> each one's outputs
 
 
-def score_network(network: nn.Module, material: Material, size_wh: tuple[int, int], post: Postprocess) -> Score:
-    """The val score of unexported weights."""
-    from edgeplant.training.loop import infer
-
-    dataset, pixels = material.dataset, material.pixels(size_wh)
-    val = dataset.split("val")
-    results = [post([infer(network, [pixels(sample)])], dataset.classes) for sample in val]
-    return material.task.score(results, val, post)
+def results_for_scoring(
+    runner: Runner,
+    samples: Sequence[Sample],
+    pixels: Pixels,
+    preprocess: Preprocess,
+    postprocess: Postprocess,
+    classes: tuple[str, ...],
+    title: str = "Scoring",
+) -> list[Result]:
+    """The runner sees all the photos' inputs as one stream, so a network can batch across them."""
+    outputs, post = runner(each for sample in samples for each in pixels(sample)), postprocess.for_scoring()
+    layouts = track((preprocess.layout(sample.size_wh) for sample in samples), title, len(samples))
+    return [post(islice(outputs, len(layout.windows)), classes, layout) for layout in layouts]
 
 
 def in_model_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
@@ -48,7 +55,8 @@ def in_model_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
         labels = tuple(spelling[key] for key in map(fold, sample.labels) if key in spelling)
         if sample.labels and not labels:
             skipped.append(Skipped(sample.name, f"the model has no class {sample.labels[0]!r}"))
-        samples.append(replace(sample, labels=labels))
+        shapes = tuple(replace(each, label=new) for each in sample.shapes if (new := spelling.get(fold(each.label))))
+        samples.append(replace(sample, labels=labels, shapes=shapes))
     if unknown:
         log.warning("The model lacks %s; those labels are left out. --label-map can rename them.", _some(list(unknown)))
     dropped = Counter(dataset.dropped) + unknown

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,23 +13,33 @@ from typing import Any
 import safetensors.torch
 import timm
 import torch
-from torch import nn
 
 from edgeplant import __version__
+from edgeplant.data.dataset import Sample
 from edgeplant.data.splits import assign_folds
 from edgeplant.report.plots import training_curves
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import write_atomic, write_document
 from edgeplant.runtime.outputs import check_out
+from edgeplant.runtime.results import Result
 from edgeplant.store import run as runs
 from edgeplant.store.recipe import Recipe, refuse_other_keys, resolve_recipe
 from edgeplant.store.run import Run
-from edgeplant.tasks import Task, get_task
+from edgeplant.store.score import Score
 from edgeplant.training.hardware import Hardware, choose_hardware
-from edgeplant.training.loop import best_epoch, fit, infer
+from edgeplant.training.loop import best_epoch, fit
+from edgeplant.training.network import Network
 from edgeplant.training.step import with_defaults
-from edgeplant.workflows.preparing import Material, leak_warnings, load_pixels, read_for_training, split_lists
-from edgeplant.workflows.scoring import score_network
+from edgeplant.workflows.loading import new_network
+from edgeplant.workflows.preparing import (
+    Material,
+    continuing,
+    leak_warnings,
+    load_pixels,
+    read_for_training,
+    split_lists,
+)
+from edgeplant.workflows.scoring import results_for_scoring
 
 log = logging.getLogger("edgeplant")
 FOLDS_RECORD = "folds.json"
@@ -73,16 +83,12 @@ def cross_validate(
         part = replace(material, dataset=replace(material.dataset, samples=samples))
         # The held-out part is what is reported, so it may not choose the epoch as well.
         done.append(train_run(recipe, part, out / f"fold-{fold + 1}", hardware, val_chooses=False))
-    scores = {name: [run.unexported_val.metrics[name] for run in done] for name in done[0].unexported_val.metrics}
+    in_all = [name for name in done[0].unexported_val.metrics if all(name in r.unexported_val.metrics for r in done)]
+    scores = {name: [run.unexported_val.metrics[name] for run in done] for name in in_all}
     mean, std = ({name: f(values) for name, values in scores.items()} for f in (statistics.mean, statistics.stdev))
     result = CrossValidation(tuple(done), len(fold_of), mean, std)
     write_document(out / FOLDS_RECORD, runs.FORMAT_VERSION, {"finished": True, **result.to_dict()})
     return result
-
-
-def new_network(task: Task, recipe: Recipe, classes: int) -> nn.Module:
-    torch.manual_seed(recipe.seed)
-    return task.network(recipe.model, classes, frozen=recipe.train.mode == "linear-probe")
 
 
 def train_run(
@@ -90,21 +96,40 @@ def train_run(
     material: Material,
     out: Path,
     hardware: Hardware,
-    network: nn.Module | None = None,
+    network: Network | None = None,
     val_chooses: bool = True,
 ) -> Run:
     """Train on photos that are already loaded. Without `val_chooses`, val picks no epoch and no threshold."""
-    task, dataset, pixels = material.task, material.dataset, material.pixels(recipe.model.imgsz)
-    network = new_network(task, recipe, len(dataset.classes)) if network is None else network
+    task, dataset, preprocess = material.task, material.dataset, material.task.preprocess(recipe.model)
+    pixels, val = material.pixels(preprocess), dataset.split("val")
+    network = new_network(task, recipe, dataset.classes) if network is None else network
     recipe = recipe.model_copy(update={"task": task.name, "train": with_defaults(recipe.train, network)})
-    lesson = task.lesson(dataset, pixels, recipe.train)
-    if runs.begin_run(out, recipe, split_lists(dataset), dataset.fingerprint()):
+    lesson, splits = task.lesson(dataset, pixels, preprocess, recipe.train), split_lists(dataset)
+    if recipe.train.init is not None:
+        splits[runs.EARLIER] = {digest: digest for digest in sorted(runs.read_run(recipe.train.init).trained_on())}
+    if runs.begin_run(out, recipe, splits, dataset.fingerprint()):
         log.info("%s is already trained.", out)
         return runs.read_run(out)
-    history = fit(network, lesson, recipe.train, hardware, recipe.seed, out / runs.CHECKPOINT, val_chooses)
-    kept = best_epoch(history) if val_chooses else len(history)
-    postprocess = task.postprocess(dataset, pixels, partial(infer, network), "val" if val_chooses else "train")
-    score = score_network(network, material, recipe.model.imgsz, postprocess)
+    untuned = task.postprocess(dataset, network)
+
+    def results(samples: Sequence[Sample], at_once: int = 4) -> list[Result]:
+        runner = partial(network.infer, at_once=at_once)
+        return results_for_scoring(runner, samples, pixels, preprocess, untuned, dataset.classes)
+
+    def validate(at_once: int) -> Score:
+        return task.score(results(val, at_once), val, untuned)
+
+    history = fit(network, lesson, validate, recipe.train, hardware, recipe.seed, out / runs.CHECKPOINT, val_chooses)
+    kept, val_results, train = (
+        best_epoch(history) if val_chooses else len(history),
+        results(val),
+        dataset.split("train"),
+    )
+    if recipe.export.conf is not None:
+        postprocess = replace(untuned, confidence=recipe.export.conf)
+    else:
+        postprocess = task.tuned(untuned, *((val_results, val) if val_chooses else (results(train), train)))
+    score = task.score(val_results, val, postprocess)
     provenance = {
         "dataset": dataset.fingerprint(),
         "photos": dataset.split_sizes(),
@@ -115,39 +140,30 @@ def train_run(
     }
     weights = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
     write_atomic(out / runs.WEIGHTS, safetensors.torch.save(weights))
-    write_atomic(out / runs.CURVES, training_curves(history, kept))
+    write_atomic(out / runs.CURVES, training_curves(history, kept, score.loss_name))
     run = Run(out, recipe, task.name, dataset.classes, postprocess, score, tuple(history), kept, provenance)
     run.save()
     return run
 
 
-def load_network(run: Run, imgsz: tuple[int, int] | None = None) -> nn.Module:
-    """A run's trained network. It needs no download."""
-    model = run.recipe.model.model_copy(update={"pretrained": False, "imgsz": imgsz or run.recipe.model.imgsz})
-    network = get_task(run.task).network(model, len(run.classes))
-    try:
-        network.load_state_dict(safetensors.torch.load((run.folder / runs.WEIGHTS).read_bytes()))
-    except (RuntimeError, safetensors.SafetensorError) as error:
-        resized = model.imgsz != run.recipe.model.imgsz
-        remedy = "It runs only at the size that it was trained at." if resized else "Restore them, or train again."
-        raise EdgeplantError(f"{run.folder / runs.WEIGHTS} does not fit {model.name}. {remedy}") from error
-    return network.eval()
-
-
 def _prepare(
     data: str | Path, out: Path, overrides: Mapping[str, Any] | None, marker: str
-) -> tuple[Recipe, Material, Hardware, nn.Module]:
+) -> tuple[Recipe, Material, Hardware, Network]:
     """Everything that can be refused is checked before the photos are decoded."""
     refuse_other_keys(overrides, "train", ("task", "seed", "data", "model", "train", "export"))
-    recipe = resolve_recipe(data, overrides)
+    recipe = continuing(resolve_recipe(data, overrides))
     check_out(out, [Path(data).expanduser()] if Path(data).expanduser().exists() else [], marker)
     hardware = choose_hardware(recipe.train)
     task, dataset = read_for_training(recipe)
-    check_out(out, dataset.inputs, marker)
-    for warning in leak_warnings(dataset):
+    check_out(out, [*dataset.inputs, *filter(None, [recipe.train.init])], marker)
+    task.check(recipe := recipe.with_defaults(task.defaults(recipe)))
+    if recipe.train.freeze and recipe.train.mode == "linear-probe":
+        raise EdgeplantError("linear-probe freezes the whole backbone, so train.freeze does not apply. Leave one out.")
+    for warning in (*leak_warnings(dataset), *task.warnings(dataset, task.preprocess(recipe.model))):
         log.warning("%s", warning)
-    network = new_network(task, recipe, len(dataset.classes))
-    material = load_pixels(task, dataset, [recipe.model.imgsz], recipe.train.cache_mb)
+    network = new_network(task, recipe, dataset.classes)
+    material = load_pixels(task, dataset, [task.preprocess(recipe.model)], recipe.train.cache_mb)
     start = "pretrained" if recipe.model.pretrained else "from random weights"
+    start = f"from {recipe.train.init}" if recipe.train.init else start
     log.info("Training %s (%s) on %s.", recipe.model.name, start, hardware.description)
     return recipe, material, hardware, network

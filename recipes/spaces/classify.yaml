@@ -22,3 +22,7 @@ space:
   export.calibration.bias_correction:
     choices: [none, fast]
     when: {export.precision: int8, export.engine: openvino}
+# A last feature map smaller than the 3x3 kernel: most weights would multiply padding, and add size for little.
+exclude:
+  - {model.stages: 3, model.imgsz: 32}
+  - {model.stages: null, model.imgsz: [32, 48, 64]}

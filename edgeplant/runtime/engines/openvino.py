@@ -18,9 +18,9 @@ class OpenVinoEngine:
         }
         compiled = ov.Core().compile_model(model_file, "CPU", settings)
         self._request = compiled.create_infer_request()
-        # Shapes are static, so these views of the request's own buffers hold for every frame.
+        # Where shapes are static, these views of the request's own buffers hold for every frame.
         self._input = self._request.get_input_tensor().data[0]
-        self._outputs = [tensor.data for tensor in self._request.output_tensors]
+        self._outputs = None if any(port.partial_shape.is_dynamic for port in compiled.outputs) else self._views()
         self.details = {
             "version": ov.__version__.partition("-")[0],
             "provider": compiled.get_property("EXECUTION_DEVICES")[0],
@@ -30,7 +30,10 @@ class OpenVinoEngine:
     def run(self, pixels: np.ndarray) -> list[np.ndarray]:
         self._input[...] = pixels
         self._request.infer(share_outputs=True)
-        return self._outputs
+        return self._outputs or self._views()
+
+    def _views(self) -> list[np.ndarray]:
+        return [tensor.data for tensor in self._request.output_tensors]
 
 
 open_engine = OpenVinoEngine

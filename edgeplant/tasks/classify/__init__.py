@@ -2,28 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from edgeplant.data.dataset import Dataset, Sample
 from edgeplant.metrics.classification import best_thresholds, label_matrix, score_labels
 from edgeplant.runtime.decode import Postprocess
+from edgeplant.runtime.decode.labels import thresholded
+from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.results import Result
 from edgeplant.store.model_settings import ModelSettings, TrainSettings
+from edgeplant.store.recipe import Recipe
 from edgeplant.store.score import Score
+from edgeplant.tasks import Pixels, refuse_keys
 
 if TYPE_CHECKING:
-    from torch import nn
-
-    from edgeplant.tasks import Pixels
-    from edgeplant.training.loop import Infer, Lesson
+    from edgeplant.training.loop import Lesson
+    from edgeplant.training.network import Network
+    from edgeplant.training.step import Loss, Targets
 
 
 class Classify:
     name = "classify"
+    metrics: tuple[str, ...] = ("accuracy", "macro_f1")
+
+    def defaults(self, recipe: Recipe) -> Mapping[str, Any]:
+        return {}
+
+    def check(self, recipe: Recipe) -> None:
+        sizes = ("model.width", "model.depth", "model.tile", "model.tile_overlap")
+        refuse_keys(recipe, (*sizes, "train.freeze", "export.conf"), "a classifier")
 
     def view(self, dataset: Dataset) -> Dataset:
         if dataset.kind == "labels":
@@ -38,46 +49,47 @@ class Classify:
             multi_label=any(len(sample.labels) != 1 for sample in deciding),
         )
 
-    def network(self, model: ModelSettings, classes: int, frozen: bool = False) -> nn.Module:
+    def preprocess(self, model: ModelSettings) -> Preprocess:
+        return Preprocess(model.imgsz)
+
+    def warnings(self, dataset: Dataset, preprocess: Preprocess) -> list[str]:
+        return []
+
+    def network(self, model: ModelSettings, classes: int) -> Network:
         from edgeplant.tasks.classify.network import Classifier
 
-        return Classifier(model, classes, frozen)
+        return Classifier(model, classes)
 
-    def lesson(self, dataset: Dataset, pixels: Pixels, settings: TrainSettings) -> Lesson:
+    def lesson(self, dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings) -> Lesson:
         from edgeplant.tasks.classify.lesson import make_lesson
 
-        def validate(infer: Infer) -> Score:
-            return self.score(_results(dataset, pixels, infer, "val"), dataset.split("val"), _untuned(dataset))
+        return make_lesson(dataset, pixels, preprocess.size_wh, settings)
 
-        return make_lesson(dataset, pixels, settings, validate)
+    def rehearsal(self, photos: int, size_wh: tuple[int, int]) -> tuple[Loss, Targets]:
+        return lambda network, inputs: network(inputs).float().square().mean(), ()
 
-    def untuned_postprocess(self, dataset: Dataset) -> Postprocess:
-        return _untuned(dataset)
+    def postprocess(self, dataset: Dataset, network: Network) -> Postprocess:
+        return Postprocess("sigmoid", (0.5,) * len(dataset.classes)) if dataset.multi_label else Postprocess("softmax")
 
-    def postprocess(self, dataset: Dataset, pixels: Pixels, infer: Infer, split: str) -> Postprocess:
-        post = _untuned(dataset)
-        if not dataset.multi_label:
+    def tuned(self, post: Postprocess, results: Sequence[Result], samples: Sequence[Sample]) -> Postprocess:
+        if not post.thresholds:
             return post
-        probabilities = np.array([result.probabilities for result in _results(dataset, pixels, infer, split)])
-        truth = label_matrix((sample.labels for sample in dataset.split(split)), dataset.classes)
-        return replace(post, thresholds=best_thresholds(probabilities, truth))
+        truth = label_matrix((sample.labels for sample in samples), results[0].classes)
+        probabilities = np.array([result.probabilities for result in results])
+        return replace(post, thresholds=best_thresholds(probabilities, truth, post.thresholds))
 
     def score(self, results: Sequence[Result], samples: Sequence[Sample], post: Postprocess) -> Score:
-        labels = [sample.labels for sample in samples]
-        return score_labels(results, labels, post.kind == "sigmoid" or any(len(each) != 1 for each in labels))
+        labels, answers = [sample.labels for sample in samples], [self.answer(result, post) for result in results]
+        return score_labels(answers, labels, post.kind == "sigmoid" or any(len(each) != 1 for each in labels))
+
+    def answer(self, result: Result, post: Postprocess) -> Result:
+        return thresholded(result.probabilities, post.thresholds, result.classes) if post.thresholds else result
+
+    def truth(self, sample: Sample, classes: tuple[str, ...]) -> Result:
+        return Result(classes, label_matrix([sample.labels], classes)[0].astype(float), sample.labels)
 
     def agree(self, first: Result, second: Result) -> bool:
         return set(first.labels) == set(second.labels)
-
-
-def _untuned(dataset: Dataset) -> Postprocess:
-    return Postprocess("sigmoid", (0.5,) * len(dataset.classes)) if dataset.multi_label else Postprocess("softmax")
-
-
-def _results(dataset: Dataset, pixels: Pixels, infer: Infer, split: str) -> list[Result]:
-    samples, post = dataset.split(split), _untuned(dataset)
-    chunks = (samples[start : start + 256] for start in range(0, len(samples), 256))
-    return [post([row[None]], dataset.classes) for chunk in chunks for row in infer(list(map(pixels, chunk)))]
 
 
 TASK = Classify()

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from edgeplant.data.dataset import Dataset
 from edgeplant.metrics.classification import label_matrix
 from edgeplant.store.model_settings import TrainSettings
-from edgeplant.store.score import Score
 from edgeplant.tasks import Pixels
 from edgeplant.training.augment import Steps, augment, check_steps
-from edgeplant.training.loop import Batch, Infer, Lesson
+from edgeplant.training.loop import Batch, Lesson, oversampled
 from edgeplant.training.step import Loss
 
 
@@ -28,27 +25,22 @@ def default_augmentations(square: bool) -> Steps:
     return [*turns, {"RandomBrightnessContrast": {"brightness_limit": 0.1, "contrast_limit": 0.1, "p": 0.3}}]
 
 
-def make_lesson(
-    dataset: Dataset, pixels: Pixels, settings: TrainSettings, validate: Callable[[Infer], Score]
-) -> Lesson:
+def make_lesson(dataset: Dataset, pixels: Pixels, size_wh: tuple[int, int], settings: TrainSettings) -> Lesson:
     train = dataset.split("train")
     truth = label_matrix((sample.labels for sample in train), dataset.classes)
-    height, width = pixels(train[0]).shape[:2]
-    steps = default_augmentations(width == height) if settings.augmentations is None else settings.augmentations
-    check_steps(steps := steps if settings.augment else [], (width, height))
+    steps = (
+        default_augmentations(size_wh[0] == size_wh[1]) if settings.augmentations is None else settings.augmentations
+    )
+    check_steps(steps := steps if settings.augment else [], size_wh)
 
     def draw(rng: np.random.Generator) -> np.ndarray:
-        if settings.imbalance != "oversample":
-            return rng.permutation(len(train))
-        rarity = (truth / np.maximum(truth.sum(axis=0), 1)).max(axis=1)  # of each photo's rarest label
-        rarity[rarity == 0] = 1 / max(1, (rarity == 0).sum())  # photos with no label count as one more class
-        return rng.choice(len(train), len(train), p=rarity / rarity.sum())
+        return oversampled(truth, rng) if settings.imbalance == "oversample" else rng.permutation(len(train))
 
     def batch(indices: np.ndarray, seed: int) -> Batch:
-        inputs = augment(steps, [pixels(train[index]) for index in indices], seed)
-        return torch.from_numpy(inputs), torch.from_numpy(truth[indices]).float()
+        inputs = augment(steps, [pixels(train[index])[0] for index in indices], seed)
+        return torch.from_numpy(inputs), (torch.from_numpy(truth[indices]).float(),)
 
-    return Lesson(draw, batch, make_loss(truth, dataset.multi_label, settings.imbalance == "weights"), validate)
+    return Lesson(draw, batch, make_loss(truth, dataset.multi_label, settings.imbalance == "weights"))
 
 
 def make_loss(truth: np.ndarray, multi_label: bool, weighted: bool) -> Loss:
@@ -60,7 +52,8 @@ def make_loss(truth: np.ndarray, multi_label: bool, weighted: bool) -> Loss:
     else:
         weights = len(truth) / (len(counts) * counts)
 
-    def loss(logits: Tensor, targets: Tensor) -> Tensor:
+    def loss(network: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+        logits = network(inputs).float()
         weight = weights.to(logits.device) if weighted else None
         if multi_label:
             return functional.binary_cross_entropy_with_logits(logits, targets, pos_weight=weight) * len(counts)

@@ -26,7 +26,7 @@ from edgeplant.search.space import Space
 from edgeplant.store import study as studies
 from edgeplant.store.recipe import Recipe, resolve_recipe
 from edgeplant.store.study import Study
-from edgeplant.workflows.preparing import leak_warnings, read_for_training
+from edgeplant.workflows.preparing import continuing, leak_warnings, read_for_training
 from edgeplant.workflows.searching import costs, finishing, spaces
 from edgeplant.workflows.searching.exploring import Exploration
 from edgeplant.workflows.searching.notes import Notes
@@ -45,14 +45,19 @@ def search(
     The budget counts from this call, or from `started`, by `time.monotonic`. Ctrl-C ends it early, with a result.
     """
     started = time.monotonic() if started is None else started
-    recipe, given = resolve_recipe(data, overrides), Path(data).expanduser()
+    recipe, given = continuing(resolve_recipe(data, overrides)), Path(data).expanduser()
     check_out(Path(out), [given] if given.exists() else [])
     task, dataset = read_for_training(recipe)
-    folder = check_out(Path(out), dataset.inputs)
+    folder = check_out(Path(out), [*dataset.inputs, *filter(None, [recipe.train.init])])
     recipe = recipe.changed({"task": task.name, "search.limits.min_recall": _min_recall(recipe, dataset)})
     notes = Notes()
     notes.add(*leak_warnings(dataset))
-    variables = spaces.with_usable_engines(spaces.variables_for(recipe, overrides or {}), recipe, notes)
+    if recipe.search.metric not in (None, *task.metrics):
+        raise EdgeplantError(f"The task {task.name} has no {recipe.search.metric}. {suggest('', task.metrics)}")
+    variables = spaces.shaped_like_photos(spaces.variables_for(recipe, overrides or {}), recipe, dataset)
+    defaults = {"search.exclude": spaces.exclusions_for(recipe, variables)}
+    recipe = recipe.with_defaults(task.defaults(recipe)).changed(defaults)
+    variables = spaces.with_usable_models(spaces.with_usable_engines(variables, recipe, notes), recipe, notes)
     budget, existed = Budget(recipe.search.budget, started), folder.exists()
     (folder / _WORK).mkdir(parents=True)
     try:
@@ -89,13 +94,19 @@ def _set_up(folder: Path, variables: spaces.Variables, recipe: Recipe, workshop:
         log.info("Loading the networks and timing a few training steps, to plan the budget.")
         variables = costs.with_available_weights(variables, recipe, workshop, notes)
         measured = costs.measure_costs(variables, recipe, workshop, notes)
-        table = measured.table()
+        table = {
+            (network, size): epoch_s
+            for (network, size), epoch_s in measured.table().items()
+            if not spaces.is_excluded(recipe, costs.settings_of(network, size))
+        }
+        if not table:
+            raise EdgeplantError("search.exclude leaves no network at any input size. Exclude less.")
         if recipe.search.fit:
             budget.fit_to(list(table.values()), recipe.train.epochs)
         kept = [candidate for candidate, epoch_s in table.items() if budget.affords(epoch_s)]
         sizes = sorted({size for _, size in kept}, key=math.prod)
-        while len(sizes) > 1 and costs.photos_cached(recipe.train.cache_mb, sizes) < workshop.photos:
-            sizes.pop()  # a size that is held only in part would be decoded again in every epoch
+        while len(sizes) > 1 and costs.photos_cached(recipe.train.cache_mb, sizes) < workshop.inputs:
+            sizes.pop()  # a size that is held only in part would be read from disk in every epoch
         log.info("Decoding %d photos.", workshop.photos)
         workshop.load(sizes)
     except ChildTimeoutError as error:
@@ -108,6 +119,9 @@ def _set_up(folder: Path, variables: spaces.Variables, recipe: Recipe, workshop:
             f"{len(table) - len(kept)} of {len(table)} combinations of network and input size train too slowly for "
             f"this budget, and are left out. The largest inputs kept: {reach}."
         )
+    if sizes:
+        largest_input = recipe.changed({"model.imgsz": sizes[-1]}).model
+        notes.add(*workshop.task.warnings(workshop.dataset, workshop.task.preprocess(largest_input)))
     recipe = recipe.model_copy(update={"search": recipe.search.model_copy(update={"space": variables})})
     recipe.save(folder / studies.RECIPE)
     log.info("Searching for %s, training on %s.", clock(budget.seconds), workshop.hardware)
@@ -144,7 +158,7 @@ def _finish(exploration: Exploration, notes: Notes) -> Study:
         folder,
         recipe,
         tuple(trials),
-        metric=recipe.search.metric or next((t.score.main_metric for t in trials if t.score), "accuracy"),
+        metric=recipe.search.metric or next((t.score.main_metric for t in trials if t.score), workshop.task.metrics[0]),
         winner=winner.number if winner else None,
         nearest_miss=nearest.number if nearest else None,
         front=tuple(trial.number for trial in front),

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from edgeplant.data.subsets import objects_in_windows
 from edgeplant.devices.child import ChildTimeoutError
 from edgeplant.runtime.errors import EdgeplantError
-from edgeplant.runtime.units import parse_size_wh
+from edgeplant.runtime.units import format_size_wh, parse_size_wh
 from edgeplant.search.budget import LEAST_EPOCHS, TRAININGS
+from edgeplant.search.space import holds
 from edgeplant.store.recipe import Recipe
 from edgeplant.workflows.searching.notes import Notes
 from edgeplant.workflows.searching.spaces import Variables, choices_of, without_choices
@@ -39,14 +40,14 @@ class Costs:
 
 
 def with_available_weights(variables: Variables, recipe: Recipe, workshop: Workshop, notes: Notes) -> Variables:
-    if True not in choices_of(variables, recipe, "model.pretrained"):
+    if recipe.train.init or True not in choices_of(variables, recipe, "model.pretrained"):
         return variables
     names = choices_of(variables, recipe, "model.name")
     absent = [name for name in names if not workshop.call("has_weights", name=name)["available"]]
     if absent == names:
         raise EdgeplantError(
-            f"The pretrained weights of {', '.join(absent)} cannot be had. Check the connection to huggingface.co, "
-            "or search from random weights with --no-pretrained."
+            f"The pretrained weights of {', '.join(absent)} cannot be had. Check the connection, choose another "
+            "--model, or search from random weights with --no-pretrained."
         )
     notes.add(*(f"{name} is left out: its pretrained weights cannot be had." for name in absent))
     return without_choices(variables, "model.name", absent)
@@ -55,17 +56,16 @@ def with_available_weights(variables: Variables, recipe: Recipe, workshop: Works
 def measure_costs(variables: Variables, recipe: Recipe, workshop: Workshop, notes: Notes) -> Costs:
     """Time each network at its smallest size, and at the largest that might fit the budget."""
     sizes = sorted(map(parse_size_wh, choices_of(variables, recipe, "model.imgsz")), key=math.prod)
-    photos = workshop.dataset.split_sizes()
+    inputs = _inputs_in_an_epoch(workshop)
+    largest = {key: max(choices_of(variables, recipe, key)) for key in ("model.width", "model.depth")}
     affordable_s = recipe.search.budget / TRAININGS / LEAST_EPOCHS
 
     def epoch_s(network: Network, size_wh: SizeWH) -> float:
-        settings = {"model.name": network[0], "model.stages": network[1], "model.imgsz": size_wh}
-        step_s = workshop.call("pace", settings=settings)["seconds"]
-        return (step_s + _AUGMENT_S) * photos["train"] + _VAL_SHARE * step_s * photos["val"] + _EPOCH_S
+        step_s = workshop.call("pace", settings=settings_of(network, size_wh) | largest)["seconds"]
+        return (step_s + _AUGMENT_S) * inputs["train"] + _VAL_SHARE * step_s * inputs["val"] + _EPOCH_S
 
     lines, problems = {}, []
-    networks: Any = itertools.product(*(choices_of(variables, recipe, f"model.{key}") for key in ("name", "stages")))
-    for network in networks:
+    for network in _networks(variables, recipe):
         try:
             small, small_s = math.prod(sizes[0]), epoch_s(network, sizes[0])
             # In proportion to its pixels, a larger size is overestimated: little on a CPU, many times on a GPU.
@@ -86,8 +86,30 @@ def measure_costs(variables: Variables, recipe: Recipe, workshop: Workshop, note
     return Costs(sizes, lines)
 
 
+def settings_of(network: Network, size_wh: SizeWH) -> dict[str, Any]:
+    return {"model.name": network[0], "model.stages": network[1], "model.imgsz": format_size_wh(size_wh)}
+
+
+def _networks(variables: Variables, recipe: Recipe) -> Iterator[Network]:
+    conditions = variables["model.stages"].when if "model.stages" in variables else {}
+    for name in choices_of(variables, recipe, "model.name"):
+        searched = holds(conditions.get("model.name", name), name)
+        yield from ((name, stages) for stages in choices_of(variables if searched else {}, recipe, "model.stages"))
+
+
+def _inputs_in_an_epoch(workshop: Workshop) -> dict[str, float]:
+    """Of tiles, training takes those that show an object or a part of one, and a few more."""
+    if not workshop.preprocess.tile_wh:
+        return dict(workshop.dataset.split_sizes())
+    train, val = (
+        np.concatenate([objects_in_windows(sample, workshop.preprocess) for sample in workshop.dataset.split(split)])
+        for split in ("train", "val")
+    )
+    return {"train": min(len(train), 1.5 * np.count_nonzero(train)), "val": len(val)}
+
+
 def photos_cached(cache_mb: int, sizes_wh: Sequence[SizeWH]) -> float:
-    """How many photos the cache holds, at all of these sizes."""
+    """How many inputs memory holds, at all of these sizes."""
     return 1e6 * cache_mb / (3 * sum(map(math.prod, sizes_wh)))
 
 

@@ -12,7 +12,7 @@ from edgeplant.search.mopso import Mopso, Proposal
 from edgeplant.search.space import Settings
 from edgeplant.store.study import Trial, append_trial
 from edgeplant.workflows.searching.finishing import set_reserve
-from edgeplant.workflows.searching.trials import TrialRunner
+from edgeplant.workflows.searching.trials import TrialRunner, training_key
 
 log = logging.getLogger("edgeplant")
 PROMISING_POINTS = 1.5  # beyond the tolerance: weights that score this well are tried on every engine and precision
@@ -41,11 +41,17 @@ class Exploration:
                 return
 
     def _candidates(self) -> Iterator[Proposal]:
-        while proposal := self.swarm.ask(self.runner.can_run) or self._requantized():
+        while proposal := self.swarm.ask(self._is_worth_running) or self._requantized():
             yield proposal
             latest = self.trials[-1]
             if latest.trained_in == latest.number and self._is_promising(latest):
                 yield from self._siblings(proposal)
+
+    def _is_worth_running(self, settings: Settings) -> bool:
+        """Weights that score far below the best are not exported again while there is anything else to try."""
+        training = self.runner.trainings.get(training_key(settings))
+        first = self.trials[training.trial - 1] if training else None
+        return (first is None or first.value is None or self._is_promising(first)) and self.runner.can_run(settings)
 
     def _is_promising(self, trial: Trial) -> bool:
         if trial.value is None or trial.gate is None:
@@ -84,7 +90,8 @@ class Exploration:
             weights = "" if trial.trained_in == trial.number else f"weights of trial {trial.trained_in}, "
             missed = "".join(f"; {miss.what}" for miss in selection.misses(trial, self.settings.limits))
             outcome = (
-                f"{weights}{export.engine} {export.precision}, val {trial.value:.1%}, loss {trial.score.loss:.3f}, "
+                f"{weights}{export.engine} {export.precision}, val {trial.value:.1%}, "
+                f"{trial.score.loss_name} {trial.score.loss:.3f}, "
                 f"{trial.latency_ms:.3g} ms, {trial.size_mb:.3g} MB{missed}"
             )
         log.info("Trial %d: %s. %s left.", trial.number, outcome, clock(budget.seconds - budget.elapsed_s))

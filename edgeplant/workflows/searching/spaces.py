@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 from edgeplant.compress import missing_for
 from edgeplant.compress.presets import resolve_calibration
+from edgeplant.data.dataset import Dataset
 from edgeplant.runtime.errors import EdgeplantError, suggest
+from edgeplant.runtime.units import format_size_wh, parse_size_wh
 from edgeplant.search.space import Space, holds, values_of
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.search_settings import SearchSettings, VariableSettings
 from edgeplant.store.section import normal_key, validate
 from edgeplant.store.shipped import shipped
 from edgeplant.store.text import read_yaml
+from edgeplant.tasks import get_task
 from edgeplant.workflows.searching.notes import Notes
 
 Variables = dict[str, VariableSettings]
-_NOT_VARIABLES = ("train.gpu", "train.cache_mb", "train.limit", "train.augmentations")
+_NOT_VARIABLES: tuple[str, ...] = ("train.gpu", "train.cache_mb", "train.limit", "train.augmentations", "train.init")
+_NOT_VARIABLES += ("model.tile", "model.tile_overlap")
 
 
 def variables_for(recipe: Recipe, flags: Collection[str]) -> Variables:
     """The recipe's space less the keys that flags set, or the task's default space less all that the recipe sets."""
     if recipe.search.space is None:
-        path = shipped("recipes/spaces")[str(recipe.task)]
-        given, fixed = validate(SearchSettings, read_yaml(path), path).space or {}, set(recipe.flat(only_given=True))
+        given, fixed = _default(recipe).space or {}, set(recipe.flat(only_given=True))
     else:
         given, fixed = recipe.search.space, {"model.name" if key == "model" else normal_key(key) for key in flags}
     values = recipe.flat()
@@ -46,6 +52,32 @@ def variables_for(recipe: Recipe, flags: Collection[str]) -> Variables:
             resolved[name] = variable.model_copy(update={"when": when, "choices": choices})
     Space(resolved)
     return resolved
+
+
+def exclusions_for(recipe: Recipe, variables: Variables) -> list[dict[str, Any]]:
+    """The recipe's, and with the default space its own. One that names a fixed setting excludes nothing."""
+    rules = [*recipe.search.exclude, *(_default(recipe).exclude if recipe.search.space is None else ())]
+    read = [{normal_key(name): _as_read(recipe, name, values) for name, values in rule.items()} for rule in rules]
+    return [rule for rule in read if rule and rule.keys() <= variables.keys()]
+
+
+def is_excluded(recipe: Recipe, settings: Mapping[str, Any]) -> bool:
+    rules = recipe.search.exclude
+    return any(all(name in settings and holds(rule[name], settings[name]) for name in rule) for rule in rules)
+
+
+def shaped_like_photos(variables: Variables, recipe: Recipe, dataset: Dataset) -> Variables:
+    """For a task that pads, the default sizes cut down to what nine in ten train photos or tiles fill of them."""
+    preprocess = get_task(str(recipe.task)).preprocess(recipe.model)
+    if recipe.search.space is not None or "model.imgsz" not in variables or preprocess.resize != "letterbox":
+        return variables
+    sizes = np.array([preprocess.tile_wh or sample.size_wh for sample in dataset.split("train")])
+    filled = np.percentile(sizes / sizes.max(axis=1, keepdims=True), 90, axis=0, method="higher")
+    choices = [
+        format_size_wh(parse_size_wh([max(64, 32 * math.ceil(side * share / 32)) for share in filled]))
+        for side in choices_of(variables, recipe, "model.imgsz")
+    ]
+    return variables | {"model.imgsz": VariableSettings.model_validate({"choices": choices, "ordered": True})}
 
 
 def choices_of(variables: Variables, recipe: Recipe, name: str) -> list[Any]:
@@ -76,6 +108,22 @@ def with_usable_engines(variables: Variables, recipe: Recipe, notes: Notes) -> V
     return without_choices(variables, "export.engine", errors)
 
 
+def with_usable_models(variables: Variables, recipe: Recipe, notes: Notes) -> Variables:
+    """Refuse what the task cannot take, and name the models that some of the engines or precisions rule out."""
+    task, keys = get_task(str(recipe.task)), ("model.name", "export.engine", "export.precision")
+    errors, combinations = {}, list(itertools.product(*(choices_of(variables, recipe, key) for key in keys)))
+    for combination, size in itertools.product(combinations, choices_of(variables, recipe, "model.imgsz")):
+        try:
+            task.check(recipe.changed({**dict(zip(keys, combination, strict=True)), "model.imgsz": size}))
+        except EdgeplantError as error:
+            errors[combination] = error
+    if len(errors) == len(combinations):
+        raise next(iter(errors.values()))
+    notes.add(*dict.fromkeys(f"Left out: {error}" for error in errors.values()))
+    names = {name for name, *_ in combinations}
+    return without_choices(variables, "model.name", names - {each[0] for each in combinations if each not in errors})
+
+
 def candidate(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
     """The recipe with a candidate's settings. Where precision is searched, calibration concerns INT8 alone."""
     unquantized = settings.get("export.precision", "int8") != "int8"
@@ -89,6 +137,19 @@ def can_export(recipe: Recipe) -> EdgeplantError | None:
     except EdgeplantError as error:
         return error
     return None
+
+
+def is_refused(recipe: Recipe) -> bool:
+    try:
+        get_task(str(recipe.task)).check(recipe)
+    except EdgeplantError:
+        return True
+    return can_export(recipe) is not None
+
+
+def _default(recipe: Recipe) -> SearchSettings:
+    path = shipped("recipes/spaces")[str(recipe.task)]
+    return validate(SearchSettings, read_yaml(path), path)
 
 
 def _as_read(recipe: Recipe, name: str, values: Any) -> list[Any]:

@@ -19,8 +19,8 @@ from edgeplant.search.space import Settings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.score import Score
 from edgeplant.store.study import Trial
-from edgeplant.workflows.searching.costs import Costs, describe, photos_cached
-from edgeplant.workflows.searching.spaces import can_export, candidate
+from edgeplant.workflows.searching.costs import Costs, describe
+from edgeplant.workflows.searching.spaces import candidate, is_excluded, is_refused
 from edgeplant.workflows.searching.workshop import Workshop
 
 log = logging.getLogger("edgeplant")
@@ -61,7 +61,7 @@ class TrialRunner:
         else:
             known = self.drafts.get(_speed_key(recipe))
             fits = self._epochs(settings) > 0 and not (known and self._is_hopeless(known))
-        return fits and can_export(recipe) is None
+        return fits and not is_excluded(recipe, settings) and not is_refused(recipe)
 
     def run(self, number: int, proposal: Proposal) -> Trial:
         start, settings = time.monotonic(), proposal.settings
@@ -85,9 +85,7 @@ class TrialRunner:
         return replace(trial, seconds=time.monotonic() - start)
 
     def _epoch_s(self, recipe: Recipe) -> float:
-        uncached = max(0.0, self.workshop.photos - photos_cached(recipe.train.cache_mb, [recipe.model.imgsz]))
-        training_s = self.costs.epoch_s((recipe.model.name, recipe.model.stages), recipe.model.imgsz)
-        return training_s + uncached * self.workshop.decode_s
+        return self.costs.epoch_s((recipe.model.name, recipe.model.stages), recipe.model.imgsz)
 
     def _patience_s(self, settings: Settings, epochs: int = EXPORT_EPOCHS) -> float:
         """How long the worker may be silent before it counts as hung: several times what the job should take."""
@@ -95,7 +93,7 @@ class TrialRunner:
 
     def _epochs(self, settings: Settings) -> int:
         recipe, budget = self.recipe.changed(settings), self.workshop.budget
-        if not budget.affords(self.costs.epoch_s((recipe.model.name, recipe.model.stages), recipe.model.imgsz)):
+        if not budget.affords(self._epoch_s(recipe)):
             return 0
         exactly = "train.epochs" in settings or not recipe.search.fit
         return budget.epochs_for(self._epoch_s(recipe), recipe.train.epochs, exactly)

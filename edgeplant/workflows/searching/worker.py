@@ -22,11 +22,13 @@ from edgeplant.store.recipe import Recipe
 from edgeplant.store.run import read_run
 from edgeplant.tasks import WeightsUnavailableError, get_task
 from edgeplant.training.hardware import choose_hardware
-from edgeplant.training.pace import seconds_per_photo
+from edgeplant.training.pace import seconds_per_input
 from edgeplant.workflows.bundling import Bundler
+from edgeplant.workflows.loading import load_run, new_network
+from edgeplant.workflows.packing import Trained
 from edgeplant.workflows.preparing import Material, load_pixels
 from edgeplant.workflows.searching.spaces import candidate
-from edgeplant.workflows.training import load_network, new_network, train_run
+from edgeplant.workflows.training import train_run
 
 Answer = dict[str, Any]
 
@@ -55,24 +57,27 @@ class Worker:
 
     def pace(self, settings: dict[str, Any]) -> Answer:
         recipe = self.recipe.changed(settings | {"model.pretrained": False})
-        network = new_network(self.task, recipe, len(self.dataset.classes))
-        return {"seconds": seconds_per_photo(network, recipe.model.imgsz, recipe.train, self.hardware)}
+        network = new_network(self.task, recipe, self.dataset.classes)
+        rehearsal = self.task.rehearsal(recipe.train.batch_size, recipe.model.imgsz)
+        return {"seconds": seconds_per_input(network, recipe.model.imgsz, rehearsal, recipe.train, self.hardware)}
 
     def load(self, sizes: list[tuple[int, int]]) -> Answer:
         """Decode the photos once for all these input sizes."""
         self.material = self.bundler = None  # frees the photos that were held
         self.sizes = [(width, height) for width, height in sizes]
-        self.material = load_pixels(self.task, self.dataset, self.sizes, self.recipe.train.cache_mb)
+        preprocesses = [self.task.preprocess(self.recipe.changed({"model.imgsz": size}).model) for size in self.sizes]
+        self.material = load_pixels(self.task, self.dataset, preprocesses, self.recipe.train.cache_mb)
         new = self.material.dataset.skipped[len(self.dataset.skipped) :]
         self.dataset = self.material.dataset
         return {"skipped": [[entry.name, entry.reason] for entry in new]}
 
     def draft(self, settings: dict[str, Any], folder: str) -> Answer:
         recipe = candidate(self.recipe, settings)
-        material, network = self._material(recipe), new_network(self.task, recipe, len(self.dataset.classes))
+        material, network = self._material(recipe), new_network(self.task, recipe, self.dataset.classes)
         self.bundler = None  # its ONNX file is about to be replaced
-        postprocess = self.task.untuned_postprocess(self.dataset)
-        Bundler(network, recipe, postprocess, material, self.onnx_file).draft(recipe.export, Path(folder))
+        around = self.task.preprocess(recipe.model), self.task.postprocess(self.dataset, network)
+        untrained = Trained(network, self.task.name, self.dataset.classes, *around, frozenset(), {})
+        Bundler(untrained, material, self.onnx_file).draft(recipe.export, Path(folder))
         return {}
 
     def train(self, settings: dict[str, Any], folder: str) -> Answer:
@@ -86,9 +91,8 @@ class Worker:
         material = self._material(trained.recipe)
         if self.bundler is None or self.bundler[0] != run:
             self.bundler = None
-            bundler = Bundler(load_network(trained), trained.recipe, trained.postprocess, material, self.onnx_file)
-            self.bundler = run, bundler
-        self.bundler[1].bundle(candidate(self.recipe, settings).export, trained, Path(folder))
+            self.bundler = run, Bundler(load_run(trained), material, self.onnx_file)
+        self.bundler[1].bundle(candidate(self.recipe, settings).export, Path(folder))
         return {}
 
     def _material(self, recipe: Recipe) -> Material:

@@ -14,6 +14,7 @@ from edgeplant.devices.child import Child
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.search.budget import Budget
 from edgeplant.store.recipe import Recipe
+from edgeplant.tasks import get_task
 
 log = logging.getLogger("edgeplant")
 GRACE = 0.04  # of the budget: how far a call may run past the time for trials before it is stopped
@@ -24,6 +25,8 @@ class Workshop:
 
     def __init__(self, folder: Path, recipe: Recipe, dataset: Dataset, budget: Budget) -> None:
         self.folder, self.dataset, self.budget = folder, dataset, budget
+        self.task = get_task(str(recipe.task))
+        self.preprocess = self.task.preprocess(recipe.model)  # its tiles hold for every candidate
         self._job = folder / "job.pickle"
         self._job.write_bytes(pickle.dumps((recipe, dataset)))
         self._child: Child | None = None
@@ -54,6 +57,12 @@ class Workshop:
     def photos(self) -> int:
         """How many an epoch reads."""
         return len(self.dataset.samples) - len(self.dataset.split("test"))
+
+    @property
+    def inputs(self) -> int:
+        """How many those photos make, with their tiles."""
+        samples = self.dataset.split("train") + self.dataset.split("val")
+        return sum(len(self.preprocess.layout(sample.size_wh).windows) for sample in samples)
 
     def close(self) -> None:
         if self._child is not None:

@@ -1,0 +1,73 @@
+"""A dataset as objects to find: boxes, with or without outlines."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from edgeplant.data.dataset import BACKGROUND, Dataset, Sample, Shape, Skipped
+from edgeplant.data.load import log_skipped
+from edgeplant.data.masks import instances, shape_mask
+from edgeplant.data.names import fold
+from edgeplant.data.outlines import clipped_box, pixel_box
+from edgeplant.runtime.errors import EdgeplantError, PhotoError
+from edgeplant.runtime.masks import Mask
+from edgeplant.runtime.progress import track
+
+log = logging.getLogger("edgeplant")
+LEAF = "leaf"
+
+
+def as_objects(dataset: Dataset, outlined: bool) -> Dataset:
+    """The dataset with shapes that lie within their photos. Of a mask, each connected region of a lesion is one."""
+    if dataset.kind == "labels":
+        raise EdgeplantError(
+            f"{dataset.root} labels whole photos, and this task needs {'polygons or masks' if outlined else 'boxes'}. "
+            "Use --task classify, or mark the lesions."
+        )
+    if dataset.kind == "masks":
+        dataset = _regions_of_masks(dataset)
+    samples, lost = [], []
+    for sample in dataset.samples:
+        clipped = [replace(shape, xyxy=clipped_box(shape.xyxy, sample.size_wh)) for shape in sample.shapes]
+        shapes = tuple(shape for shape in clipped if shape.xyxy[2] > shape.xyxy[0] and shape.xyxy[3] > shape.xyxy[1])
+        lost += [sample.name] * (len(clipped) - len(shapes))
+        if outlined and (bare := next((shape for shape in shapes if not shape.has_outline), None)):
+            raise EdgeplantError(
+                f"In {sample.name}, a {bare.label!r} is marked only by a rectangle, which as a mask would take in "
+                "healthy tissue. Draw its outline, or use --task detect."
+            )
+        samples.append(_with_shapes(sample, shapes))
+    if lost:
+        log.warning("%d shapes have no area inside their photo, such as one in %s; left out.", len(lost), lost[0])
+    return replace(dataset, samples=tuple(samples), multi_label=True)
+
+
+def object_mask(shape: Shape, size_wh: tuple[int, int]) -> Mask:
+    """An outlined shape's pixels."""
+    left, top, right, bottom = pixel_box(shape.xyxy, size_wh)
+    if shape.rle is not None:
+        return Mask.of(shape_mask(shape, size_wh)[top:bottom, left:right], (left, top))
+    moved = replace(shape, polygons=tuple(polygon - np.array([left, top]) for polygon in shape.polygons))
+    return Mask.of(shape_mask(moved, (max(1, right - left), max(1, bottom - top))), (left, top))
+
+
+def _regions_of_masks(dataset: Dataset) -> Dataset:
+    named = [name for name in dataset.classes if name != BACKGROUND]
+    classes = tuple([name for name in named if fold(name) != LEAF] or named)
+    if len(classes) < len(named):
+        log.info("The masks' leaf is no lesion, so it is no object. To find leaves too, rename it with --label-map.")
+    samples, skipped = [], []
+    for sample in track(dataset.samples, "Reading masks", len(dataset.samples)):
+        try:
+            samples.append(_with_shapes(replace(sample, mask=None), instances(sample, classes)))
+        except PhotoError as error:
+            skipped.append(Skipped(sample.name, f"its mask cannot be read: {error.reason}"))
+    log_skipped(skipped)
+    return replace(dataset, kind="shapes", classes=classes, samples=tuple(samples)).without(skipped)
+
+
+def _with_shapes(sample: Sample, shapes: tuple[Shape, ...]) -> Sample:
+    return replace(sample, shapes=shapes, labels=tuple(sorted({shape.label for shape in shapes})))

@@ -1,0 +1,57 @@
+"""From a model's raw outputs to a Result. A new kind of output is a function, and a row of DECODERS."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from edgeplant.runtime.decode import labels, rcnn, tiles, yolo
+from edgeplant.runtime.preprocess import Layout
+from edgeplant.runtime.results import Result
+
+Outputs = Sequence[np.ndarray]  # what a model gives for one input
+SCORING_CONFIDENCE = 0.001  # average precision ranks unsure boxes too, down to this
+
+
+@dataclass(frozen=True)
+class Postprocess:
+    kind: str  # a key of DECODERS
+    thresholds: tuple[float, ...] = ()  # sigmoid: the probability at which each class counts as present
+    confidence: float | None = None  # yolo, rcnn: the least that a box must have
+    strides: tuple[int, ...] = ()  # yolo: of its grids
+    nms_iou: float = 0.7  # yolo: of two boxes of one class that overlap by more, the less confident goes
+    best_class_only: bool = False  # yolo: a place gives one box, even if a second class is confident enough there
+
+    def __post_init__(self) -> None:
+        if self.kind not in DECODERS:
+            raise ValueError(f"this release has no {self.kind!r} postprocessing")
+
+    def __call__(
+        self, outputs: Iterable[Outputs], classes: tuple[str, ...], layout: Layout, image: str | None = None
+    ) -> Result:
+        """Decode one photo from the outputs of each of its windows.
+
+        Each window's are read before the next are asked for, and the result shares no memory with them.
+        """
+        return DECODERS[self.kind](self, outputs, classes, layout, image)
+
+    def for_scoring(self) -> Postprocess:
+        """The decoding that also keeps unsure boxes. `Result.above` turns its results into this one's."""
+        return self if self.confidence is None else replace(self, confidence=min(self.confidence, SCORING_CONFIDENCE))
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Postprocess:
+        values: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()}
+        return cls(**values)
+
+
+Decoder = Callable[[Postprocess, Iterable[Outputs], tuple[str, ...], Layout, str | None], Result]
+DECODERS: dict[str, Decoder] = {
+    "softmax": labels.softmax,
+    "sigmoid": labels.sigmoid,
+    "yolo": tiles.over_windows(yolo.decode),
+    "rcnn": tiles.over_windows(rcnn.decode),
+}

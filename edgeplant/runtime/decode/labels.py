@@ -1,0 +1,36 @@
+"""A classifier's output: `logits`, (1, classes)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edgeplant.runtime.results import Result
+
+if TYPE_CHECKING:
+    from edgeplant.runtime.decode import Outputs, Postprocess
+
+
+def softmax(_: Postprocess, runs: Iterable[Outputs], classes: tuple[str, ...], __: object, image: str | None) -> Result:
+    (outputs,) = runs
+    logits = outputs[0][0]
+    best = logits.argmax()
+    probabilities = np.exp(logits - logits[best])
+    probabilities /= np.add.reduce(probabilities)
+    return Result(classes, probabilities, (classes[best],), image)
+
+
+def sigmoid(
+    post: Postprocess, runs: Iterable[Outputs], classes: tuple[str, ...], _: object, image: str | None
+) -> Result:
+    (outputs,) = runs
+    return thresholded(np.exp(-np.logaddexp(0.0, -outputs[0][0].astype(np.float64))), post.thresholds, classes, image)
+
+
+def thresholded(
+    probabilities: np.ndarray, thresholds: tuple[float, ...], classes: tuple[str, ...], image: str | None = None
+) -> Result:
+    present = (index for index in np.argsort(-probabilities) if probabilities[index] >= thresholds[index])
+    return Result(classes, probabilities, tuple(classes[index] for index in present), image)

@@ -1,0 +1,110 @@
+"""From the boxes of each window to those of the photo, where an object seen in several tiles is one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edgeplant.runtime.masks import Mask
+from edgeplant.runtime.preprocess import Layout, Window
+from edgeplant.runtime.results import Boxes, Result
+
+if TYPE_CHECKING:
+    from edgeplant.runtime.decode import Decoder, Outputs, Postprocess
+
+_SAME = 0.5  # the overlap from which two tiles' boxes are one object
+_EDGE = 4  # input pixels: a box that comes this near to a tile's inner edge may go on beyond it
+_TRUSTED = 0.5  # of an object's best confidence: a box with less is absorbed, and shapes nothing
+
+
+def over_windows(decode: Callable[[Postprocess, Outputs, int, tuple[int, int], Window], Boxes]) -> Decoder:
+    """A decoder of photos, from one of single windows."""
+
+    def decoder(
+        post: Postprocess, runs: Iterable[Outputs], classes: tuple[str, ...], layout: Layout, image: str | None
+    ) -> Result:
+        found = [
+            _with_area(decode(post, outputs, len(classes), layout.input_wh, window))
+            for outputs, window in zip(runs, layout.windows, strict=True)
+        ]
+        return Result.of_boxes(found[0] if len(found) == 1 else merge(found, layout), classes, image)
+
+    return decoder
+
+
+def _with_area(boxes: Boxes) -> Boxes:
+    """Without the boxes that lay wholly in the padding, and those whose masks are empty."""
+    real = (boxes.xyxy[:, 2:] > boxes.xyxy[:, :2]).all(axis=1)
+    if boxes.masks:
+        real &= [len(mask.runs) > 1 for mask in boxes.masks]
+    return boxes if real.all() else boxes.take(real)
+
+
+def merge(found: Sequence[Boxes], layout: Layout) -> Boxes:
+    """An object keeps its most confident whole box. If every tile cuts it, its pieces are joined."""
+    boxes = Boxes.joined(found)
+    if not len(boxes):
+        return boxes
+    tiles = np.array([window.xyxy for window in layout.windows])
+    tile_of = np.repeat(np.arange(len(found)), [len(each) for each in found])
+    inner = tiles != (0, 0, *layout.photo_wh)
+    cut = (inner[tile_of] & (np.abs(boxes.xyxy - tiles[tile_of]) * layout.windows[0].scale < _EDGE)).any(axis=1)
+    links = _links(boxes, cut, tiles, np.cumsum([0, *map(len, found)]))
+
+    xyxy, masks, leaders, taken = boxes.xyxy.copy(), list(boxes.masks or ()), [], set()
+    for leader in np.argsort(-boxes.confidence, kind="stable").tolist():
+        if leader in taken:
+            continue
+        leaders.append(leader)
+        members, seen_in = [leader], {tile_of[leader]}
+        for member in members:  # it grows meanwhile, as an object is followed across several tiles
+            if boxes.confidence[member] < _TRUSTED * boxes.confidence[leader]:
+                continue
+            for other in sorted(links[member], key=lambda index: -boxes.confidence[index]):
+                if other not in taken and tile_of[other] not in seen_in:
+                    members.append(other)
+                    seen_in.add(tile_of[other])
+        taken.update(members)
+        trusted = [index for index in members if boxes.confidence[index] >= _TRUSTED * boxes.confidence[leader]]
+        whole = sorted((index for index in trusted if not cut[index]), key=lambda index: -boxes.confidence[index])
+        if (parts := whole[:1] or trusted) != [leader]:
+            xyxy[leader] = (*boxes.xyxy[parts, :2].min(axis=0), *boxes.xyxy[parts, 2:].max(axis=0))
+            if boxes.masks:
+                masks[leader] = Mask.union([boxes.masks[index] for index in parts])
+    merged = Boxes(xyxy, boxes.confidence, boxes.class_id, None if boxes.masks is None else tuple(masks))
+    return merged.take(np.array(leaders))
+
+
+def _links(boxes: Boxes, cut: np.ndarray, tiles: np.ndarray, starts: np.ndarray) -> dict[int, list[int]]:
+    """For each box, those of other tiles that may be the same object, judged by what both tiles show."""
+    links: dict[int, list[int]] = defaultdict(list)
+    busy = np.flatnonzero(np.diff(starts))
+    for first in busy:
+        later = busy[busy > first]
+        for second in later[_areas(_shared(tiles[first], tiles[later])) > 0]:
+            strip = _shared(tiles[first], tiles[second])
+            ours, theirs = (np.arange(starts[tile], starts[tile + 1]) for tile in (first, second))
+            ours, theirs = (each[_areas(_shared(boxes.xyxy[each], strip)) > 0] for each in (ours, theirs))
+            a, b = _shared(boxes.xyxy[ours], strip)[:, None], _shared(boxes.xyxy[theirs], strip)[None]
+            both = _areas(_shared(a, b))
+            # The tip of a round lesion has a smaller box than the whole has within the strip.
+            either_cut = cut[ours][:, None] | cut[theirs]
+            whole = np.where(either_cut, np.minimum(_areas(a), _areas(b)), _areas(a) + _areas(b) - both)
+            same = (both > _SAME * whole) & (boxes.class_id[ours][:, None] == boxes.class_id[theirs])
+            rows, columns = same.nonzero()
+            for one, other in zip(ours[rows].tolist(), theirs[columns].tolist(), strict=True):
+                links[one].append(other)
+                links[other].append(one)
+    return links
+
+
+def _shared(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    corners = np.maximum(first[..., :2], second[..., :2]), np.minimum(first[..., 2:], second[..., 2:])
+    return np.concatenate(corners, axis=-1)
+
+
+def _areas(xyxy: np.ndarray) -> np.ndarray:
+    return np.maximum(xyxy[..., 2:] - xyxy[..., :2], 0).prod(axis=-1)

@@ -1,0 +1,102 @@
+"""A YOLO's outputs, for the places of all its grids, finest first and row by row.
+
+`scores`, (1, classes, places), are probabilities. `sides`, (1, 4 * bins, places), tell how far a box reaches to the
+left, top, right and bottom, in cells: as logits over the bins, or with one bin, directly. A model of instances adds
+`coefficients`, (1, n, places), which weigh its `prototypes`, (1, n, height, width), into the logits of a mask.
+
+Boxes are worked out here, and only at the few places that are confident enough. That is faster than doing it for
+every place in the graph, and leaves no geometry there for INT8 to round.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+from edgeplant.runtime.masks import Mask
+from edgeplant.runtime.preprocess import Window
+from edgeplant.runtime.results import Boxes
+
+if TYPE_CHECKING:
+    from edgeplant.runtime.decode import Outputs, Postprocess
+
+MAX_CANDIDATES, MAX_BOXES = 5000, 300  # for one window, before and after overlapping boxes are dropped
+
+
+def decode(post: Postprocess, outputs: Outputs, classes: int, input_wh: tuple[int, int], window: Window) -> Boxes:
+    scores, sides = outputs[0][0], outputs[1][0]
+    if len(scores) != classes:
+        raise ValueError(f"it lists {classes} classes and the model has {len(scores)}")
+    places = np.flatnonzero(scores.max(axis=0) >= post.confidence)
+    if not len(places):
+        return Boxes(np.empty((0, 4)), np.empty(0, np.float32), places, () if len(outputs) > 2 else None)
+    there = scores[:, places]
+    if post.best_class_only:
+        class_id, which = there.argmax(axis=0), np.arange(len(places))
+    else:
+        class_id, which = np.nonzero(there >= post.confidence)
+    order = np.argsort(-there[class_id, which], kind="stable")[:MAX_CANDIDATES]
+    class_id, which = class_id[order], which[order]
+    confidence = there[class_id, which]
+    xyxy = _boxes(sides[:, places], _grid(input_wh, post.strides)[places])[which]
+
+    kept = _suppress(xyxy, confidence, class_id, post.nms_iou)[:MAX_BOXES]
+    xyxy, masks = window.to_photo(xyxy[kept]), None
+    if len(outputs) > 2:
+        weights = outputs[2][0][:, places[which[kept]]].T
+        masks = tuple(_mask(*each, outputs[3][0], input_wh, window) for each in zip(xyxy, weights, strict=True))
+    return Boxes(xyxy, confidence[kept], class_id[kept], masks)
+
+
+@functools.lru_cache(maxsize=16)
+def _grid(input_wh: tuple[int, int], strides: tuple[int, ...]) -> np.ndarray:
+    """(places, 3): each cell's centre as x and y, and its side, all in the input's pixels."""
+    levels = []
+    for stride in strides:
+        y, x = np.mgrid[: input_wh[1] // stride, : input_wh[0] // stride].reshape(2, -1)
+        levels.append(np.stack([x + 0.5, y + 0.5, np.ones(len(x))], axis=1) * stride)
+    return np.concatenate(levels)
+
+
+def _boxes(sides: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    if (bins := len(sides) // 4) > 1:
+        logits = sides.reshape(4, bins, -1)
+        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+        sides = np.arange(bins, dtype=np.float32) @ weights / weights.sum(axis=1)
+    reach = sides.T * cells[:, 2:]
+    return np.concatenate([cells[:, :2] - reach[:, :2], cells[:, :2] + reach[:, 2:]], axis=1)
+
+
+def _suppress(xyxy: np.ndarray, confidence: np.ndarray, class_id: np.ndarray, iou: float) -> np.ndarray:
+    """The indices that non-maximum suppression keeps within each class, most confident first."""
+    apart = class_id[:, None] * (xyxy.max() - xyxy.min() + 1)
+    xywh = np.concatenate([xyxy[:, :2] + apart, xyxy[:, 2:] - xyxy[:, :2]], axis=1)
+    return np.asarray(cv2.dnn.NMSBoxes(xywh.tolist(), confidence.tolist(), 0.0, iou), np.intp).ravel()
+
+
+def _mask(
+    xyxy: np.ndarray, weights: np.ndarray, prototypes: np.ndarray, input_wh: tuple[int, int], window: Window
+) -> Mask:
+    """The prototypes are weighed and enlarged under the box alone."""
+    left, top, right, bottom = map(math.ceil, xyxy)
+    if right <= left or bottom <= top:
+        return Mask.of(np.zeros((0, 0), bool), (left, top))
+    shrink = prototypes.shape[2] / input_wh[0]
+    # The centres of the first and last pixel, where a prototype's own centres are whole numbers.
+    x0, y0, x1, y1 = window.to_input(np.array([left + 0.5, top + 0.5, right - 0.5, bottom - 0.5])) * shrink - 0.5
+    x, y = max(0, math.floor(x0)), max(0, math.floor(y0))
+    under = prototypes[:, y : math.floor(y1) + 2, x : math.floor(x1) + 2]
+    logits = (weights @ under.reshape(len(weights), -1)).reshape(under.shape[1:])
+    step_x, step_y = window.scale[:2] * shrink
+    enlarged = cv2.warpAffine(
+        logits,
+        np.array([[step_x, 0, x0 - x], [0, step_y, y0 - y]]),
+        (right - left, bottom - top),
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
+    )
+    return Mask.of(enlarged > 0, (left, top))

@@ -1,0 +1,115 @@
+"""Finding objects: as boxes (`detect`), or as boxes with a mask each (`instances`)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from edgeplant.data.dataset import Dataset, Sample
+from edgeplant.data.objects import as_objects, object_mask
+from edgeplant.metrics.detection import best_confidence, judge, score_objects
+from edgeplant.metrics.matching import same_objects
+from edgeplant.runtime.decode import Postprocess
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.preprocess import Preprocess
+from edgeplant.runtime.results import Boxes, Result
+from edgeplant.store.model_settings import ModelSettings, TrainSettings
+from edgeplant.store.recipe import Recipe
+from edgeplant.store.score import Score
+from edgeplant.tasks import Pixels, refuse_keys
+from edgeplant.tasks.objects import families
+
+if TYPE_CHECKING:
+    from edgeplant.tasks.objects.finder import Finder
+    from edgeplant.training.loop import Lesson
+    from edgeplant.training.network import Network
+    from edgeplant.training.step import Loss, Targets
+
+TINY_PIXELS, MANY_TINY = 8, 0.1  # the finest grid has cells of 8 pixels; warn from this share of labels below that
+
+
+@dataclass
+class FindObjects:
+    name: str
+    outlined: bool
+    default_model: str
+    metrics: tuple[str, ...] = ("map50", "map50_95", "f1")
+
+    def defaults(self, recipe: Recipe) -> Mapping[str, Any]:
+        size_wh = [min(4096, 32 * math.ceil(side / 32)) for side in recipe.model.tile or (640, 640)]
+        schedule = {"train.epochs": 100, "train.patience": 30, "train.batch_size": 16, "train.imbalance": "none"}
+        return {"model.name": self.default_model, "model.imgsz": size_wh, **schedule}
+
+    def check(self, recipe: Recipe) -> None:
+        if recipe.model.tile is None:
+            refuse_keys(recipe, ["model.tile_overlap"], "a model without model.tile")
+        if recipe.train.imbalance == "weights":
+            raise EdgeplantError(f"train.imbalance is none or oversample for the task {self.name}, and not weights.")
+        families.check(recipe, self.outlined)
+
+    def view(self, dataset: Dataset) -> Dataset:
+        return as_objects(dataset, self.outlined)
+
+    def preprocess(self, model: ModelSettings) -> Preprocess:
+        return Preprocess(model.imgsz, "letterbox", tile_wh=model.tile, tile_overlap=model.tile_overlap)
+
+    def warnings(self, dataset: Dataset, preprocess: Preprocess) -> list[str]:
+        shrunk = total = 0
+        for sample in dataset.split("train"):
+            xyxy = np.array([shape.xyxy for shape in sample.shapes]).reshape(-1, 4)
+            sides = (xyxy[:, 2:] - xyxy[:, :2]).min(axis=1)
+            scale = preprocess.layout(sample.size_wh).windows[0].scale[0]
+            shrunk, total = shrunk + ((sides >= TINY_PIXELS) & (sides * scale < TINY_PIXELS)).sum(), total + len(sides)
+        if shrunk <= MANY_TINY * total:
+            return []
+        remedy = "choose a smaller --tile" if preprocess.tile_wh else "cut the photos into tiles with --tile"
+        return [
+            f"At {preprocess.size_wh[0]}x{preprocess.size_wh[1]}, resizing shrinks {shrunk:,} of {total:,} train "
+            f"labels below {TINY_PIXELS} px, where they are hard to find. Raise --imgsz, or {remedy}."
+        ]
+
+    def network(self, model: ModelSettings, classes: int) -> Network:
+        return families.build(model, classes, self.outlined)
+
+    def lesson(self, dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings) -> Lesson:
+        from edgeplant.tasks.objects.lesson import make_lesson
+
+        return make_lesson(dataset, pixels, preprocess, settings, self.outlined)
+
+    def rehearsal(self, photos: int, size_wh: tuple[int, int]) -> tuple[Loss, Targets]:
+        from edgeplant.tasks.objects.lesson import made_up_targets, own_loss
+
+        return own_loss, made_up_targets(photos, size_wh, self.outlined)
+
+    def postprocess(self, dataset: Dataset, network: Network) -> Postprocess:
+        return cast("Finder", network).postprocess
+
+    def tuned(self, post: Postprocess, results: Sequence[Result], samples: Sequence[Sample]) -> Postprocess:
+        assert post.confidence is not None
+        return replace(post, confidence=best_confidence(judge(results, samples), post.confidence))
+
+    def score(self, results: Sequence[Result], samples: Sequence[Sample], post: Postprocess) -> Score:
+        assert post.confidence is not None
+        return score_objects(self.name, judge(results, samples), results[0].classes, post.confidence)
+
+    def answer(self, result: Result, post: Postprocess) -> Result:
+        return result.above(post.confidence)
+
+    def truth(self, sample: Sample, classes: tuple[str, ...]) -> Result:
+        shapes = sample.shapes
+        xyxy = np.array([shape.xyxy for shape in shapes]).reshape(-1, 4)
+        class_id = np.array([classes.index(shape.label) for shape in shapes], int)
+        masks = tuple(object_mask(shape, sample.size_wh) for shape in shapes) if self.outlined else None
+        return Result.of_boxes(Boxes(xyxy, np.ones(len(shapes)), class_id, masks), classes)
+
+    def agree(self, first: Result, second: Result) -> bool:
+        assert first.boxes is not None and second.boxes is not None
+        return same_objects(first.boxes, second.boxes)
+
+
+DETECT = FindObjects("detect", outlined=False, default_model="yolo11n")
+INSTANCES = FindObjects("instances", outlined=True, default_model="yolo11n-seg")

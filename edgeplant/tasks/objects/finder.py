@@ -1,0 +1,40 @@
+"""What the networks that find objects have in common."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from edgeplant.runtime.decode import Postprocess
+from edgeplant.training.network import Network
+
+log = logging.getLogger("edgeplant")
+UNTUNED_CONFIDENCE = 0.25
+
+
+class Finder(Network):
+    postprocess: Postprocess  # how its outputs are decoded, before a threshold is chosen
+
+    def loss(self, pixels: Tensor, objects: Tensor, owners: Tensor | None = None) -> Tensor:
+        """The mean over a batch.
+
+        `objects`, (batch, n, 5), holds a class and a box in the input's pixels; rows of class -1 pad it at the end.
+        `owners`, (batch, height, width), gives each pixel the row of its object, counted from 1, or 0.
+        """
+        raise NotImplementedError
+
+    def take_coco(self, name: str, weights: Mapping[str, Tensor], published_size: bool) -> None:
+        share = self.take_over(weights, rows_of=())
+        if not published_size:
+            log.warning(
+                "At this width and depth, %s's COCO weights are cut to fit, and give %.0f%% of the network's. "
+                "Expect a slower start than at its published size.",
+                *(name, 100 * share),
+            )
+
+
+def scaled(channels: int, width: float) -> int:
+    """In steps of 8, which engines run without padding."""
+    return max(8, round(channels * width / 8) * 8)

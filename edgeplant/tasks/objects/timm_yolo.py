@@ -1,0 +1,110 @@
+"""YOLO on any timm backbone: YOLOv8's neck, box head and loss, with a class head of our own.
+
+Where YOLOv8 asks of each class apart whether it is there, this asks whether there is an object, and then which class
+it has. Every box teaches the first, and the second learns as fast as a classifier, since it reads the backbone's
+deepest features directly, both at the place and averaged over the input. ReLU stands for SiLU, as it is kinder to INT8.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from edgeplant.store.model_settings import ModelSettings
+from edgeplant.tasks.backbones import Pyramid, resampled
+from edgeplant.tasks.objects import vendor
+from edgeplant.tasks.objects.finder import scaled
+from edgeplant.tasks.objects.yolo import Predictions, Yolo
+
+STRIDES, CHANNELS = (8, 16, 32), (64, 128, 192)
+CLASS_GAIN, LABEL_SMOOTHING = 1.5, 0.05
+
+
+class Neck(nn.Module):
+    """Top down, then bottom up (Liu et al., 2018: Path Aggregation Network)."""
+
+    def __init__(self, given: list[int], channels: list[int], blocks: int) -> None:
+        super().__init__()
+        conv, c2f = vendor.modules.Conv, vendor.modules.C2f
+        self.inputs = nn.ModuleList(conv(*pair) for pair in zip(given, channels, strict=True))
+        self.down = nn.ModuleList(c2f(channels[i] + channels[i + 1], channels[i], blocks) for i in (0, 1))
+        self.shrink = nn.ModuleList(conv(channels[i], channels[i], 3, 2) for i in (0, 1))
+        self.up = nn.ModuleList(c2f(channels[i] + channels[i + 1], channels[i + 1], blocks) for i in (0, 1))
+
+    def forward(self, given: list[Tensor]) -> list[Tensor]:
+        maps = [layer(each) for layer, each in zip(self.inputs, given, strict=True)]
+        for i in (1, 0):
+            maps[i] = self.down[i](torch.cat([maps[i], functional.interpolate(maps[i + 1], scale_factor=2.0)], 1))
+        for i in (0, 1):
+            maps[i + 1] = self.up[i](torch.cat([self.shrink[i](maps[i]), maps[i + 1]], 1))
+        return maps
+
+
+class TimmYolo(Yolo):
+    def __init__(self, backbone: Any, model: ModelSettings, classes: int, outlined: bool) -> None:
+        """`backbone` is a Pyramid at STRIDES, or its like."""
+        super().__init__(STRIDES, outlined)
+        channels = [scaled(count, model.width) for count in CHANNELS]
+        self.backbone, self.neck = backbone, Neck(backbone.channels, channels, max(1, round(model.depth)))
+        kind = vendor.modules.Segment if outlined else vendor.modules.Detect
+        kind.legacy = False  # Ultralytics leaves this class attribute as the last model that it built had it
+        self.head = kind(1, ch=channels, **({"npr": channels[0]} if outlined else {}))
+        self.head.stride = torch.tensor(STRIDES, dtype=torch.float)
+        self.head.bias_init()
+        del self.head.dfl  # the runtime's job
+        for module in (*self.neck.modules(), *self.head.modules()):
+            if isinstance(module, vendor.modules.Conv):
+                module.act = nn.ReLU(inplace=True)
+        deepest = backbone.channels[-1]
+        self.classes = nn.ModuleList(nn.Conv2d(count, classes, 1) for count in (*channels, deepest, deepest))
+        if not any(isinstance(module, nn.BatchNorm2d) for module in backbone.modules()):
+            self.lr_factor = 0.3  # transformers and their like forget their pretraining at the rate that suits a ResNet
+
+    def predictions(self, pixels: Tensor) -> Predictions:
+        features = self.backbone(pixels)
+        maps = self.neck(features)
+        predictions = self.head.forward_head(maps, **self.head.one2many)
+        *by_level, at_place, overall = self.classes
+        deep = at_place(features[-1]) + overall(functional.adaptive_avg_pool2d(features[-1], 1))
+        logits = [
+            (layer(each) + resampled(deep, (int(each.shape[2]), int(each.shape[3])))).flatten(2)
+            for layer, each in zip(by_level, maps, strict=True)
+        ]
+        return predictions | {"classes": torch.cat(logits, 2), "proto": self.outlined and self.head.proto(maps[0])}
+
+    def scores(self, predictions: Predictions) -> Tensor:
+        return predictions["scores"].sigmoid() * predictions["classes"].softmax(1)
+
+    def loss(self, pixels: Tensor, objects: Tensor, owners: Tensor | None = None) -> Tensor:
+        as_one_class = torch.cat([objects[..., :1].clamp(max=0), objects[..., 1:]], dim=2)
+        kind, class_ids = _SegmentLoss if self.outlined else _DetectLoss, objects[..., 0].long()
+        return self.yolo_loss(kind, self.head, self.predictions(pixels), as_one_class, owners, class_ids=class_ids)
+
+    def stages(self, pixels: Tensor) -> list[Tensor]:
+        return self.backbone.stages(pixels)
+
+    def class_rows(self) -> dict[str, tuple[int, int]]:
+        return {f"classes.{name}": (0, 1) for name, _ in self.classes.named_parameters()}
+
+
+class _DetectLoss(vendor.loss.v8DetectionLoss):
+    """Ultralytics' loss for one class, and cross-entropy at the places that it gives to an object."""
+
+    def get_assigned_targets_and_loss(self, preds: Predictions, batch: dict[str, Any], **options: Any) -> Any:
+        assigned, losses, parts = super().get_assigned_targets_and_loss(preds, batch, **options)
+        if (given := assigned[0].bool()).any():
+            wanted = batch["class_ids"].gather(1, assigned[1].long())[given]
+            logits = preds["classes"].transpose(1, 2)[given].float()
+            losses[1] += CLASS_GAIN * functional.cross_entropy(logits, wanted, label_smoothing=LABEL_SMOOTHING)
+        return assigned, losses, parts
+
+
+class _SegmentLoss(vendor.loss.v8SegmentationLoss, _DetectLoss):
+    pass
+
+
+def build(model: ModelSettings, backbone: str, classes: int, outlined: bool) -> TimmYolo:
+    return TimmYolo(Pyramid(backbone, model, STRIDES), model, classes, outlined)

@@ -1,0 +1,109 @@
+"""What every task's networks have in common."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from edgeplant.runtime.decode import Outputs
+from edgeplant.runtime.errors import EdgeplantError
+
+
+class Network(nn.Module):
+    """(batch, height, width, 3) uint8 RGB -> raw outputs. Normalisation is inside, so it is exported."""
+
+    output_names: tuple[str, ...]
+    outputs_are_rows = False  # it takes one photo at a time, and gives a row for each thing that it finds
+    lr_factor = 1.0  # times the optimizer's default rate
+
+    def stages(self, pixels: Tensor) -> list[Tensor]:
+        """What the backbone's stages give, from 1/4 resolution down."""
+        raise NotImplementedError
+
+    def class_rows(self) -> dict[str, tuple[int, int]]:
+        """The weights that have rows for each class: name -> (the first class's first row, rows to a class)."""
+        raise NotImplementedError
+
+    def for_export(self) -> Network:
+        """A copy on the CPU that gives the same outputs, and may have lost what only training needs."""
+        return copy.deepcopy(self).cpu().eval()
+
+    def freeze(self, stages: int | None, size_wh: tuple[int, int]) -> None:
+        """Keep the backbone's first stages, or all, from learning: every weight that their outputs depend on."""
+        outputs = self.eval().stages(torch.zeros(1, size_wh[1], size_wh[0], 3, dtype=torch.uint8))
+        if stages is not None and stages > len(outputs):
+            raise EdgeplantError(f"The backbone has {len(outputs)} stages, so train.freeze cannot be {stages}.")
+        weights = [weight for weight in self.parameters() if weight.requires_grad]
+        total = torch.stack([output.sum() for output in outputs[:stages]]).sum()
+        for weight, gradient in zip(weights, torch.autograd.grad(total, weights, allow_unused=True), strict=True):
+            weight.requires_grad_(gradient is None)
+
+    def train(self, mode: bool = True) -> Network:
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, _BatchNorm) and module.weight is not None and not module.weight.requires_grad:
+                module.eval()  # frozen includes its statistics
+        return self
+
+    def infer(self, inputs: Iterable[np.ndarray], at_once: int = 16) -> Iterator[Outputs]:
+        """Each input's FP32 outputs, as an engine would give them, from whichever device holds the network."""
+        device, remaining = next(self.eval().parameters()).device, iter(inputs)
+        while batch := list(islice(remaining, 1 if self.outputs_are_rows else at_once)):
+            with torch.no_grad():
+                given = self(torch.from_numpy(np.stack(batch)).to(device))
+            arrays = [tensor.cpu().numpy() for tensor in ([given] if isinstance(given, Tensor) else given)]
+            yield from [arrays] if self.outputs_are_rows else zip(*(array[:, None] for array in arrays), strict=True)
+
+    def take_over(self, weights: Mapping[str, Tensor], rows_of: Sequence[int | None]) -> float:
+        """Start from a relative's weights, and return the share of our own that it gave, the classes' rows aside.
+
+        `rows_of` gives each of our classes its index among the relative's, or None. Where the relative is wider, its
+        first channels are taken. Where we are, our further inputs start at 0, so that they disturb nothing.
+        """
+        class_rows, trained, taken, total = self.class_rows(), dict(self.named_parameters()), 0, 0
+        for name, ours in self.state_dict().items():
+            counted = name in trained and name not in class_rows
+            total += ours.numel() * counted
+            if (theirs := weights.get(name)) is None or theirs.ndim != ours.ndim:
+                continue
+            if name in class_rows:
+                first, each = class_rows[name]
+                _copy(ours[:first], theirs[:first])
+                for own, other in enumerate(rows_of):
+                    if other is not None:
+                        _copy(ours[first + own * each :][:each], theirs[first + other * each :][:each])
+            else:
+                taken += _copy(ours, theirs) * counted
+        return taken / total
+
+
+def _copy(ours: Tensor, theirs: Tensor) -> int:
+    shared = tuple(slice(min(sides)) for sides in zip(ours.shape, theirs.shape, strict=True))
+    ours[shared[:1]] = 0
+    ours[shared] = theirs[shared]
+    return ours[shared].numel()
+
+
+class Normalise(nn.Module):
+    """(batch, height, width, 3) uint8 -> (batch, 3, height, width) float. `mean` and `std` are of values up to 1."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, size_wh: tuple[int, int], mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.size_wh = size_wh
+        self.register_buffer("mean", 255 * torch.tensor(mean))
+        self.register_buffer("scale", 1 / (255 * torch.tensor(std)))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        # Whole rows at a time: engines vectorise that, but crawl when they broadcast over three channels.
+        width, height = self.size_wh
+        rows = (pixels.float().reshape(-1, height, 3 * width) - self.mean.repeat(width)) * self.scale.repeat(width)
+        return rows.reshape(-1, height, width, 3).permute(0, 3, 1, 2)

@@ -1,0 +1,121 @@
+"""`compare`: models of one task side by side, on the same photos and interleaved on the same machine."""
+
+from __future__ import annotations
+
+import logging
+import math
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgeplant.data.dataset import Sample
+from edgeplant.data.load import load_dataset
+from edgeplant.data.subsets import balanced_subset
+from edgeplant.devices.local import time_bundles
+from edgeplant.report.comparison import Comparison, Entry, Panel, write_comparison
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.manifest import read_manifest
+from edgeplant.runtime.outputs import check_out
+from edgeplant.runtime.photos import read_photo
+from edgeplant.store.model_settings import ExportSettings
+from edgeplant.store.recipe import refuse_other_keys, resolve_recipe
+from edgeplant.store.run import Epoch, is_run, read_run
+from edgeplant.store.writing import staged_folder
+from edgeplant.tasks import get_task
+from edgeplant.workflows.evaluation import Evaluation, open_model, score_split, split_for
+
+log = logging.getLogger("edgeplant")
+PANELS, MAX_MODELS = 6, 32
+
+
+def compare(
+    models: Sequence[str | Path],
+    data: str | Path,
+    out: str | Path,
+    split: str = "test",
+    seconds: float = 3.0,
+    threads: int | None = None,
+    frame_wh: tuple[int, int] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Comparison:
+    """Score and time runs and bundles. A run's score is unexported, and it is timed in FP32 on ONNX Runtime."""
+    refuse_other_keys(overrides, "compare", ("data",))
+    folders = [Path(model).expanduser() for model in models]
+    if not 0 < len(folders) <= MAX_MODELS:
+        raise EdgeplantError(f"compare takes 1 to {MAX_MODELS} models, since each is timed in a process of its own.")
+    tasks = {(read_run(each) if is_run(each) else read_manifest(each)).task: each for each in folders}
+    if len(tasks) > 1:
+        kinds = ", ".join(f"{folder} is for {task}" for task, folder in tasks.items())
+        raise EdgeplantError(f"Scores of different tasks cannot be compared: {kinds}. Compare each task apart.")
+    settings = resolve_recipe(data, overrides).data
+    dataset = load_dataset(settings, make_split=False)
+    check_out(Path(out), inputs := [*folders, *dataset.inputs])
+
+    evaluations: list[Evaluation] = []
+    for folder in folders:
+        log.info("Scoring %s.", folder)
+        model = open_model(folder)
+        if not evaluations:  # the first model's split is everyone's; a model that was trained on some of it warns
+            dataset = split_for(model, dataset, settings, split)
+        evaluations.append(score_split(model, dataset, split))
+    if len({tuple(sample.name for sample, _ in each.rows) for each in evaluations}) > 1:
+        log.warning("The models know different classes, so they are not all scored on the same photos.")
+
+    samples = [sample for sample, _ in evaluations[0].rows]
+    frame_wh = frame_wh or sorted((sample.size_wh for sample in samples), key=math.prod)[len(samples) // 2]
+    with tempfile.TemporaryDirectory() as work:
+        bundles = [
+            _timeable(folder, samples, frame_wh, Path(work, str(index))) if is_run(folder) else folder
+            for index, folder in enumerate(folders)
+        ]
+        manifests, profiles = list(map(read_manifest, bundles)), time_bundles(bundles, seconds, threads, frame_wh)
+    entries = []
+    for name, evaluation, manifest, profile in zip(_names(folders), evaluations, manifests, profiles, strict=True):
+        for warning in profile.warnings:
+            log.warning("%s: %s.", name, warning)
+        preprocess, facts = manifest.models[0].preprocess, manifest.provenance
+        flops = facts["flops"] * len(preprocess.layout(frame_wh).windows)
+        history = tuple(Epoch(**epoch) for epoch in facts.get("history", ()))
+        described = facts["recipe"]["model"]["name"], preprocess.size_wh, facts["parameters"], flops
+        entries.append(Entry(name, *described, evaluation.exported, evaluation.score, profile, history))
+    comparison = Comparison(dataset.root.name, split, tuple(entries))
+    with staged_folder(Path(out), inputs) as staging:
+        write_comparison(comparison, _panels(evaluations), staging)
+    return comparison
+
+
+def _timeable(run: Path, samples: Sequence[Sample], frame_wh: tuple[int, int], folder: Path) -> Path:
+    """An FP32 bundle, for which the photos only check the export and fill the frame."""
+    from edgeplant.workflows.loading import load_run
+    from edgeplant.workflows.packing import Packer
+
+    trained, settings = load_run(read_run(run)), ExportSettings(precision="fp32")
+
+    def inputs(count: int) -> list[np.ndarray]:
+        return [trained.preprocess(read_photo(sample.path))[0].copy() for sample in balanced_subset(samples, count)]
+
+    Packer(trained, inputs, frame_wh, folder.with_suffix(".onnx")).write(settings, None, trained.postprocess, folder)
+    return folder
+
+
+def _names(folders: Sequence[Path]) -> list[str]:
+    """As much of the end of each path as tells them apart."""
+    paths = [folder.resolve() for folder in folders]
+    for depth in range(1, max(len(path.parts) for path in paths) + 1):
+        if len(set(names := ["/".join(path.parts[-depth:]) for path in paths])) == len(set(paths)):
+            break
+    return names
+
+
+def _panels(evaluations: Sequence[Evaluation]) -> list[Panel]:
+    """Photos from each class in turn, chosen without a look at any result."""
+    answers = [{sample.name: result for sample, result in each.rows} for each in evaluations]
+    task, (_, first) = get_task(evaluations[0].score.task), evaluations[0].rows[0]
+    shared = [sample for sample, _ in evaluations[0].rows if all(sample.name in each for each in answers)]
+    return [
+        Panel(sample.path, task.truth(sample, first.classes), [each[sample.name] for each in answers])
+        for sample in balanced_subset(shared, PANELS)
+    ]

@@ -1,0 +1,80 @@
+"""Networks from a recipe or a run."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from edgeplant.data.names import fold
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.store import run as runs
+from edgeplant.store.model_settings import ModelSettings
+from edgeplant.store.recipe import Recipe
+from edgeplant.store.run import Run
+from edgeplant.tasks import Task, get_task
+from edgeplant.training.network import Network
+from edgeplant.workflows.packing import Trained
+
+log = logging.getLogger("edgeplant")
+
+
+def new_network(task: Task, recipe: Recipe, classes: Sequence[str]) -> Network:
+    """The network that training starts from."""
+    torch.manual_seed(recipe.seed)
+    if recipe.train.init is None:
+        network = task.network(recipe.model, len(classes))
+    else:
+        network = _continued(task, runs.read_run(recipe.train.init), recipe.model, classes)
+    if recipe.train.mode == "linear-probe" or recipe.train.freeze:
+        network.freeze(None if recipe.train.mode == "linear-probe" else recipe.train.freeze, recipe.model.imgsz)
+    return network
+
+
+def _continued(task: Task, run: Run, model: ModelSettings, classes: Sequence[str]) -> Network:
+    network = task.network(model.model_copy(update={"pretrained": False}), len(classes))
+    known = {fold(name): index for index, name in enumerate(run.classes)}
+    network.take_over(_weights(run), [known.pop(fold(name), None) for name in classes])
+    if new := [name for name in classes if fold(name) not in map(fold, run.classes)]:
+        log.info("New classes: %s.", ", ".join(new))
+    if known:
+        log.warning(
+            "The data lacks %s, which the model will forget.", ", ".join(run.classes[i] for i in known.values())
+        )
+    return network
+
+
+def load_run(run: Run, model: ModelSettings | None = None) -> Trained:
+    """A run's trained network, with its own input size and tiles or those of `model`. It needs no download."""
+    task, model = get_task(run.task), model or run.recipe.model
+    network = task.network(model.model_copy(update={"pretrained": False}), len(run.classes))
+    try:
+        network.load_state_dict(_weights(run))
+    except RuntimeError as error:
+        resized = model.imgsz != run.recipe.model.imgsz
+        remedy = "It runs only at the size that it was trained at." if resized else "Restore them, or train again."
+        raise EdgeplantError(f"{run.folder / runs.WEIGHTS} does not fit {model.name}. {remedy}") from error
+    provenance = {
+        "recipe": public_part(run.recipe.model_copy(update={"model": model})),
+        "run": {key: value for key, value in run.provenance.items() if key != "skipped"},
+        "history": [asdict(epoch) for epoch in run.history],
+    }
+    preprocess = task.preprocess(model)
+    return Trained(network.eval(), run.task, run.classes, preprocess, run.postprocess, run.trained_on(), provenance)
+
+
+def public_part(recipe: Recipe) -> dict[str, Any]:
+    """What a bundle keeps of a recipe. Of the data, only what decides the split: bundles travel, paths are private."""
+    kept: Any = {"seed": True, "model": True, "train": True, "data": {"split", "group_by"}}
+    return recipe.model_dump(mode="json", include=kept, exclude={"train": {"init"}})
+
+
+def _weights(run: Run) -> dict[str, torch.Tensor]:
+    try:
+        return safetensors.torch.load((run.folder / runs.WEIGHTS).read_bytes())
+    except safetensors.SafetensorError as error:
+        raise EdgeplantError(f"{run.folder / runs.WEIGHTS} is damaged. Restore it, or train again.") from error

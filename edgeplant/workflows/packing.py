@@ -1,0 +1,103 @@
+"""Writing one network into bundle folders: its ONNX file is made once, for any number of them."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgeplant import __version__
+from edgeplant.compress import get_converter
+from edgeplant.compress.onnx_export import export_onnx, measure
+from edgeplant.compress.presets import Calibration
+from edgeplant.runtime.decode import Postprocess
+from edgeplant.runtime.engines import open_engine
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.files import sha256_of
+from edgeplant.runtime.manifest import REFERENCES, Manifest, ModelEntry
+from edgeplant.runtime.preprocess import Preprocess
+from edgeplant.store.model_settings import ExportSettings
+from edgeplant.training.network import Network
+
+log = logging.getLogger("edgeplant")
+CHECKED_INPUTS = 8  # on which the ONNX file must match torch
+REFERENCE_INPUTS = 3
+_LARGE = 10_000  # values, from which a reference output is stored as float16
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A network with what its bundles say of it, whether a run or a checkpoint brought it."""
+
+    network: Network
+    task: str
+    classes: tuple[str, ...]
+    preprocess: Preprocess
+    postprocess: Postprocess
+    trained_on: frozenset[str]  # photos' digests
+    provenance: dict[str, Any]
+
+
+class Packer:
+    def __init__(
+        self,
+        trained: Trained,
+        inputs: Callable[[int], Sequence[np.ndarray]],
+        photo_size_wh: tuple[int, int],
+        onnx_file: Path,
+    ) -> None:
+        """`inputs` gives up to so many real model inputs. The FP32 model is kept at `onnx_file` meanwhile."""
+        self.trained, self.inputs, self.photo_size_wh, self.onnx_file = trained, inputs, photo_size_wh, onnx_file
+        checked = inputs(CHECKED_INPUTS)
+        difference = export_onnx(trained.network, onnx_file, checked)
+        self.facts = {"onnx_difference_from_torch": difference, **measure(trained.network, checked[0])}
+
+    def write(
+        self, settings: ExportSettings, calibration: Calibration | None, postprocess: Postprocess, folder: Path
+    ) -> Manifest:
+        """A bundle that runs, and is not yet scored."""
+        converter, trained = get_converter(settings), self.trained
+        folder.mkdir(parents=True, exist_ok=True)
+        model_file = folder / converter.FILES[0]
+        if calibration is None:
+            converter.convert(self.onnx_file, model_file)
+        else:
+            inputs = self.inputs(calibration.samples)
+            calibration = calibration.model_copy(update={"samples": len(inputs)})
+            log.info("Quantizing for %s, calibrated on %d inputs from train.", settings.engine, len(inputs))
+            converter.quantize(self.onnx_file, model_file, calibration, inputs)
+        layers = Counter(converter.layer_precisions(model_file))
+        if (precision := "int8" if layers["int8"] else "fp32") != settings.precision:
+            raise EdgeplantError(f"The {settings.engine} graph came out in {precision}. Try the other engine.")
+
+        engine, references = open_engine(settings.engine, model_file, 1), self.inputs(REFERENCE_INPUTS)
+        outputs: dict[str, Any] = {
+            f"output_{number}_{index}": output.astype(np.float16) if output.size >= _LARGE else output.copy()
+            for number, pixels in enumerate(references)
+            for index, output in enumerate(engine.run(pixels))
+        }
+        np.savez_compressed(folder / REFERENCES, inputs=references, **outputs)
+        manifest = Manifest(
+            task=trained.task,
+            classes=trained.classes,
+            models=(ModelEntry("main", settings.engine, precision, converter.FILES, trained.preprocess, postprocess),),
+            photo_size_wh=self.photo_size_wh,
+            hashes={name: sha256_of(folder / name) for name in (*converter.FILES, REFERENCES)},
+            provenance={
+                "edgeplant": __version__,
+                "engine_version": engine.details["version"],
+                "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+                "calibration": calibration and calibration.model_dump(exclude={"format_version", "engine"}),
+                "layers_by_precision": dict(layers),
+                **self.facts,
+                **trained.provenance,
+            },
+        )
+        manifest.save(folder)
+        return manifest

@@ -1,0 +1,42 @@
+import functools
+
+import pytest
+
+from edgeplant import workflows
+from tests.objects.spots import write_spots
+
+# Networks that learn the spots in seconds, and need no download.
+SMALL = {"model.pretrained": False, "model.stages": 2, "model.width": 0.25, "model.imgsz": "96x64"}
+SMALL |= {"train.batch_size": 8, "train.lr": 0.006, "train.epochs": 22, "train.augment": False}
+
+
+@pytest.fixture(scope="session")
+def small():
+    return {**SMALL, "model.name": "yolo-resnet10t"}
+
+
+@pytest.fixture(scope="session")
+def spots(tmp_path_factory):
+    return write_spots(tmp_path_factory.mktemp("drawn") / "spots", [(120, 72), (96, 80)])
+
+
+@pytest.fixture(scope="session")
+def run_of(spots, small, tmp_path_factory):
+    @functools.cache
+    def train(task):
+        return workflows.train(spots, tmp_path_factory.mktemp(task), small | {"task": task})
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def finder_of(run_of, tmp_path_factory):
+    """(task, engine, precision) -> a bundle's folder, exported once."""
+
+    @functools.cache
+    def export(task, engine="onnxruntime", precision="fp32"):
+        folder = tmp_path_factory.mktemp(f"{task}-{engine}-{precision}")
+        workflows.export(run_of(task).folder, folder, {"export.engine": engine, "export.precision": precision})
+        return folder
+
+    return export

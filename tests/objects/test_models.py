@@ -1,0 +1,131 @@
+"""The contract of every model that finds objects."""
+
+import importlib
+
+import numpy as np
+import pytest
+import torch
+
+from edgeplant import EdgeplantError
+from edgeplant.compress import CONVERTERS
+from edgeplant.compress.onnx_export import export_onnx
+from edgeplant.compress.presets import resolve_calibration
+from edgeplant.runtime.engines import open_engine
+from edgeplant.store.model_settings import ExportSettings, ModelSettings, TrainSettings
+from edgeplant.store.recipe import Recipe
+from edgeplant.tasks import get_task
+from edgeplant.tasks.objects.families import FAMILIES, find
+from edgeplant.training.hardware import Hardware
+from edgeplant.training.step import Stepper
+from tests.objects.spots import draw_spots
+
+EVERY = [
+    (task, name.replace("*", "resnet18"))
+    for family in FAMILIES
+    for task, names in (("detect", family.detect), ("instances", family.instances))
+    for name in names
+]
+# One of each design goes through both engines in both precisions.
+DESIGNS = ["yolov8n", "yolo26n-seg", "yolo-resnet18-seg", "swin-spvdnet", "faster-rcnn-resnet18", "mask-rcnn-resnet18"]
+BACKBONES = ["mobilenetv3_small_050", "convnext_atto", "vit_tiny_patch16_224"]
+
+
+def narrow(name):
+    return {"width": 0.25, "depth": 0.3, "imgsz": "96x64", "stages": 2 if "swin" in name or "resnet" in name else None}
+
+
+def stepped(task, name, **settings):
+    """A network after a training step, and inputs for it."""
+    torch.manual_seed(0)
+    model, task = ModelSettings(name=name, pretrained=False, **settings), get_task(task)
+    network, (loss, targets) = task.network(model, 3), task.rehearsal(2, model.imgsz)
+    targets[0][1] = -1  # a photo with nothing in it
+    rng = np.random.default_rng(0)
+    pixels = np.stack([draw_spots(rng, model.imgsz, 3, (6, 14))[0] for _ in range(2)])
+    stepper = Stepper(network.train(), loss, TrainSettings(), Hardware(torch.device("cpu"), None, ""))
+    assert 0 < stepper.step(torch.from_numpy(pixels), targets, 0.5) < 1e4
+    unused = [name for name, weight in network.named_parameters() if weight.requires_grad and weight.grad is None]
+    assert [name for name in unused if not any(part in name for part in ("semseg", "body.norm"))] == []
+    return network, pixels
+
+
+@pytest.mark.parametrize(("task", "name"), EVERY + [("detect", f"yolo-{name}") for name in BACKBONES])
+def test_a_narrow_model_trains_a_step_exports_and_matches_torch(task, name, tmp_path):
+    network, pixels = stepped(task, name, **narrow(name))
+    assert export_onnx(network, tmp_path / "model.onnx", pixels) < 1e-3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("task", "name"), EVERY)
+def test_a_full_model_trains_a_step_exports_and_matches_torch(task, name, tmp_path):
+    network, pixels = stepped(task, name, imgsz="320x256")
+    assert export_onnx(network, tmp_path / "model.onnx", pixels) < 1e-3
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_each_design_runs_on_each_engine_in_each_precision_or_is_refused(name, tmp_path):
+    task = next(task for task, other in EVERY if other == name)
+    network, pixels = stepped(task, name, **narrow(name))
+    export_onnx(network, tmp_path / "source.onnx", pixels)
+    (expected,) = network.infer(pixels[:1])
+    for engine, (module, precisions) in CONVERTERS.items():
+        for precision in precisions:
+            settings, converter = ExportSettings(engine=engine, precision=precision), importlib.import_module(module)
+            if (engine, precision) in find(name, task == "instances")[0].refused:
+                with pytest.raises(EdgeplantError, match=f"{name} cannot be exported to {engine} in {precision}"):
+                    get_task(task).check(Recipe(model={"name": name}, train={"imbalance": "none"}, export=settings))
+                continue
+            target = tmp_path / f"{precision}-{converter.FILES[0]}"
+            if calibration := resolve_calibration(settings):
+                converter.quantize(tmp_path / "source.onnx", target, calibration, pixels)
+                assert np.mean(np.array(converter.layer_precisions(target)) == "int8") > 0.6
+            else:
+                converter.convert(tmp_path / "source.onnx", target)
+            running = open_engine(engine, target, 1)
+            assert len(running.run(np.zeros_like(pixels[0]))) == len(expected)
+            scores = running.run(pixels[0])[0]
+            assert scores.max() == pytest.approx(expected[0].max(), rel=0.2 if calibration else 1e-3)
+
+
+@pytest.mark.parametrize("name", ["yolov8n", "yolov9t", "yolo-resnet18", "faster-rcnn-resnet18"])
+def test_width_changes_the_network_and_freezing_stops_its_first_stages(name):
+    def build(**sizes):
+        return get_task("detect").network(ModelSettings(name=name, pretrained=False, imgsz=64, **sizes), 2)
+
+    def count(network):
+        return sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
+
+    network = build()
+    assert count(build(width=0.5)) < count(network)
+    assert count(build(depth=3)) > count(network) or "rcnn" in name
+    pixels = torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8)
+    network.freeze(2, (64, 64))
+    assert [maps.requires_grad for maps in network.train().stages(pixels)] == [False, False, True, True]
+    torch.testing.assert_close(network.train().stages(pixels)[1], network.eval().stages(pixels)[1])
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "spelled"),
+    [
+        ("YOLOv11n", "detect", "yolo11n"),
+        ("yolo8s", "instances", "yolov8s-seg"),
+        ("MaskRCNN", "instances", "mask-rcnn"),
+        ("faster_rcnn-resnet50.a1_in1k", "detect", "faster-rcnn-resnet50.a1_in1k"),
+    ],
+)
+def test_names_are_read_as_people_write_them(name, task, spelled):
+    assert find(name, task == "instances")[1] == spelled
+
+
+@pytest.mark.parametrize("name", ["yolov8n", "faster-rcnn"])
+def test_coco_weights_that_cannot_be_had_are_never_replaced_by_random_ones(name, monkeypatch, tmp_path):
+    from edgeplant.tasks.objects import vendor
+
+    def offline(*_, **__):
+        raise ConnectionError
+
+    monkeypatch.setattr(vendor, "CACHE", tmp_path)
+    monkeypatch.setattr(vendor.downloads, "safe_download", offline)
+    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", offline)
+    with pytest.raises(EdgeplantError, match="--no-pretrained"):
+        get_task("detect").network(ModelSettings(name=name), 2)
