@@ -88,7 +88,7 @@ def score_objects(task: str, judged: Judged, classes: Sequence[str], confidence:
 
     curves, seen = _coco_precisions(judged, len(classes), "segm" if outlined else "bbox"), judged.present.any(axis=0)
     metrics = {"map50": float(curves[0][:, seen].mean()), "map50_95": float(curves[..., seen].mean())}
-    intervals = dict(zip(("map50", "map50_95"), _map_intervals(judged), strict=True))
+    intervals = _map_intervals(judged, metrics)
     for name, counts in ratios.items():
         metrics[name] = float(_ratio(np.sum(counts, axis=1)))
         intervals[name] = bootstrap(np.stack(counts, axis=1), _ratio)
@@ -152,10 +152,12 @@ def _coco(photos: Sequence[Objects], classes: int) -> COCO:
     return COCO({"images": images, "annotations": annotations, "categories": [{"id": i + 1} for i in range(classes)]})
 
 
-def _map_intervals(judged: Judged) -> tuple[Interval, Interval]:
-    """Of mAP50 and mAP50-95, by a bootstrap over photos."""
-    maps = weighted_maps(judged, resample(np.ones(len(judged.truth), int)))
-    return middle_95(maps[:, 0]), middle_95(maps.mean(axis=1))
+def _map_intervals(judged: Judged, metrics: dict[str, float]) -> dict[str, Interval]:
+    """A bootstrap over photos. A resample has fewer distinct objects, which raises AP, so the spread is recentred."""
+    maps, intervals = weighted_maps(judged, resample(np.ones(len(judged.truth), int))), {}
+    for name, values in (("map50", maps[:, 0]), ("map50_95", maps.mean(axis=1))):
+        intervals[name] = middle_95((values - np.median(values) + metrics[name]).clip(0, 1))
+    return intervals
 
 
 def weighted_maps(judged: Judged, weights: np.ndarray) -> np.ndarray:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import logging
+import platform
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +45,26 @@ def choose_hardware(settings: TrainSettings) -> Hardware:
     precision = f"mixed precision ({str(half).removeprefix('torch.')})" if settings.amp else "FP32"
     name = torch.cuda.get_device_name(device)
     return Hardware(device, half if settings.amp else None, f"GPU {device.index}, {name}, in {precision}")
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Meanwhile, glibc keeps the memory that is freed.
+
+    Left alone, it hands each large activation back to the kernel, which then clears the same pages for every batch.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc, trim_threshold, mmap_threshold, mmap_max = ctypes.CDLL(None), -1, -3, -4  # from malloc.h
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    try:
+        yield
+    finally:  # to where glibc's own tuning ends up once large blocks have been freed
+        for parameter, value in ((mmap_max, 2**16), (mmap_threshold, 2**25), (trim_threshold, 2**26)):
+            libc.mallopt(parameter, value)
+        libc.malloc_trim(0)
 
 
 def unused_gpu_advice() -> str | None:

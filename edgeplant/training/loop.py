@@ -24,7 +24,7 @@ from edgeplant.runtime.progress import clock, progress
 from edgeplant.store.model_settings import TrainSettings
 from edgeplant.store.run import Epoch
 from edgeplant.store.score import Score
-from edgeplant.training.hardware import Hardware
+from edgeplant.training.hardware import Hardware, reusing_memory
 from edgeplant.training.step import Loss, Stepper, Targets
 
 log = logging.getLogger("edgeplant")
@@ -41,6 +41,7 @@ class Lesson:
     loss: Loss
 
 
+@reusing_memory()
 def fit(
     network: nn.Module,
     lesson: Lesson,

@@ -8,12 +8,13 @@ import torch
 from torch import nn
 
 from edgeplant.store.model_settings import TrainSettings
-from edgeplant.training.hardware import Hardware
+from edgeplant.training.hardware import Hardware, reusing_memory
 from edgeplant.training.step import Loss, Stepper, Targets
 
 _ENOUGH_S = 0.3
 
 
+@reusing_memory()
 def seconds_per_input(
     network: nn.Module,
     size_wh: tuple[int, int],

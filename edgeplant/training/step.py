@@ -38,7 +38,9 @@ class Stepper:
     def __init__(self, network: nn.Module, loss: Loss, settings: TrainSettings, hardware: Hardware) -> None:
         settings = with_defaults(settings, network)
         assert settings.lr is not None
-        self.network, self.loss, self.hardware, self.peak_lr = network.to(hardware.device), loss, hardware, settings.lr
+        # Inputs come with their channels last. Weights laid out otherwise would be copied for every batch.
+        self.network = network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.loss, self.hardware, self.peak_lr = loss, hardware, settings.lr
         self.at_once = settings.batch_size  # photos per pass through the network
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         groups: list[dict[str, Any]] = [

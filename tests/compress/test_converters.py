@@ -15,12 +15,12 @@ from edgeplant.compress.presets import resolve_calibration
 from edgeplant.runtime.engines import open_engine
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.model_settings import ExportSettings
-from edgeplant.workflows.training import load_network
+from edgeplant.workflows.loading import load_run
 
 
 @pytest.fixture(scope="module")
 def inputs(leaves):
-    return [Preprocess((32, 32))(cv2.imread(str(path))) for path in sorted(leaves.glob("train/*/*"))[::6]]
+    return [Preprocess((32, 32))(cv2.imread(str(path)))[0] for path in sorted(leaves.glob("train/*/*"))[::6]]
 
 
 @pytest.mark.parametrize("engine", CONVERTERS)
@@ -88,7 +88,7 @@ def test_a_setting_that_does_not_apply_is_an_error(settings, message):
 
 
 def test_an_onnx_file_that_disagrees_with_torch_is_refused(run, inputs, tmp_path):
-    network = load_network(run)
+    network = load_run(run).network
     # A trace freezes the first photo's brightness into the graph.
     network.register_forward_hook(lambda _, given, logits: logits + given[0].float().mean().item())
     with pytest.raises(EdgeplantError, match="differ from torch's"):

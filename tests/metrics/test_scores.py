@@ -14,7 +14,7 @@ CLASSES = ("a", "b", "c", "d")
 
 
 def single_label(truth, logits):
-    results = [Postprocess("softmax")([row[None]], CLASSES) for row in logits]
+    results = [Postprocess("softmax")([[row[None]]], CLASSES, None) for row in logits]
     return score_labels(results, [(CLASSES[index],) for index in truth], multi_label=False)
 
 
@@ -53,7 +53,7 @@ def test_multi_label_scores_match_scikit_learn():
     rng = np.random.default_rng(0)
     truth = rng.random((200, 4)) < 0.3
     logits = rng.normal(size=(200, 4)) + 3 * truth - 1.5
-    results = [Postprocess("sigmoid", (0.5,) * 4)([row[None]], CLASSES) for row in logits]
+    results = [Postprocess("sigmoid", (0.5,) * 4)([[row[None]]], CLASSES, None) for row in logits]
     score = score_labels(results, [np.array(CLASSES)[row].tolist() for row in truth], multi_label=True)
     assert score.main_metric == "macro_f1"
     assert score.metrics == pytest.approx(
@@ -71,7 +71,7 @@ def test_no_threshold_has_a_better_f1(seed):
     rng = np.random.default_rng(seed)
     truth = np.arange(20) < rng.integers(1, 20)
     scores = (0.3 * truth + 0.65 * rng.random(20)).round(1) + 0.01
-    (threshold,) = best_thresholds(scores[:, None], truth[:, None])
+    (threshold,) = best_thresholds(scores[:, None], truth[:, None], [0.5])
 
     def f1(cut):
         return 2 * (truth & (scores >= cut)).sum() / (truth.sum() + (scores >= cut).sum())

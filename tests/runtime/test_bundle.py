@@ -16,23 +16,23 @@ import edgeplant
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.engines import ENGINES
 from edgeplant.runtime.preprocess import Preprocess
-from edgeplant.workflows.training import load_network
+from edgeplant.workflows.loading import load_run
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 @pytest.mark.parametrize("engine", ENGINES)
 def test_every_engine_gives_torchs_answers_and_its_own_references(engine, precision, bundle_of, run, leaves):
-    bundle, network = edgeplant.load(bundle_of(engine, precision)), load_network(run)
+    bundle, network = edgeplant.load(bundle_of(engine, precision)), load_run(run).network
     photos = sorted(leaves.glob("test/*/*.jpg"))
     results = [bundle.predict(photo) for photo in photos]
-    inputs = np.stack([Preprocess((32, 32))(cv2.imread(str(photo))) for photo in photos])
+    inputs = np.concatenate([Preprocess((32, 32))(cv2.imread(str(photo))) for photo in photos])
     expected = network(torch.from_numpy(inputs)).softmax(1).detach().numpy()
     difference = np.abs(np.array([result.probabilities for result in results]) - expected)
     assert difference.max() < 1e-4 if precision == "fp32" else 0 < difference.mean() < 0.03
     assert bundle.engine.details["float_type"] == "f32"
     with np.load(bundle.folder / "references.npz") as references:
-        for pixels, output in zip(references["inputs"], references["outputs"], strict=True):
-            np.testing.assert_allclose(bundle.engine.run(pixels)[0][0], output, atol=1e-4)
+        for number, pixels in enumerate(references["inputs"]):
+            np.testing.assert_allclose(bundle.engine.run(pixels)[0], references[f"output_{number}_0"], atol=1e-4)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -83,7 +83,7 @@ def test_a_damaged_bundle_is_refused_by_name(edit, message, bundle_of, tmp_path)
 @given(*[st.integers(1, 300)] * 2, *[st.integers(16, 70)] * 2)
 def test_preprocessing_gives_rgb_of_the_models_size(width, height, to_width, to_height):
     pixels = Preprocess((to_width, to_height))(np.full((height, width, 3), (10, 20, 200), np.uint8))
-    assert pixels.shape == (to_height, to_width, 3)
+    assert pixels.shape == (1, to_height, to_width, 3)
     assert np.abs(pixels - np.array([200, 20, 10])).max() <= 1
 
 
@@ -96,10 +96,10 @@ def test_shrinking_up_to_fourfold_is_an_area_average(factors):
 
 def test_each_class_of_a_multi_label_model_has_its_own_threshold():
     logits = np.float32([[0.0, 1.0, 3.0, -500]])
-    result = Postprocess("sigmoid", (0.4, 0.8, 0.5, 0.5))([logits], tuple("abcd"))
+    result = Postprocess("sigmoid", (0.4, 0.8, 0.5, 0.5))([[logits]], tuple("abcd"), None)
     np.testing.assert_allclose(result.probabilities, torch.from_numpy(logits[0]).sigmoid(), atol=1e-6)
     assert (result.labels, result.label) == (("c", "a"), "c")
-    assert Postprocess("sigmoid", (0.99,) * 4)([logits], tuple("abcd")).to_dict()["label"] is None
+    assert Postprocess("sigmoid", (0.99,) * 4)([[logits]], tuple("abcd"), None).to_dict()["label"] is None
 
 
 def test_the_runtime_loads_with_numpy_and_opencv_alone():

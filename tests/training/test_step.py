@@ -16,6 +16,10 @@ from edgeplant.training.step import WARM_UP_SHARE, Stepper, cosine_schedule
 CPU = hardware.Hardware(torch.device("cpu"), None, "the CPU")
 
 
+def mse(network, inputs, targets):
+    return nn.functional.mse_loss(network(inputs).float(), targets)
+
+
 class SmallMemory(nn.Linear):
     """Stands in for a network on a GPU that holds only so many photos."""
 
@@ -33,12 +37,12 @@ def test_a_batch_that_does_not_fit_is_split_and_learns_the_same(caplog):
     cramped.room = 9
     inputs, targets = torch.randn(30, 5), torch.randn(30, 2)
     for network in (roomy, cramped):
-        Stepper(network, nn.functional.mse_loss, TrainSettings(optimizer="sgd", lr=1), CPU).step(inputs, targets, 0.5)
+        Stepper(network, mse, TrainSettings(optimizer="sgd", lr=1), CPU).step(inputs, (targets,), 0.5)
     torch.testing.assert_close(cramped.weight, roomy.weight)
     assert "7 photos at a time" in caplog.text
     cramped.room = 1
     with pytest.raises(EdgeplantError, match="--imgsz"):
-        Stepper(cramped, nn.functional.mse_loss, TrainSettings(), CPU).step(inputs, targets, 0.5)
+        Stepper(cramped, mse, TrainSettings(), CPU).step(inputs, (targets,), 0.5)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -47,8 +51,8 @@ def test_mixed_precision_learns(dtype):
     network, inputs, seen = nn.Linear(5, 1), torch.randn(32, 5), set()
     network.register_forward_hook(lambda *call: seen.add(call[2].dtype))
     mixed = hardware.Hardware(torch.device("cpu"), dtype, "")
-    stepper = Stepper(network, nn.functional.mse_loss, TrainSettings(lr=0.1), mixed)
-    losses = [stepper.step(inputs, inputs[:, :1], 0.1) for _ in range(60)]
+    stepper = Stepper(network, mse, TrainSettings(lr=0.1), mixed)
+    losses = [stepper.step(inputs, (inputs[:, :1],), 0.1) for _ in range(60)]
     assert seen == {dtype}
     assert losses[-1] < losses[0] / 20
 
@@ -69,7 +73,9 @@ def test_class_weights_are_scikit_learns_balanced_ones():
     truth, logits = np.eye(3, dtype=bool)[labels], torch.randn(60, 3)
     weights = torch.tensor(compute_class_weight("balanced", classes=np.arange(3), y=labels)).float()
     expected = nn.functional.cross_entropy(logits, torch.from_numpy(labels), weight=weights)
-    torch.testing.assert_close(make_loss(truth, False, True)(logits, torch.from_numpy(truth).float()), expected)
+    torch.testing.assert_close(
+        make_loss(truth, False, True)(nn.Identity(), logits, torch.from_numpy(truth).float()), expected
+    )
 
 
 def test_a_cpu_only_torch_beside_a_gpu_is_warned_of(monkeypatch, tmp_path, caplog):
