@@ -4,7 +4,6 @@ description: >-
   source. Train and export with the recipe plantdoc, then run `edgeplant eval BUNDLE plantdoc-to-fieldplant`. Six
   classes are shared, by a model-labelled map; photos with none of them are skipped. The layout has never been
   checked against the real download of FieldPlant.
-task: classify
 data:
   root: ${EDGEPLANT_FIELDPLANT}
   sources:

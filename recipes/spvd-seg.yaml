@@ -1,9 +1,8 @@
 format_version: 1
 description: >-
   SPVD-SEG (IEEE DataPort, doi 10.21227/hq1q-jp43): photos with masks. Download it yourself; its format is inferred,
-  and data.mask_values names the masks' classes. The layout has never been checked against the real download. This
-  release inspects, audits, converts and crops masks, and trains on them only as photo-level labels, with --task
-  classify.
-task: segment
+  and data.mask_values names the masks' classes. The layout has never been checked against the real download. Each
+  connected region of a mask is one lesion.
+task: instances
 data:
   root: ${EDGEPLANT_SPVD_SEG}

@@ -1,8 +1,8 @@
 format_version: 1
 description: >-
   Your own sunflower photos with outlined lesions, a folder per day, in any mix of COCO, LabelMe and VIA. No data
-  comes with it, and it has never been checked against real sunflower data. This release inspects, audits and
-  converts outlines; `edgeplant data crops` cuts them into a dataset for a lesion classifier.
+  comes with it, and it has never been checked against real sunflower data. It trains a model that finds each
+  lesion; `edgeplant data crops` cuts them into a dataset for a lesion classifier.
 task: instances
 data:
   root: ${EDGEPLANT_SUNFLOWER}
