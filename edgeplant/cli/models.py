@@ -19,7 +19,6 @@ from edgeplant.cli.common import (
     print_json,
     print_table,
     reading_options,
-    set_option,
 )
 
 
@@ -62,7 +61,7 @@ def _report_folds(result: dict[str, Any], as_json: bool) -> None:
 @options.export_options
 @options.input_options
 @click.option("--data", metavar="DATA", help="Calibrate and score on this, instead of the run's own dataset.")
-@set_option
+@reading_options
 @json_option
 @click.pass_context
 def export(context: click.Context, run: Path, out: Path, data: str | None, as_json: bool, **flags: Any) -> None:

@@ -22,6 +22,7 @@ from edgeplant.store.score import ClassScore, Interval, Score
 
 # COCO calls an object small below 32 x 32 pixels, in photos of 640. As a share, that also holds for 24 megapixels.
 SMALL_SHARE = 32 / 640
+RECALLS = np.linspace(0, 1, 101)  # at which COCO reads precision
 
 
 @dataclass(frozen=True)
@@ -180,6 +181,6 @@ def weighted_maps(judged: Judged, weights: np.ndarray) -> np.ndarray:
             hits = counts[right].cumsum(axis=0, dtype=float)
             ignored = (counts * (matches[:, level, None] == IGNORED)).cumsum(axis=0)
             precision = np.maximum.accumulate((hits / np.maximum((ranked - ignored)[right], 1))[::-1])[::-1]
-            reached = np.floor(100 * hits / np.maximum(present[:, index], 1) + 1e-9) + 1  # of the 101 recalls
-            sums[:, level] += (precision * np.diff(reached, axis=0, prepend=0)).sum(axis=0) / 101
+            reached = np.searchsorted(RECALLS, hits / np.maximum(present[:, index], 1), side="right")
+            sums[:, level] += (precision * np.diff(reached, axis=0, prepend=0)).sum(axis=0) / len(RECALLS)
     return sums / np.maximum((present > 0).sum(axis=1, keepdims=True), 1)

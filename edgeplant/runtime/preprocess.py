@@ -33,8 +33,8 @@ class Window:
         return (xyxy - self.xyxy[:2] * 2) * self.scale + self.corner_xy * 2
 
     def to_photo(self, xyxy: np.ndarray) -> np.ndarray:
-        """Boxes, (n, 4), from the input's pixels to the photo's, cut to the window."""
-        return self.clip((xyxy - self.corner_xy * 2) / self.scale + self.xyxy[:2] * 2)
+        """Boxes, (n, 4), from the input's pixels to the photo's. They may reach outside the window."""
+        return (xyxy - self.corner_xy * 2) / self.scale + self.xyxy[:2] * 2
 
     def clip(self, xyxy: np.ndarray) -> np.ndarray:
         return np.minimum(np.maximum(xyxy, self.xyxy[:2] * 2), self.xyxy[2:] * 2)

@@ -49,7 +49,10 @@ class Task(Protocol):
         """Dotted keys whose default is another for this task."""
 
     def check(self, recipe: Recipe) -> None:
-        """Refuse a setting that does not apply, and a model that the recipe's engine cannot run or quantize."""
+        """Refuse a setting that does not apply, and a model that is known not to export as the recipe asks."""
+
+    def is_proven(self, model: ModelSettings) -> bool:
+        """Whether the model may train without a trial export."""
 
     def view(self, dataset: Dataset) -> Dataset:
         """The dataset as this task sees it."""

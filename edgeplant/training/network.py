@@ -30,6 +30,9 @@ class Network(nn.Module):
         """The weights that have rows for each class: name -> (the first class's first row, rows to a class)."""
         raise NotImplementedError
 
+    def quieten(self) -> None:
+        """Make an untrained network find as little as a trained one, where its time depends on that."""
+
     def for_export(self) -> Network:
         """A copy on the CPU that gives the same outputs, and may have lost what only training needs."""
         return copy.deepcopy(self).cpu().eval()

@@ -8,18 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
+from edgeplant.compress import get_converter
 from edgeplant.compress.presets import resolve_calibration
 from edgeplant.data.subsets import balanced_inputs
 from edgeplant.metrics.gate import compare_with_fp32
 from edgeplant.runtime.bundle import Bundle
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.engines import Engine, open_engine
+from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import sha256_of, write_document
 from edgeplant.runtime.machine import default_threads
 from edgeplant.runtime.manifest import FORMAT_VERSION, TRAINED_ON, Manifest
 from edgeplant.runtime.results import Result
 from edgeplant.store.model_settings import ExportSettings
+from edgeplant.store.recipe import Recipe
 from edgeplant.store.score import Score
+from edgeplant.training.network import Network
 from edgeplant.workflows.packing import Packer, Trained
 from edgeplant.workflows.preparing import Material
 from edgeplant.workflows.scoring import results_for_scoring
@@ -37,15 +41,6 @@ class Bundler:
         )
         self.packer = Packer(trained, self._train_inputs, material.photo_size_wh, onnx_file)
         self._fp32_scores: dict[Postprocess, Score] = {}
-
-    def draft(self, settings: ExportSettings, folder: Path) -> None:
-        """A bundle that is only good for timing: roughly calibrated, and not scored."""
-        if calibration := resolve_calibration(settings):
-            calibration = calibration.model_copy(update={"samples": 4, "bias_correction": "none"})
-        post = self.trained.postprocess
-        if post.confidence is not None:  # an untrained network's boxes say nothing of a trained one's cost
-            post = replace(post, confidence=1.0)
-        self.packer.write(settings, calibration, post, folder)
 
     def bundle(self, settings: ExportSettings, folder: Path) -> Manifest:
         """A whole bundle, scored by the runtime."""
@@ -90,3 +85,22 @@ class Bundler:
         preprocess = self.trained.preprocess
         chosen = balanced_inputs(self.material.dataset.split("train"), preprocess, count)
         return [self.material.pixels(preprocess)(sample)[window].copy() for sample, window in chosen]
+
+
+def draft(recipe: Recipe, material: Material, network: Network, onnx_file: Path, folder: Path) -> None:
+    """An untrained network's bundle, roughly calibrated: good for timing, and as proof that it can be made."""
+    task, dataset, settings = material.task, material.dataset, recipe.export
+    get_converter(settings)
+    if calibration := resolve_calibration(settings):
+        calibration = calibration.model_copy(update={"samples": 4, "bias_correction": "none"})
+    network.quieten()
+    post = task.postprocess(dataset, network)
+    if post.confidence is not None:  # its boxes say nothing of what a trained one's cost
+        post = replace(post, confidence=1.0)
+    untrained = Trained(network, task.name, dataset.classes, task.preprocess(recipe.model), post, frozenset(), {})
+    try:
+        Bundler(untrained, material, onnx_file).packer.write(settings, calibration, post, folder)
+    except EdgeplantError as error:
+        raise EdgeplantError(
+            f"{recipe.model.name} cannot be exported to {settings.engine} in {settings.precision}. {error}"
+        ) from error

@@ -36,6 +36,8 @@ def new_network(task: Task, recipe: Recipe, classes: Sequence[str]) -> Network:
 
 
 def _continued(task: Task, run: Run, model: ModelSettings, classes: Sequence[str]) -> Network:
+    if model.imgsz != run.recipe.model.imgsz:
+        load_run(run, model)  # which refuses weights that are tied to their input size
     network = task.network(model.model_copy(update={"pretrained": False}), len(classes))
     known = {fold(name): index for index, name in enumerate(run.classes)}
     network.take_over(_weights(run), [known.pop(fold(name), None) for name in classes])

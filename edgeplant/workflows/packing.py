@@ -65,13 +65,19 @@ class Packer:
         converter, trained = get_converter(settings), self.trained
         folder.mkdir(parents=True, exist_ok=True)
         model_file = folder / converter.FILES[0]
-        if calibration is None:
-            converter.convert(self.onnx_file, model_file)
-        else:
-            inputs = self.inputs(calibration.samples)
-            calibration = calibration.model_copy(update={"samples": len(inputs)})
-            log.info("Quantizing for %s, calibrated on %d inputs from train.", settings.engine, len(inputs))
-            converter.quantize(self.onnx_file, model_file, calibration, inputs)
+        inputs = self.inputs(calibration.samples) if calibration else []
+        try:
+            if calibration is None:
+                converter.convert(self.onnx_file, model_file)
+            else:
+                calibration = calibration.model_copy(update={"samples": len(inputs)})
+                log.info("Quantizing for %s, calibrated on %d inputs from train.", settings.engine, len(inputs))
+                converter.quantize(self.onnx_file, model_file, calibration, inputs)
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:  # the converters' own error types share no other base
+            cause = " ".join(str(error).split())[:300]
+            raise EdgeplantError(f"{settings.engine} fails on it ({cause}). Try another --engine or --precision.") from error
         layers = Counter(converter.layer_precisions(model_file))
         if (precision := "int8" if layers["int8"] else "fp32") != settings.precision:
             raise EdgeplantError(f"The {settings.engine} graph came out in {precision}. Try the other engine.")

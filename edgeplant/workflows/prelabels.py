@@ -57,7 +57,7 @@ def _labelme(folder: Path, photo: Path, stem: Path, size_wh: tuple[int, int], re
         }
         shapes += [{**common, "points": points.tolist()} for points in parts]
     image = {"imagePath": copy.name, "imageData": None, "imageWidth": size_wh[0], "imageHeight": size_wh[1]}
-    document = {"version": "5.0.0", "flags": {}, "shapes": shapes, **image}
+    document: dict[str, object] = {"version": "5.0.0", "flags": {}, "shapes": shapes, **image}
     write_atomic(labels, json.dumps(document, indent=2, ensure_ascii=False))
 
 

@@ -86,8 +86,9 @@ def leak_warning(samples: Sequence[Sample], trained_on: Collection[str], what: s
     return None
 
 
-def leak_warnings(dataset: Dataset) -> list[str]:
-    trained_on = set(split_lists(dataset)["train"].values())
+def leak_warnings(dataset: Dataset, recipe: Recipe) -> list[str]:
+    earlier = read_run(recipe.train.init).trained_on() if recipe.train.init else ()
+    trained_on = {*split_lists(dataset)["train"].values(), *earlier}
     found = (leak_warning(dataset.split(split), trained_on, f"{split} photos") for split in ("val", "test"))
     return [f"{warning} See `edgeplant data audit`." for warning in found if warning]
 

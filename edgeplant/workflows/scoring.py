@@ -12,7 +12,7 @@ import numpy as np
 
 from edgeplant.data.dataset import Dataset, Sample, Skipped
 from edgeplant.data.names import fold
-from edgeplant.runtime.decode import Outputs, Postprocess
+from edgeplant.runtime.decode import SCORING_CONFIDENCE, Outputs, Postprocess
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.progress import track
@@ -31,9 +31,10 @@ def results_for_scoring(
     postprocess: Postprocess,
     classes: tuple[str, ...],
     title: str = "Scoring",
+    floor: float = SCORING_CONFIDENCE,
 ) -> list[Result]:
     """The runner sees all the photos' inputs as one stream, so a network can batch across them."""
-    outputs, post = runner(each for sample in samples for each in pixels(sample)), postprocess.for_scoring()
+    outputs, post = runner(each for sample in samples for each in pixels(sample)), postprocess.for_scoring(floor)
     layouts = track((preprocess.layout(sample.size_wh) for sample in samples), title, len(samples))
     return [post(islice(outputs, len(layout.windows)), classes, layout) for layout in layouts]
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import statistics
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -18,6 +20,7 @@ from edgeplant import __version__
 from edgeplant.data.dataset import Sample
 from edgeplant.data.splits import assign_folds
 from edgeplant.report.plots import training_curves
+from edgeplant.runtime.decode import SCORING_CONFIDENCE
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import write_atomic, write_document
 from edgeplant.runtime.outputs import check_out
@@ -30,6 +33,7 @@ from edgeplant.training.hardware import Hardware, choose_hardware
 from edgeplant.training.loop import best_epoch, fit
 from edgeplant.training.network import Network
 from edgeplant.training.step import with_defaults
+from edgeplant.workflows.bundling import draft
 from edgeplant.workflows.loading import new_network
 from edgeplant.workflows.preparing import (
     Material,
@@ -43,6 +47,7 @@ from edgeplant.workflows.scoring import results_for_scoring
 
 log = logging.getLogger("edgeplant")
 FOLDS_RECORD = "folds.json"
+EPOCH_CONFIDENCE = 0.01  # early on there are hundreds of boxes below it, and on a large photo each mask takes its time
 
 
 @dataclass(frozen=True)
@@ -112,12 +117,12 @@ def train_run(
         return runs.read_run(out)
     untuned = task.postprocess(dataset, network)
 
-    def results(samples: Sequence[Sample], at_once: int = 4) -> list[Result]:
+    def results(samples: Sequence[Sample], at_once: int = 4, floor: float = SCORING_CONFIDENCE) -> list[Result]:
         runner = partial(network.infer, at_once=at_once)
-        return results_for_scoring(runner, samples, pixels, preprocess, untuned, dataset.classes)
+        return results_for_scoring(runner, samples, pixels, preprocess, untuned, dataset.classes, floor=floor)
 
     def validate(at_once: int) -> Score:
-        return task.score(results(val, at_once), val, untuned)
+        return task.score(results(val, at_once, EPOCH_CONFIDENCE), val, untuned)
 
     history = fit(network, lesson, validate, recipe.train, hardware, recipe.seed, out / runs.CHECKPOINT, val_chooses)
     kept, val_results, train = (
@@ -159,10 +164,14 @@ def _prepare(
     task.check(recipe := recipe.with_defaults(task.defaults(recipe)))
     if recipe.train.freeze and recipe.train.mode == "linear-probe":
         raise EdgeplantError("linear-probe freezes the whole backbone, so train.freeze does not apply. Leave one out.")
-    for warning in (*leak_warnings(dataset), *task.warnings(dataset, task.preprocess(recipe.model))):
+    for warning in (*leak_warnings(dataset, recipe), *task.warnings(dataset, task.preprocess(recipe.model))):
         log.warning("%s", warning)
     network = new_network(task, recipe, dataset.classes)
     material = load_pixels(task, dataset, [task.preprocess(recipe.model)], recipe.train.cache_mb)
+    if not task.is_proven(recipe.model):
+        log.info("Trying an export of %s before any training.", recipe.model.name)
+        with tempfile.TemporaryDirectory() as work:
+            draft(recipe, material, copy.deepcopy(network), Path(work, "model.onnx"), Path(work, "bundle"))
     start = "pretrained" if recipe.model.pretrained else "from random weights"
     start = f"from {recipe.train.init}" if recipe.train.init else start
     log.info("Training %s (%s) on %s.", recipe.model.name, start, hardware.description)

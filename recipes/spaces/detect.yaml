@@ -2,7 +2,8 @@
 space:
   model.name: [yolo11n, yolov8n, yolo26n, yolo-resnet18, yolo-mobilenetv2_100]
   model.width: [0.5, 0.75, 1.0]
-  model.depth: [0.5, 1.0, 2.0]
+  model.depth:
+    choices: [1.0, 2.0]
   model.imgsz: [128, 160, 192, 256, 320, 416, 512, 640]  # the longer side; the other follows the photos
   train.lr:
     low: 0.001

@@ -111,7 +111,10 @@ def test_tiles_find_what_resizing_loses(small, tmp_path, cli):
     tiled = cli("train", data, "--out", tmp_path / "run", *settings, "--tile", "120x80", "--epochs", 12)
     assert "below 8 px" not in tiled.stderr
     cli("export", tmp_path / "run", "--out", tmp_path / "bundle", "--max-drop", 10)
-    assert workflows.evaluate(tmp_path / "bundle", data).score.metrics["f1"] > 0.85
+    evaluation, bundle = workflows.evaluate(tmp_path / "bundle", data), edgeplant.load(tmp_path / "bundle")
+    assert evaluation.score.metrics["f1"] > 0.85
+    for sample, scored in evaluation.rows:
+        assert bundle.predict(sample.path).to_dict()["boxes"] == scored.to_dict()["boxes"]
     one, many = (workflows.profile(tmp_path / "bundle", 0.2, frame_wh=size)[0] for size in ((120, 80), (1200, 800)))
     assert many.engine_ms["p50"] > 10 * one.engine_ms["p50"]  # 169 tiles
     assert files_of(data) == before
@@ -174,6 +177,16 @@ def test_what_cannot_work_is_refused_before_training(arguments, message, spots, 
     for command in ("train", "search"):
         assert message in cli(command, spots, "--out", tmp_path / "out", *arguments, code=1).stderr
         assert not (tmp_path / "out").exists()
+
+
+def test_a_backbone_that_the_engine_fails_on_is_refused_before_training(spots, small, tmp_path, cli, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("no such operator")
+
+    monkeypatch.setattr("edgeplant.compress.for_onnxruntime.quantize", fail)
+    said = cli("train", spots, "--out", tmp_path / "run", *flags(small), code=1).stderr
+    assert "yolo-resnet10t cannot be exported to onnxruntime in int8" in said
+    assert not (tmp_path / "run").exists()
 
 
 def test_labels_that_do_not_suit_the_task_are_refused(leaves, spots, bundle_of, tmp_path, cli):

@@ -17,6 +17,7 @@ from edgeplant.runtime.results import Boxes
 from edgeplant.store.model_settings import TrainSettings
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.tasks import get_task
+from edgeplant.tasks.objects.lesson import DEFAULT_AUGMENTATIONS
 from tests.objects.spots import COLORS, draw_spots
 
 sizes = st.tuples(st.integers(1, 900), st.integers(1, 900))
@@ -40,7 +41,7 @@ def test_a_window_says_where_its_pixels_went(photo_wh, tile_wh):
     for pixels, window in zip(inputs, preprocess.layout(photo_wh).windows, strict=True):
         x, y, width, height = cv2.boundingRect((pixels[..., 0] == 0).astype(np.uint8))
         np.testing.assert_allclose(window.to_input(np.array(window.xyxy)), (x, y, x + width, y + height), atol=1e-6)
-        np.testing.assert_allclose(window.to_photo(np.array([0, 0, 96, 64])), window.xyxy, atol=1e-6)
+        np.testing.assert_allclose(window.clip(window.to_photo(np.array([0, 0, 96, 64]))), window.xyxy, atol=1e-6)
 
 
 def test_too_many_tiles_are_refused():
@@ -90,7 +91,8 @@ def test_augmented_labels_lie_on_their_spots(task, tile_wh, spots):
     kind, preprocess = get_task(task), Preprocess((96, 64), "letterbox", tile_wh=tile_wh)
     dataset, cache = kind.view(load_dataset(resolve_recipe(spots).data)), PixelCache(0)
     cache.preload(dataset.split("train"), [preprocess])
-    lesson = kind.lesson(dataset, lambda sample: cache.get(sample, preprocess), preprocess, TrainSettings())
+    settings = TrainSettings(augmentations=[step for step in DEFAULT_AUGMENTATIONS if "RandomBrightnessContrast" not in step])
+    lesson = kind.lesson(dataset, lambda sample: cache.get(sample, preprocess), preprocess, settings)
     inputs, targets = lesson.batch(lesson.draw(np.random.default_rng(0))[:40], 0)
     colors, inside, painted = np.array(list(COLORS.values()))[:, ::-1], [], 0
     for index, (pixels, objects) in enumerate(zip(inputs.numpy().astype(int), targets[0].numpy(), strict=True)):

@@ -60,7 +60,7 @@ def test_a_bootstraps_resample_scores_as_faster_coco_eval_scores_those_photos(se
     (ours,) = weighted_maps(judge(results, samples), counts[None])
     drawn = np.repeat(np.arange(12), counts)
     theirs = score_objects("detect", judge([results[i] for i in drawn], [samples[i] for i in drawn]), CLASSES, 0.5)
-    assert (ours[0], ours.mean()) == pytest.approx((theirs.metrics["map50"], theirs.metrics["map50_95"]), abs=2e-3)
+    assert (ours[0], ours.mean()) == pytest.approx((theirs.metrics["map50"], theirs.metrics["map50_95"]), abs=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(3))

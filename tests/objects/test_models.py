@@ -87,6 +87,17 @@ def test_each_design_runs_on_each_engine_in_each_precision_or_is_refused(name, t
             assert scores.max() == pytest.approx(expected[0].max(), rel=0.2 if calibration else 1e-3)
 
 
+@pytest.mark.parametrize("name", ["yolov8n-seg", "yolo-resnet18-seg", "mask-rcnn-resnet18"])
+def test_mixed_precision_gives_nearly_the_same_loss(name):
+    task, losses = get_task("instances"), []
+    network = task.network(ModelSettings(name=name, pretrained=False, **narrow(name)), 2).train()
+    pixels, (loss, targets) = torch.randint(256, (2, 64, 96, 3), dtype=torch.uint8), task.rehearsal(2, (96, 64))
+    for dtype in (None, torch.bfloat16):
+        with Hardware(torch.device("cpu"), dtype, "").autocast():
+            losses.append(loss(network, pixels, *targets).item())
+    assert losses[1] == pytest.approx(losses[0], rel=0.2)
+
+
 @pytest.mark.parametrize("name", ["yolov8n", "yolov9t", "yolo-resnet18", "faster-rcnn-resnet18"])
 def test_width_changes_the_network_and_freezing_stops_its_first_stages(name):
     def build(**sizes):

@@ -12,6 +12,8 @@ import torch
 from torchvision.models import detection
 
 import edgeplant
+from edgeplant.runtime.decode import Postprocess
+from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.model_settings import ExportSettings, ModelSettings
 from edgeplant.tasks import get_task
 from edgeplant.tasks.objects import vendor
@@ -145,6 +147,8 @@ def test_an_rcnn_answers_as_torchvision_does(task, engine, tmp_path, monkeypatch
         if isinstance(module, torch.nn.BatchNorm2d):
             module.eps, module.weight.data[:] = 1e-12, 0.3
     settle(peer.backbone, peer.eval().transform(tensors)[0].tensors)
+    dead = peer.backbone.body.layer2[0].bn1
+    peer.backbone.body.layer2[0].conv1.weight.data[0], dead.running_mean[0], dead.running_var[0] = 0, 0, 1e-15
     monkeypatch.setattr(detection, name, lambda **_: peer)
 
     model, kind = ModelSettings(name=name[: name.index("_")], imgsz="160x96"), get_task(task)
@@ -164,6 +168,16 @@ def test_an_rcnn_answers_as_torchvision_does(task, engine, tmp_path, monkeypatch
         masks = theirs["masks"][kept, 0] > 0.5 if "masks" in theirs else None
         found = theirs["boxes"][kept], theirs["scores"][kept], theirs["labels"][kept] - 1
         assert_same(bundle.predict(photo).boxes, *found, masks, photo, 0.8)
+
+
+def test_an_rcnns_mask_stays_in_place_when_its_box_reaches_into_the_padding():
+    """The photo lies in rows 160 to 480 of the input. The box has 20 rows above it, and its lower half is lit."""
+    layout, masks = Preprocess((640, 640), "letterbox").layout((640, 320)), np.zeros((2, 28, 28), np.float32)
+    masks[:, 14:] = 1
+    outputs = [np.float32([0.9, 0.8]), np.float32([[100, 140, 140, 180], [9, 9, 50, 50]]), np.zeros(2, int), masks]
+    (mask,) = Postprocess("rcnn", confidence=0.5)([outputs], ("rust",), layout).boxes.masks
+    assert mask.in_photo((640, 320))[1:19, 101:139].all()
+    assert mask.area == pytest.approx(800, rel=0.1)
 
 
 def test_importing_ultralytics_leaves_the_process_as_it_was():

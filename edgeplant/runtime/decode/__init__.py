@@ -38,9 +38,9 @@ class Postprocess:
         """
         return DECODERS[self.kind](self, outputs, classes, layout, image)
 
-    def for_scoring(self) -> Postprocess:
+    def for_scoring(self, floor: float = SCORING_CONFIDENCE) -> Postprocess:
         """The decoding that also keeps unsure boxes. `Result.above` turns its results into this one's."""
-        return self if self.confidence is None else replace(self, confidence=min(self.confidence, SCORING_CONFIDENCE))
+        return self if self.confidence is None else replace(self, confidence=min(self.confidence, floor))
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Postprocess:

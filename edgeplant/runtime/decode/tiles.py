@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +16,7 @@ from edgeplant.runtime.results import Boxes, Result
 if TYPE_CHECKING:
     from edgeplant.runtime.decode import Decoder, Outputs, Postprocess
 
+MAX_BOXES = 5000  # for one tiled photo
 _SAME = 0.5  # the overlap from which two tiles' boxes are one object
 _EDGE = 4  # input pixels: a box that comes this near to a tile's inner edge may go on beyond it
 _TRUSTED = 0.5  # of an object's best confidence: a box with less is absorbed, and shapes nothing
@@ -26,18 +28,24 @@ def over_windows(decode: Callable[[Postprocess, Outputs, int, tuple[int, int], W
     def decoder(
         post: Postprocess, runs: Iterable[Outputs], classes: tuple[str, ...], layout: Layout, image: str | None
     ) -> Result:
+        tiled = len(layout.windows) > 1
+        # Boxes below the threshold can shape those above it. Decoding them too gives the answer that was scored.
+        lenient = replace(post, confidence=_TRUSTED * (post.confidence or 0.0)) if tiled else post
         found = [
-            _with_area(decode(post, outputs, len(classes), layout.input_wh, window))
+            _with_area(decode(lenient, outputs, len(classes), layout.input_wh, window))
             for outputs, window in zip(runs, layout.windows, strict=True)
         ]
-        return Result.of_boxes(found[0] if len(found) == 1 else merge(found, layout), classes, image)
+        if tiled:
+            merged = merge(found, layout)
+            found = [merged.take(np.flatnonzero(merged.confidence >= post.confidence)[:MAX_BOXES])]
+        return Result.of_boxes(found[0], classes, image)
 
     return decoder
 
 
 def _with_area(boxes: Boxes) -> Boxes:
     """Without the boxes that lay wholly in the padding, and those whose masks are empty."""
-    real = (boxes.xyxy[:, 2:] > boxes.xyxy[:, :2]).all(axis=1)
+    real = (boxes.xyxy[:, 2] > boxes.xyxy[:, 0]) & (boxes.xyxy[:, 3] > boxes.xyxy[:, 1])
     if boxes.masks:
         real &= [len(mask.runs) > 1 for mask in boxes.masks]
     return boxes if real.all() else boxes.take(real)
@@ -90,14 +98,19 @@ def _links(boxes: Boxes, cut: np.ndarray, tiles: np.ndarray, starts: np.ndarray)
             ours, theirs = (each[_areas(_shared(boxes.xyxy[each], strip)) > 0] for each in (ours, theirs))
             a, b = _shared(boxes.xyxy[ours], strip)[:, None], _shared(boxes.xyxy[theirs], strip)[None]
             both = _areas(_shared(a, b))
+            union = _areas(a) + _areas(b) - both
             # The tip of a round lesion has a smaller box than the whole has within the strip.
-            either_cut = cut[ours][:, None] | cut[theirs]
-            whole = np.where(either_cut, np.minimum(_areas(a), _areas(b)), _areas(a) + _areas(b) - both)
-            same = (both > _SAME * whole) & (boxes.class_id[ours][:, None] == boxes.class_id[theirs])
-            rows, columns = same.nonzero()
-            for one, other in zip(ours[rows].tolist(), theirs[columns].tolist(), strict=True):
-                links[one].append(other)
-                links[other].append(one)
+            whole = np.where(cut[ours][:, None] | cut[theirs], np.minimum(_areas(a), _areas(b)), union)
+            rows, columns = np.nonzero((both > _SAME * whole) & (boxes.class_id[ours][:, None] == boxes.class_id[theirs]))
+            ours, theirs = ours[rows], theirs[columns]
+            # One partner each, the likeliest first: a large box can also cover the tips of its neighbours.
+            fit = (both / union)[rows, columns] * np.minimum(boxes.confidence[ours], boxes.confidence[theirs])
+            paired: set[int] = set()
+            for one, other in np.stack([ours, theirs], axis=1)[np.argsort(-fit, kind="stable")].tolist():
+                if paired.isdisjoint((one, other)):
+                    paired.update((one, other))
+                    links[one].append(other)
+                    links[other].append(one)
     return links
 
 

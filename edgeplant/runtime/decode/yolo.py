@@ -44,8 +44,8 @@ def decode(post: Postprocess, outputs: Outputs, classes: int, input_wh: tuple[in
     confidence = there[class_id, which]
     xyxy = _boxes(sides[:, places], _grid(input_wh, post.strides)[places])[which]
 
-    kept = _suppress(xyxy, confidence, class_id, post.nms_iou)[:MAX_BOXES]
-    xyxy, masks = window.to_photo(xyxy[kept]), None
+    kept = _suppress(xyxy, confidence, class_id, post.nms_iou)
+    xyxy, masks = window.clip(window.to_photo(xyxy[kept])), None
     if len(outputs) > 2:
         weights = outputs[2][0][:, places[which[kept]]].T
         masks = tuple(_mask(*each, outputs[3][0], input_wh, window) for each in zip(xyxy, weights, strict=True))
@@ -75,7 +75,11 @@ def _suppress(xyxy: np.ndarray, confidence: np.ndarray, class_id: np.ndarray, io
     """The indices that non-maximum suppression keeps within each class, most confident first."""
     apart = class_id[:, None] * (xyxy.max() - xyxy.min() + 1)
     xywh = np.concatenate([xyxy[:, :2] + apart, xyxy[:, 2:] - xyxy[:, :2]], axis=1)
-    return np.asarray(cv2.dnn.NMSBoxes(xywh.tolist(), confidence.tolist(), 0.0, iou), np.intp).ravel()
+    for count in (3 * MAX_BOXES, len(xywh)):  # its time is quadratic, and the first few often fill the list
+        kept = np.asarray(cv2.dnn.NMSBoxes(xywh[:count].tolist(), confidence[:count].tolist(), 0.0, iou), np.intp)
+        if kept.size >= MAX_BOXES or count >= len(xywh):
+            break
+    return kept.ravel()[:MAX_BOXES]
 
 
 def _mask(

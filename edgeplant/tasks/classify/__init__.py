@@ -36,6 +36,9 @@ class Classify:
         sizes = ("model.width", "model.depth", "model.tile", "model.tile_overlap")
         refuse_keys(recipe, (*sizes, "train.freeze", "export.conf"), "a classifier")
 
+    def is_proven(self, model: ModelSettings) -> bool:
+        return True
+
     def view(self, dataset: Dataset) -> Dataset:
         if dataset.kind == "labels":
             return dataset

@@ -51,6 +51,9 @@ class FindObjects:
             raise EdgeplantError(f"train.imbalance is none or oversample for the task {self.name}, and not weights.")
         families.check(recipe, self.outlined)
 
+    def is_proven(self, model: ModelSettings) -> bool:
+        return families.find(model.name, self.outlined)[2] is None  # timm has more backbones than tests can try
+
     def view(self, dataset: Dataset) -> Dataset:
         return as_objects(dataset, self.outlined)
 

@@ -78,6 +78,8 @@ def check(recipe: Recipe, outlined: bool) -> None:
     check_size(name, recipe.model.imgsz)
     if backbone is None and not family.on_timm:
         refuse_keys(recipe, ["model.stages"], f"{name}, which has no timm backbone to cut")
+    if name.startswith("faster-rcnn"):
+        refuse_keys(recipe, ["model.depth"], f"{name}, which has no repeated blocks of its own")
     engine, precision = recipe.export.engine, recipe.export.precision
     if reason := family.refused.get((engine, precision)):
         raise EdgeplantError(f"{name} cannot be exported to {engine} in {precision}: {reason}")

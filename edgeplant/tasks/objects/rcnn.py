@@ -124,12 +124,17 @@ class Rcnn(Finder):
                 numbers = torch.arange(1, len(rows) + 1, device=owners.device)
                 targets[-1]["masks"] = (owners[photo] == numbers[:, None, None]).to(torch.uint8)
         sizes, features = [self.size_hw] * len(pixels), self.backbone(pixels)
-        proposals, first = self.rpn(ImageList(pixels.permute(0, 3, 1, 2), sizes), features, targets)
+        features = {name: maps.float() for name, maps in features.items()}
+        with torch.autocast(pixels.device.type, enabled=False):  # bfloat16 would round anchors by several pixels
+            proposals, first = self.rpn(ImageList(pixels.permute(0, 3, 1, 2), sizes), features, targets)
         _, second = self.roi_heads(features, proposals, sizes, targets)
         return torch.stack([*first.values(), *second.values()]).sum()
 
     def stages(self, pixels: Tensor) -> list[Tensor]:
         return self.backbone.stages(pixels)
+
+    def quieten(self) -> None:
+        self.roi_heads.box_predictor.cls_score.bias.data[0] += 10
 
     def class_rows(self) -> dict[str, tuple[int, int]]:
         layers = {"box_predictor.cls_score": 1, "box_predictor.bbox_pred": 4, "mask_predictor.mask_fcn_logits": 1}
@@ -154,5 +159,8 @@ def _coco_weights(name: str, outlined: bool) -> dict[str, Tensor]:
             weights = published(weights="COCO_V1", progress=False).state_dict()
     except (OSError, RuntimeError) as error:
         raise WeightsUnavailableError(name, "download.pytorch.org", error) from error
-    # They were trained with an epsilon of 0, and our batch norms add theirs.
-    return {key: value - 1e-5 if key.endswith("running_var") else value for key, value in weights.items()}
+    for key in [key for key in weights if key.endswith("running_var")]:
+        # They were trained with an epsilon of 0, and our batch norms add theirs. In dead channels, that is everything.
+        variance, scale = weights[key], key.replace("running_var", "weight")
+        weights[scale] = weights[scale] * ((variance + 1e-5) / variance.clamp(min=1e-30)).sqrt()
+    return weights

@@ -49,7 +49,7 @@ class TimmYolo(Yolo):
         super().__init__(STRIDES, outlined)
         channels = [scaled(count, model.width) for count in CHANNELS]
         self.backbone, self.neck = backbone, Neck(backbone.channels, channels, max(1, round(model.depth)))
-        kind = vendor.modules.Segment if outlined else vendor.modules.Detect
+        kind: Any = vendor.modules.Segment if outlined else vendor.modules.Detect
         kind.legacy = False  # Ultralytics leaves this class attribute as the last model that it built had it
         self.head = kind(1, ch=channels, **({"npr": channels[0]} if outlined else {}))
         self.head.stride = torch.tensor(STRIDES, dtype=torch.float)

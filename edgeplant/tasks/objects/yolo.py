@@ -44,4 +44,7 @@ class Yolo(Finder):
         if owners is not None:
             batch["masks"] = owners[:, 2::4, 2::4]  # at the prototypes' resolution
         criterion = kind(SimpleNamespace(parameters=self.parameters, args=_GAINS, model=[head]))
-        return criterion(predictions, batch)[0].sum() / len(objects)
+        exact = {name: value.float() if isinstance(value, Tensor) else value for name, value in predictions.items()}
+        exact["feats"] = [maps.detach()[:, :1].float() for maps in predictions["feats"]]  # for their shapes and type
+        with torch.autocast(objects.device.type, enabled=False):  # bfloat16 would round corners by several pixels
+            return criterion(exact, batch)[0].sum() / len(objects)

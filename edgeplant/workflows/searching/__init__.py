@@ -51,7 +51,7 @@ def search(
     folder = check_out(Path(out), [*dataset.inputs, *filter(None, [recipe.train.init])])
     recipe = recipe.changed({"task": task.name, "search.limits.min_recall": _min_recall(recipe, dataset)})
     notes = Notes()
-    notes.add(*leak_warnings(dataset))
+    notes.add(*leak_warnings(dataset, recipe))
     if recipe.search.metric not in (None, *task.metrics):
         raise EdgeplantError(f"The task {task.name} has no {recipe.search.metric}. {suggest('', task.metrics)}")
     variables = spaces.shaped_like_photos(spaces.variables_for(recipe, overrides or {}), recipe, dataset)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import shutil
 import time
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,7 @@ from edgeplant.workflows.searching.workshop import Workshop
 log = logging.getLogger("edgeplant")
 TIMING_S = 0.5
 LEAST_PATIENCE_S = 120.0
+SCORING_S = 0.2  # at worst, for each megapixel of val: masks are made at the photo's size
 EXPORT_EPOCHS = 10  # the slowest calibration takes about as long as this many
 DRAFT_NOISE = 1.1  # a draft this little over the latency limit is trained all the same, and judged on its real timing
 
@@ -43,6 +45,7 @@ class TrialRunner:
     workshop: Workshop
     costs: Costs
     trainings: dict[str, Training] = field(default_factory=dict)  # by `training_key`
+    exports: dict[tuple[str, ...], bool] = field(default_factory=dict)  # by `_export_key`: whether a draft came out
     drafts: dict[str, Profile] = field(default_factory=dict)  # by all that decides speed and size
 
     def bundle_of(self, trial: int) -> Path:
@@ -54,7 +57,7 @@ class TrialRunner:
     def can_run(self, settings: Settings) -> bool:
         """Whether a candidate makes sense, is not known to fail, and fits in what is left of the budget."""
         recipe, budget = candidate(self.recipe, settings), self.workshop.budget
-        if budget.left_s < budget.overhead_s:
+        if budget.left_s < budget.overhead_s or self.exports.get(_export_key(recipe)) is False:
             return False
         if training := self.trainings.get(training_key(settings)):
             fits = training.failure is None
@@ -89,7 +92,8 @@ class TrialRunner:
 
     def _patience_s(self, settings: Settings, epochs: int = EXPORT_EPOCHS) -> float:
         """How long the worker may be silent before it counts as hung: several times what the job should take."""
-        return LEAST_PATIENCE_S + 3 * epochs * self._epoch_s(self.recipe.changed(settings))
+        scoring_s = SCORING_S * sum(math.prod(sample.size_wh) for sample in self.workshop.dataset.split("val")) / 1e6
+        return LEAST_PATIENCE_S + epochs * (3 * self._epoch_s(self.recipe.changed(settings)) + scoring_s)
 
     def _epochs(self, settings: Settings) -> int:
         recipe, budget = self.recipe.changed(settings), self.workshop.budget
@@ -99,13 +103,19 @@ class TrialRunner:
         return budget.epochs_for(self._epoch_s(recipe), recipe.train.epochs, exactly)
 
     def _draft(self, settings: Settings) -> Profile | None:
-        """The timing of the untrained candidate. Weights change neither speed nor size. None without limits."""
+        """The timing of the untrained candidate. Weights change neither speed nor size.
+
+        None without limits, unless the model has yet to prove that it can be exported.
+        """
         limits, key = self.recipe.search.limits, _speed_key(self.recipe.changed(settings))
-        if key not in self.drafts and (limits.max_latency_ms or limits.max_size_mb):
+        recipe = self.recipe.changed(settings)
+        unproven = _export_key(recipe) not in self.exports and not self.workshop.task.is_proven(recipe.model)
+        if key not in self.drafts and (unproven or limits.max_latency_ms or limits.max_size_mb):
+            self.exports.setdefault(_export_key(recipe), not unproven)
             folder = self.workshop.folder / "draft"
             shutil.rmtree(folder, ignore_errors=True)
             self.workshop.call("draft", self._patience_s(settings), settings=settings, folder=str(folder))
-            self.drafts[key] = self._time(folder)
+            self.drafts[key], self.exports[_export_key(recipe)] = self._time(folder), True
         return self.drafts.get(key)
 
     def _is_hopeless(self, draft: Profile) -> bool:
@@ -146,6 +156,10 @@ class TrialRunner:
 def training_key(settings: Settings) -> str:
     """Equal for candidates that can share weights."""
     return repr([item for item in settings.items() if not item[0].startswith("export.")])
+
+
+def _export_key(recipe: Recipe) -> tuple[str, ...]:
+    return recipe.model.name, recipe.export.engine, recipe.export.precision
 
 
 def _speed_key(recipe: Recipe) -> str:

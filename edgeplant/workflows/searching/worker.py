@@ -23,9 +23,8 @@ from edgeplant.store.run import read_run
 from edgeplant.tasks import WeightsUnavailableError, get_task
 from edgeplant.training.hardware import choose_hardware
 from edgeplant.training.pace import seconds_per_input
-from edgeplant.workflows.bundling import Bundler
+from edgeplant.workflows.bundling import Bundler, draft
 from edgeplant.workflows.loading import load_run, new_network
-from edgeplant.workflows.packing import Trained
 from edgeplant.workflows.preparing import Material, load_pixels
 from edgeplant.workflows.searching.spaces import candidate
 from edgeplant.workflows.training import train_run
@@ -75,9 +74,7 @@ class Worker:
         recipe = candidate(self.recipe, settings)
         material, network = self._material(recipe), new_network(self.task, recipe, self.dataset.classes)
         self.bundler = None  # its ONNX file is about to be replaced
-        around = self.task.preprocess(recipe.model), self.task.postprocess(self.dataset, network)
-        untrained = Trained(network, self.task.name, self.dataset.classes, *around, frozenset(), {})
-        Bundler(untrained, material, self.onnx_file).draft(recipe.export, Path(folder))
+        draft(recipe, material, network, self.onnx_file, Path(folder))
         return {}
 
     def train(self, settings: dict[str, Any], folder: str) -> Answer:
