@@ -80,7 +80,7 @@ def apply_label_map(dataset: Dataset, label_map: LabelMap) -> Dataset:
 
     if not any(map(label_map.target, dataset.classes)):
         raise EdgeplantError(
-            f"{label_map.source} keeps none of the classes of {dataset.root}, such as {dataset.classes[-1]!r}. "
+            f"{label_map.source} keeps none of the classes of {dataset.root}, such as {list(dataset.classes[-3:])}. "
             "Put the dataset's names on the left and the new names on the right."
         )
     _warn_of_unmatched(dataset, label_map)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -113,6 +114,32 @@ def encode_rle(mask: np.ndarray) -> str:
 
 def decode_rle(rle: str, size_wh: tuple[int, int]) -> np.ndarray:
     return _coco().decode({"size": [size_wh[1], size_wh[0]], "counts": rle.encode()}).astype(bool)
+
+
+def decode_rle_columns(rle: str, size_wh: tuple[int, int], left: int, right: int) -> np.ndarray:
+    """(height, right - left) bool, in time that does not grow with the rest of the photo."""
+    height = size_wh[1]
+    (expanded,) = _coco()._mask.toUncompressedRLE([{"size": [height, size_wh[0]], "counts": rle.encode()}])
+    runs = np.diff(np.cumsum([0, *expanded["counts"]]).clip(left * height, right * height))
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(right - left, height).T
+
+
+def is_rectangle(shape: Shape) -> bool:
+    """Whether an outline is only the four corners of its box, as some tools write a box. Specks do not count."""
+    corners = np.reshape(shape.xyxy, (2, 2))
+    if shape.rle is not None or len(shape.polygons) != 1 or (corners[1] - corners[0]).min() < 5:
+        return False
+    at_ends = np.abs(shape.polygons[0][:, None] - corners) < 0.51
+    return bool(at_ends.any(axis=1).all()) and len(np.unique(at_ends, axis=0)) == 4
+
+
+def warn_of_rectangles(samples: Sequence[Sample]) -> None:
+    if names := [sample.name for sample in samples for shape in sample.shapes if is_rectangle(shape)]:
+        logging.getLogger("edgeplant").warning(
+            "%d outlines are upright rectangles, such as one in %s. If they were drawn as boxes, their masks take in "
+            "healthy tissue: outline them, or use the data as boxes.",
+            *(len(names), names[0]),
+        )
 
 
 def _text(counts: str | bytes) -> str:

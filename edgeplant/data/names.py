@@ -11,7 +11,7 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_SPLIT_FOLDER = re.compile(r"([a-z]+?)(?:20\d\d|[ _-]?(?:set|data|images))?")  # train, val2017, Test_set
+_SPLIT_FOLDER = re.compile(r"(?:obj_)?([a-z]+?)(?:20\d\d|[ _-]?(?:set|data|images))?")  # val2017, obj_Test_data
 
 
 def tidy(name: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgeplant.data.dataset import BACKGROUND, Dataset, Sample, Shape, Skipped
 from edgeplant.data.load import log_skipped
-from edgeplant.data.masks import instances, shape_mask
+from edgeplant.data.masks import decode_rle_columns, instances, shape_mask, warn_of_rectangles
 from edgeplant.data.names import fold
 from edgeplant.data.outlines import clipped_box, pixel_box
 from edgeplant.runtime.errors import EdgeplantError, PhotoError
@@ -40,6 +40,8 @@ def as_objects(dataset: Dataset, outlined: bool) -> Dataset:
                 "healthy tissue. Draw its outline, or use --task detect."
             )
         samples.append(_with_shapes(sample, shapes))
+    if outlined:
+        warn_of_rectangles(samples)
     if lost:
         log.warning("%d shapes have no area inside their photo, such as one in %s; left out.", len(lost), lost[0])
     return replace(dataset, samples=tuple(samples), multi_label=True)
@@ -49,7 +51,7 @@ def object_mask(shape: Shape, size_wh: tuple[int, int]) -> Mask:
     """An outlined shape's pixels."""
     left, top, right, bottom = pixel_box(shape.xyxy, size_wh)
     if shape.rle is not None:
-        return Mask.of(shape_mask(shape, size_wh)[top:bottom, left:right], (left, top))
+        return Mask.of(decode_rle_columns(shape.rle, size_wh, left, right)[top:bottom], (left, top))
     moved = replace(shape, polygons=tuple(polygon - np.array([left, top]) for polygon in shape.polygons))
     return Mask.of(shape_mask(moved, (max(1, right - left), max(1, bottom - top))), (left, top))
 

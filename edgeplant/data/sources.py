@@ -60,6 +60,9 @@ def _readings(folder: Folder, format_name: str | None, settings: DataSettings) -
     names = [format_name] if format_name else sorted(READERS, key=lambda name: READERS[name].rank)
     for _, rank in itertools.groupby(names, lambda name: READERS[name].rank):
         readings = {name: READERS[name].read(folder, settings) for name in rank}
+        if "voc" in readings and "masks" in readings:  # CVAT writes an XML file with no object beside each mask
+            masked = {entry.photo for entry in readings["masks"].entries}
+            readings["voc"].entries = [e for e in readings["voc"].entries if e.shapes or e.photo not in masked]
         if found := {name: reading for name, reading in readings.items() if reading.entries or reading.skipped}:
             return found
     if not folder.photos and not folder.only:

@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.photos import PHOTO_SUFFIXES
 
 MAX_TEXT_MB = 1000  # JSON, CSV and plain text; COCO's own training annotations are 470 MB
 MAX_YAML_MB = 1
@@ -167,9 +168,9 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | No
     csv.field_size_limit(max(csv.field_size_limit(), 10**7))  # VIA keeps a whole polygon in one cell
     for start, line in enumerate(lines[:_TITLE_LINES]):
         for delimiter in ",;\t|":
-            cells = _cells(next(csv.reader([line[: 10**6]], delimiter=delimiter, skipinitialspace=True), []))
-            if is_header(cells):
-                return Table(tuple(cells), _rows(path, lines, start + 1, delimiter, cells), start + 1)
+            columns = next(csv.reader([line[: 10**6]], delimiter=delimiter, skipinitialspace=True), [])
+            if is_header(cells := _cells(columns)):
+                return Table(tuple(cells), _rows(path, lines, start + 1, delimiter, cells, len(columns)), start + 1)
     return None
 
 
@@ -181,19 +182,26 @@ def _cells(row: list[str]) -> list[str]:
 
 
 def _rows(
-    path: Path, lines: list[str], start: int, delimiter: str, header: list[str]
+    path: Path, lines: list[str], start: int, delimiter: str, header: list[str], columns: int
 ) -> tuple[tuple[int, tuple[str, ...]], ...]:
+    """`columns` counts those without a title too, whose cells are remarks."""
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     rows, number = [], start + 1
     try:
         for cells in map(_cells, reader):
-            if len(cells) > len(header):
+            if len(cells) > columns:
                 raise csv.Error(f"it has {len(cells)} cells and the header has {len(header)}")
-            if any("\n" in cell and delimiter in cell.partition("\n")[2] for cell in cells):
+            if any(_is_row(cell.partition("\n")[2], delimiter, len(header)) for cell in cells if "\n" in cell):
                 raise csv.Error("a quotation mark opens and swallows the next row")
             if cells and cells != header:  # files that were joined repeat their header
-                rows.append((number, (*cells, *[""] * (len(header) - len(cells)))))
+                rows.append((number, (*cells, *[""] * len(header))[: len(header)]))
             number = start + reader.line_num + 1
     except csv.Error as error:
         raise EdgeplantError(f"{path}, line {number}: {error}. Check its separators and quotes.") from error
     return tuple(rows)
+
+
+def _is_row(text: str, delimiter: str, columns: int) -> bool:
+    """Whether the further lines of a quoted cell are more likely a table's row than the rest of a note."""
+    names_a_photo = any(suffix in text.lower() for suffix in PHOTO_SUFFIXES)
+    return text.count(delimiter) >= (1 if names_a_photo else columns - 1)

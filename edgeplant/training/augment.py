@@ -43,7 +43,10 @@ def check_steps(steps: Steps, size_wh: tuple[int, int], moving: str | None = Non
     `moving` names the labels that must follow the photo: `bboxes` or `mask`.
     """
     image = np.random.default_rng(0).integers(0, 256, (size_wh[1], size_wh[0], 3), np.uint8)
-    labels: Any = {"bboxes": np.array([[0.2, 0.2, 0.7, 0.7, 0]], np.float32), "mask": np.ones(image.shape[:2], np.uint16)}
+    labels: Any = {
+        "bboxes": np.array([[0.2, 0.2, 0.7, 0.7, 0]], np.float32),
+        "mask": np.ones(image.shape[:2], np.uint16),
+    }
     for step in steps:
         try:
             with warnings.catch_warnings():

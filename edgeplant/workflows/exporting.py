@@ -84,7 +84,9 @@ def _open_checkpoint(
         refuse_keys(recipe, ["model.tile_overlap"], "a model without model.tile")
     if max(recipe.model.imgsz) != max(checkpoint.size_wh):
         sizes = path, max(checkpoint.size_wh), *recipe.model.imgsz
-        log.warning("%s was trained at %d px and is exported at %dx%d. The gate does not judge what that costs.", *sizes)
+        log.warning(
+            "%s was trained at %d px and is exported at %dx%d. The gate does not judge what that costs.", *sizes
+        )
     task, network = get_task(checkpoint.task), checkpoint.network(recipe.model.imgsz)
     dataset = in_model_classes(task.view(load_dataset(recipe.data)), checkpoint.classes)
     if dataset.own_split:

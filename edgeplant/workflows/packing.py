@@ -77,7 +77,9 @@ class Packer:
             raise
         except Exception as error:  # the converters' own error types share no other base
             cause = " ".join(str(error).split())[:300]
-            raise EdgeplantError(f"{settings.engine} fails on it ({cause}). Try another --engine or --precision.") from error
+            raise EdgeplantError(
+                f"{settings.engine} fails on it ({cause}). Try another --engine or --precision."
+            ) from error
         layers = Counter(converter.layer_precisions(model_file))
         if (precision := "int8" if layers["int8"] else "fp32") != settings.precision:
             raise EdgeplantError(f"The {settings.engine} graph came out in {precision}. Try the other engine.")

@@ -91,7 +91,9 @@ def test_augmented_labels_lie_on_their_spots(task, tile_wh, spots):
     kind, preprocess = get_task(task), Preprocess((96, 64), "letterbox", tile_wh=tile_wh)
     dataset, cache = kind.view(load_dataset(resolve_recipe(spots).data)), PixelCache(0)
     cache.preload(dataset.split("train"), [preprocess])
-    settings = TrainSettings(augmentations=[step for step in DEFAULT_AUGMENTATIONS if "RandomBrightnessContrast" not in step])
+    settings = TrainSettings(
+        augmentations=[step for step in DEFAULT_AUGMENTATIONS if "RandomBrightnessContrast" not in step]
+    )
     lesson = kind.lesson(dataset, lambda sample: cache.get(sample, preprocess), preprocess, settings)
     inputs, targets = lesson.batch(lesson.draw(np.random.default_rng(0))[:40], 0)
     colors, inside, painted = np.array(list(COLORS.values()))[:, ::-1], [], 0

@@ -8,8 +8,9 @@ from collections.abc import Collection
 from edgeplant.data.dataset import Skipped
 from edgeplant.data.names import fold, split_among, split_named, tidy
 from edgeplant.data.readers.folder import Folder, shared_depth
-from edgeplant.data.readers.reading import Entry, Reading, log
+from edgeplant.data.readers.reading import Entry, Reading, log, mentions
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.photos import PHOTO_SUFFIXES
 from edgeplant.store.data_settings import DataSettings
 
 NOT_CLASSES = frozenset({"images", "image", "imgs", "img", "photos", "jpegimages"})
@@ -30,6 +31,8 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
     known = {fold(labels[place]) for place in in_splits or paths}
     for photo in folder.photos:
         place = folder.parts(photo)
+        if fold(labels.get(place, "")) in ("unlabeled", "unlabelled"):  # Roboflow's folder for what has no class yet
+            continue
         if place in labels and fold(labels[place]) in known:
             reading.entries.append(Entry(photo, photo.parent, split=split_among(place), labels=(labels[place],)))
         else:
@@ -38,6 +41,8 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
             reading.skipped.append(Skipped(str(photo), reason))
     if not reading.entries:
         reading.skipped.clear()
+    elif unread := [file for file in folder.annotations(".json") if mentions(file, *PHOTO_SUFFIXES)]:
+        log.warning("%s names photos in a form that edgeplant does not read. The folders are the classes.", unread[0])
     return reading
 
 

@@ -23,6 +23,7 @@ from edgeplant.data.readers.reading import (
     outline,
     points_of,
     stated_size,
+    turned_box,
 )
 from edgeplant.runtime.photos import MAX_PIXELS
 from edgeplant.store.data_settings import DataSettings
@@ -54,7 +55,10 @@ def _read_file(folder: Folder, file: Path, document: dict[str, Any], reading: Re
             shape, rle_wh = _shape(names[category], annotation)
             if rle_wh and rle_sizes.setdefault(image, rle_wh) != rle_wh:
                 raise ValueError("its mask differs in size from the photo's other masks")
-            shapes[image].append(replace(shape, crowd=bool(number(annotation.get("iscrowd") or 0))))
+            attributes = annotation["attributes"] if isinstance(annotation.get("attributes"), dict) else {}
+            # CVAT, known by its `occluded`, calls everything that it stores as run lengths a crowd.
+            crowd = attributes.get("is_crowd") if rle_wh and "occluded" in attributes else annotation.get("iscrowd")
+            shapes[image].append(replace(turned_box(shape, attributes.get("rotation")), crowd=bool(number(crowd or 0))))
             used.add(category)
     # Roboflow lists the parent of all classes as one more category.
     parents = {str(c.get("supercategory")) for c in categories.values() if c.get("supercategory") != c["name"]}

@@ -17,7 +17,10 @@ from edgeplant.runtime.photos import is_photo, walk_files
 ANNOTATION_FOLDERS = frozenset({"annotations", "annotation", "ann", "labels", "label"})
 _MASK_WORDS = "masks?|labels?|annotations?|ann|seg|segmentations?|gt|ground[ _-]?truths?"
 MASK_STEM = re.compile(rf"(.+?)[ ._-](?:{_MASK_WORDS})", re.IGNORECASE)
-_MASK_FOLDER = re.compile(rf"(?:.*[ _-])?(?:{_MASK_WORDS})(?:[ _-].*)?|segmentation(?:class|object).*", re.IGNORECASE)
+_MASK_FOLDER = re.compile(
+    rf"(?!seg\w*[ _-](?:images|imgs|photos)$)(?:.*[ _-])?(?:{_MASK_WORDS})(?:[ _-].*)?|segmentation(?:class|object).*",
+    re.IGNORECASE,
+)
 
 
 def absolute(path: Path) -> Path:
@@ -73,9 +76,25 @@ class Folder:
         return parts[depth:-1] if parts[:depth] == self.root.parts else ()
 
     def split_of(self, photo: Path, listing: Path | None = None) -> str | None:
-        """The split that a photo's folders name, or else the name or folders of the file that lists it."""
+        """The split that a photo's folders name, or else the name or folders of the file that lists it.
+
+        Where there is such a file for each split, they decide: people split a folder called `train` that way.
+        """
         named = split_among(self.parts(photo))
-        return named or (split_in_stem(listing.stem) or split_among(self.parts(listing)) if listing else None)
+        if listing is None:
+            return named
+        if (own := split_in_stem(listing.stem)) and len(self._listed_splits[listing.parent, listing.suffix]) > 1:
+            return own
+        return named or own or split_among(self.parts(listing))
+
+    @cached_property
+    def _listed_splits(self) -> dict[tuple[Path, str], set[str]]:
+        """(folder, suffix) -> the splits that such files are named for."""
+        splits = defaultdict(set)
+        for file in self.files:
+            if file not in self._photos and (split := split_in_stem(file.stem)):
+                splits[file.parent, file.suffix].add(split)
+        return splits
 
     def nearest(self, candidates: Iterable[Path], file: Path) -> Path | None:
         """The candidate that shares the most leading folders with a file; of those, the least deep."""

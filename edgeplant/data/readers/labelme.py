@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ _NO_AREA = ("point", "points", "line", "linestrip")
 
 
 def read(folder: Folder, settings: DataSettings) -> Reading:
-    reading = Reading("shapes")
+    reading, flagged = Reading("shapes"), Reading("labels")
     for file in folder.annotations(".json"):
         emptied = not file.stat().st_size and folder.photo_for(file)
         if not emptied and not mentions(file, '"shapes"', '"imagepath"', '"imagedata"'):
@@ -48,14 +49,25 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
         if photo is None:
             reading.lacks_photo(name or file, file)
             continue
-        shapes = []
+        shapes: dict[object, Shape] = {}
+        lost = 0
         for index, values in enumerate(drawn, 1):
             with blaming(f"{file}, shape {index}"):
-                if shape := _shape(values, stated_wh):
-                    shapes.append(shape)
-        reading.add_drawn(
-            Entry(photo, file, None, folder.split_of(photo), (), tuple(shapes), None, stated_wh), len(drawn)
-        )
+                if not (shape := _shape(values, stated_wh)):
+                    lost += 1
+                elif values.get("group_id") is None or shape.rle or not shape.polygons:
+                    shapes[index] = shape
+                else:  # the parts of one object
+                    parts = shapes[key].polygons if (key := (shape.label, values["group_id"])) in shapes else ()
+                    shapes[key] = outline(shape.label, [*parts, *shape.polygons])
+        entry = Entry(photo, file, None, folder.split_of(photo), (), tuple(shapes.values()), None, stated_wh)
+        reading.add_drawn(entry, len(shapes) + lost)
+        with blaming(f"{file}, flags"):
+            if labels := tuple(class_name(name) for name, on in (document.get("flags") or {}).items() if on):
+                flagged.entries.append(replace(entry, labels=labels))
+    if flagged.entries and not any(entry.shapes for entry in reading.entries):  # LabelMe as a tool for classifying
+        flagged.multi_label = any(len(entry.labels) > 1 for entry in flagged.entries)
+        return flagged
     return reading
 
 

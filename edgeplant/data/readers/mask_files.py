@@ -8,7 +8,7 @@ from pathlib import Path
 from edgeplant.data.dataset import BACKGROUND, MaskFile, Skipped
 from edgeplant.data.readers.folder import MASK_STEM, Folder
 from edgeplant.data.readers.mask_legends import MaskValues, find_legends, legend_for, read_values
-from edgeplant.data.readers.reading import Entry, Reading
+from edgeplant.data.readers.reading import Entry, Reading, log
 from edgeplant.data.readers.voc import image_sets, listed_split
 from edgeplant.runtime.errors import PhotoError
 from edgeplant.runtime.progress import track
@@ -29,6 +29,8 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
     photos = Folder(folder.root, (photo for photo in folder.photos if photo not in reading.other_images))
     pairs = {mask: _photo_of(mask, photos) for mask in masks}
     if not any(pairs.values()):
+        if photos.photos:
+            log.warning("%s looks like a mask, but no photo is named like it, so it is not read as one.", masks[0])
         return Reading("masks")
     values: dict[Path, MaskValues] = {}
     for mask, photo in track(pairs.items(), "Reading masks", len(pairs)):
@@ -54,6 +56,6 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
 
 
 def _photo_of(mask: Path, photos: Folder) -> Path | None:
-    """`7_mask.png` belongs to `7.jpg`, as `masks/7.png` does."""
-    match = MASK_STEM.fullmatch(mask.stem)
+    """`7_mask.png` belongs to `7.jpg`, as `masks/7.png` and `masks/mask_7.png` do."""
+    match = MASK_STEM.fullmatch(mask.stem) or re.fullmatch("(?i)mask[ ._-](.+)", mask.stem)
     return (photos.photo_for(mask, match[1]) if match else None) or photos.photo_for(mask)

@@ -52,6 +52,8 @@ def read_values(path: Path) -> MaskValues:
         if counted is None:
             raise ValueError("it has as many colours as a photo")
         colours = frozenset(colour for _, colour in counted)
+        if len(colours) == 1 and image.mode in ("RGBA", "LA") and len(image.getchannel("A").getcolors() or ()) > 1:
+            raise ValueError("it is drawn in transparency alone; save it as white on black")
         numbers = None
         if image.mode == "P":
             numbers = frozenset(np.flatnonzero(image.histogram()).tolist())

@@ -116,6 +116,18 @@ def box(label: str, x0: float, y0: float, x1: float, y1: float) -> Shape:
     return Shape(label, (min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)))
 
 
+def turned_box(shape: Shape, degrees: Any) -> Shape:
+    """CVAT stores a turned rectangle upright, with its angle. This is the box around it as it was drawn."""
+    if shape.has_outline or not (radians := math.radians(number(degrees or 0))):
+        return shape
+    x0, y0, x1, y1 = shape.xyxy
+    cos, sin = abs(math.cos(radians)), abs(math.sin(radians))
+    width, height = (x1 - x0) * cos + (y1 - y0) * sin, (x1 - x0) * sin + (y1 - y0) * cos
+    return box(
+        shape.label, (x0 + x1 - width) / 2, (y0 + y1 - height) / 2, (x0 + x1 + width) / 2, (y0 + y1 + height) / 2
+    )
+
+
 def points_of(values: Any) -> np.ndarray:
     """(points, 2) from pairs, or from x and y in turn."""
     points = np.asarray(values, dtype=float)

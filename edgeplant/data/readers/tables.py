@@ -48,7 +48,7 @@ def read_plain(folder: Folder, settings: DataSettings) -> Reading:
             continue
         wanted = [_key(settings.label_column)] if settings.label_column else _LABEL
         label = _column(file, table.header, wanted)
-        if {"xmin", "bbox", "regionshapeattributes"}.intersection(map(_key, table.header)):
+        if {"xmin", "bbox", "bboxx", "regionshapeattributes"}.intersection(map(_key, table.header)):
             problem = "it lists boxes, which edgeplant reads from COCO, Pascal VOC or YOLO files. Export one of those."
         elif not settings.label_column and _holds_flags(file, table, label):
             reading.multi_label = True
@@ -68,14 +68,22 @@ def read_plain(folder: Folder, settings: DataSettings) -> Reading:
 
 
 def _read_labels(folder: Folder, file: Path, table: Table, label: int, reading: Reading) -> None:
+    alone = {fold(cells[label]) for _, cells in table.rows}
     for photo, line, split, cells in _photo_rows(folder, file, table, reading):
         with blaming(f"{file}, line {line}"):
-            names = [class_name(name) for name in re.split("[;|]", cells[label]) if fold(name) not in _NO_LABEL]
+            names = [class_name(name) for name in _listed(cells[label], alone) if fold(name) not in _NO_LABEL]
         reading.multi_label |= len(names) > 1
         if names:
             reading.entries.append(Entry(photo, file, line, split, tuple(names)))
         else:
             reading.listed[photo] = split
+
+
+def _listed(cell: str, alone: set[str]) -> list[str]:
+    """The names in a cell. A comma can be part of one, as in `Pepper, bell`, so it parts only a list or known names."""
+    if bracketed := re.fullmatch(r"\[([^][]*)\]", cell):  # MakeSense's, or Python's
+        return [name.strip(" '\"") for name in bracketed[1].split(",")]
+    return cell.split(",") if "," in cell and alone.issuperset(map(fold, cell.split(","))) else re.split("[;|]", cell)
 
 
 def _read_flags(folder: Folder, file: Path, table: Table, reading: Reading) -> None:
@@ -106,6 +114,8 @@ def _photo_rows(
 ) -> Iterator[tuple[Path, int, str | None, tuple[str, ...]]]:
     """Each row whose photo is found: the photo, the line, the split and the cells."""
     name_at, split_at = _column(file, table.header, _PHOTO) or 0, _column(file, table.header, _SPLIT)
+    if split_at is not None and _key(table.header[split_at]) != "split":  # `dataset` or `set` may mean a source
+        split_at = split_at if any(split_named(cells[split_at]) for _, cells in table.rows) else None
     seen = set()
     for line, cells in table.rows:
         where, name = f"{file}, line {line}", cells[name_at]

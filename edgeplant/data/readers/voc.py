@@ -19,6 +19,7 @@ from edgeplant.data.readers.reading import (
     outline,
     points_of,
     stated_size,
+    turned_box,
 )
 from edgeplant.runtime.errors import EdgeplantError, require
 from edgeplant.runtime.photos import is_photo
@@ -60,22 +61,22 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
 
 
 def image_sets(folder: Folder, task: str) -> dict[tuple[Path, str], str]:
-    """(the folder that holds ImageSets, a photo's stem) -> split, from `ImageSets/TASK/SPLIT.txt`."""
+    """(the folder that holds ImageSets, a photo's listed name) -> split, from `ImageSets/TASK/SPLIT.txt`."""
     lists = [file for file in folder.files if [part.lower() for part in file.parts[-3:-1]] == ["imagesets", task]]
     splits = {}
     for split in ("trainval", *reversed(SPLITS)):  # later ones win
         for file in (file for file in lists if (split_named(file.stem) or file.stem.lower()) == split):
             for _, text in read_lines(file):
                 name = Path(text.replace("\\", "/"))
-                stem = fold(name.stem if is_photo(name) else name.name)
-                splits[file.parents[2], stem] = split if split in SPLITS else "train"
+                name = name.with_suffix("") if is_photo(name) else name
+                for key in (name.name, "/".join(name.parts[-2:])):  # with its folder too, since stems can repeat
+                    splits[file.parents[2], fold(key)] = split if split in SPLITS else "train"
     return splits
 
 
 def listed_split(splits: dict[tuple[Path, str], str], photo: Path) -> str | None:
-    return (
-        next(filter(None, (splits.get((above, fold(photo.stem))) for above in photo.parents)), None) if splits else None
-    )
+    keys = (fold(f"{photo.parent.name}/{photo.stem}"), fold(photo.stem)) if splits else ()
+    return next(filter(None, (splits.get((above, key)) for key in keys for above in photo.parents)), None)
 
 
 def _parse(file: Path) -> Element:
@@ -102,4 +103,5 @@ def _shape(element: Element) -> Shape:
     corners = {name: _text(element, f"bndbox/{name}") for name in ("xmin", "ymin", "xmax", "ymax")}
     if missing := [name for name, text in corners.items() if not text]:
         raise KeyError(f"bndbox/{missing[0]}")
-    return box(label, *map(number, corners.values()))
+    degrees = _text(element, "attributes/attribute[name='rotation']/value")
+    return turned_box(box(label, *map(number, corners.values())), degrees)

@@ -34,6 +34,8 @@ def find_configs(folder: Folder) -> list[Config]:
 
 def _config(folder: Folder, file: Path, fields: dict[str, Any]) -> Config:
     names = names_of(fields, file)
+    if "kpt_shape" in fields:
+        raise EdgeplantError(f"{file} describes keypoints, which edgeplant does not read. Export boxes or polygons.")
     places = [
         (split, _slashed(place, file))
         for split in SPLITS

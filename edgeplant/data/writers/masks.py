@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from edgeplant.data.dataset import BACKGROUND, Dataset, Sample
-from edgeplant.data.masks import class_mask, shape_mask
+from edgeplant.data.masks import class_mask, shape_mask, warn_of_rectangles
 from edgeplant.data.writers.common import OUTSIDE, made_room_for, regions, write_photos
 from edgeplant.runtime.errors import EdgeplantError
 
@@ -31,6 +31,7 @@ def write(dataset: Dataset, folder: Path) -> Counter[str]:
     hues = (colorsys.hsv_to_rgb(0.618 * index % 1, 1, 255) for index in range(len(classes) - 1))
     palette = bytes(3) + bytes(round(value) for colour in hues for value in colour)
     changes: Counter[str] = Counter()
+    warn_of_rectangles(dataset.samples)
     for sample, photo in write_photos(dataset, folder, changes):
         indices = class_mask(sample, classes) if sample.mask else _painted(sample, classes, changes)
         mask = Image.fromarray(indices.astype(np.uint8))

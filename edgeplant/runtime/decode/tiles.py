@@ -101,7 +101,9 @@ def _links(boxes: Boxes, cut: np.ndarray, tiles: np.ndarray, starts: np.ndarray)
             union = _areas(a) + _areas(b) - both
             # The tip of a round lesion has a smaller box than the whole has within the strip.
             whole = np.where(cut[ours][:, None] | cut[theirs], np.minimum(_areas(a), _areas(b)), union)
-            rows, columns = np.nonzero((both > _SAME * whole) & (boxes.class_id[ours][:, None] == boxes.class_id[theirs]))
+            rows, columns = np.nonzero(
+                (both > _SAME * whole) & (boxes.class_id[ours][:, None] == boxes.class_id[theirs])
+            )
             ours, theirs = ours[rows], theirs[columns]
             # One partner each, the likeliest first: a large box can also cover the tips of its neighbours.
             fit = (both / union)[rows, columns] * np.minimum(boxes.confidence[ours], boxes.confidence[theirs])
