@@ -1,4 +1,4 @@
-"""A dataset's photos as model inputs, each decoded once while memory allows."""
+"""A dataset's photos as model inputs, each decoded once while there is room."""
 
 from __future__ import annotations
 

@@ -88,8 +88,8 @@ def fit(
 
 
 def best_epoch(history: Sequence[Epoch]) -> int:
-    # Of equals the latest, since a detector from random weights can score 0 for many epochs.
-    return min(reversed(history), key=lambda epoch: epoch.val_loss).epoch
+    """Of equals the first, unless they score nothing: a detector from random weights learns unseen for many epochs."""
+    return min(history, key=lambda each: (each.val_loss, 0 if any(each.val_metrics.values()) else -each.epoch)).epoch
 
 
 def oversampled(truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:

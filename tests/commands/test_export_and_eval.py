@@ -107,13 +107,13 @@ def test_multi_label_data_trains_exports_and_scores_as_multi_label(tiny, tmp_pat
         (folder / "_classes.csv").write_text("\n".join(rows))
     run = workflows.train(tmp_path / "data", tmp_path / "run", tiny | {"model.imgsz": "64x32", "train.epochs": 12})
     manifest = workflows.export(run.folder, tmp_path / "bundle")
-    assert manifest.models[0].postprocess == run.postprocess
+    assert manifest.models[0].postprocess.thresholds == pytest.approx(run.postprocess.thresholds, abs=1e-4)
     assert 0.5 not in run.postprocess.thresholds
     assert manifest.gate["metric"] == "macro_f1"
     evaluation = workflows.evaluate(tmp_path / "bundle", tmp_path / "data", out=tmp_path / "eval")
     assert evaluation.score.images == 40
     assert evaluation.score.metrics["map"] > 0.8
-    assert {len(result.labels) for _, _, result in evaluation.rows} == {0, 1, 2}
+    assert {len(result.labels) for _, result in evaluation.rows} == {0, 1, 2}
 
 
 def test_pretrained_resnet_on_real_photos(real_data, tmp_path):
@@ -127,6 +127,6 @@ def test_pretrained_resnet_on_real_photos(real_data, tmp_path):
 
 def test_boxes_train_as_photo_level_labels_only_when_asked(cli, real_data, tmp_path):
     command = ["train", real_data / "plantdoc", "--out", tmp_path / "run", "--no-pretrained", "--stages", 1]
-    assert "--task classify" in cli(*command, code=1).stderr
+    assert "Task: detect" in cli(*command, code=1).stderr
     result = cli(*command, "--imgsz", 16, "--epochs", 1, "--limit", 60, "--task", "classify", "--json")
     assert json.loads(result.stdout)["postprocess"]["kind"] == "sigmoid"

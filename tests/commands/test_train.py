@@ -2,6 +2,7 @@ import json
 import shutil
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,8 +15,8 @@ from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.run import read_run
 from edgeplant.tasks import get_task
 from edgeplant.training import loop
+from edgeplant.workflows.loading import new_network
 from edgeplant.workflows.preparing import read_for_training
-from edgeplant.workflows.training import new_network
 
 FLAGS = ["--no-pretrained", "--stages", 1, "--imgsz", 32, "--gpu", "none"]
 
@@ -70,7 +71,8 @@ def test_training_stops_when_val_loss_does_not_improve(leaves, short, tmp_path):
 
 def test_a_linear_probe_changes_only_the_head(leaves, short, tmp_path):
     run = workflows.train(leaves, tmp_path / "run", short | {"train.mode": "linear-probe"})
-    before, after = new_network(get_task("classify"), run.recipe, 4).state_dict(), safetensors.torch.load(weights(run))
+    before = new_network(get_task("classify"), run.recipe, run.classes).state_dict()
+    after = safetensors.torch.load(weights(run))
     assert {name for name in before if not torch.equal(before[name], after[name])} == {"head.weight", "head.bias"}
 
 
@@ -79,6 +81,9 @@ def test_each_photo_is_decoded_once_and_a_full_cache_changes_no_result(leaves, s
     monkeypatch.setattr(pixels, "read_photo", lambda path: reads.append(path) or read_photo(path))
     cached = workflows.train(leaves, tmp_path / "cached", short)
     assert Counter(reads) == Counter([*leaves.glob("train/*/*"), *leaves.glob("val/*/*")])
+    assert weights(workflows.train(leaves, tmp_path / "filed", short | {"train.cache_mb": 0})) == weights(cached)
+    assert set(Counter(reads).values()) == {2}
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
     assert weights(workflows.train(leaves, tmp_path / "bare", short | {"train.cache_mb": 0})) == weights(cached)
     assert "train.cache_mb" in caplog.text
 
@@ -88,7 +93,7 @@ def test_oversampling_draws_classes_equally(leaves):
     task, dataset = read_for_training(recipe)
     rare = [sample for sample in dataset.split("train") if sample.labels == ("rust",)][3:]
     dataset = replace(dataset, samples=tuple(sample for sample in dataset.samples if sample not in rare))
-    lesson = task.lesson(dataset, lambda _: np.zeros((32, 32, 3), np.uint8), recipe.train)
+    lesson = task.lesson(dataset, None, task.preprocess(recipe.model), recipe.train)
     train, rng = dataset.split("train"), np.random.default_rng(0)
     drawn = [train[index].labels for _ in range(30) for index in lesson.draw(rng)]
     assert drawn.count(("rust",)) / len(drawn) == pytest.approx(0.25, abs=0.03)
@@ -140,7 +145,8 @@ def test_an_output_folder_may_not_be_used_or_touch_the_dataset(cli, leaves, tmp_
     [
         (["--set", "train.epohcs=3"], 1, "Did you mean 'epochs'"),
         (["--set", "search.budget=1m"], 1, "does not apply to train"),
-        (["--task", "detect"], 1, "cannot run the task detect"),
+        (["--task", "detect"], 1, "this task needs boxes"),
+        (["--task", "segment"], 1, "cannot run the task segment"),
         (["--optimizer", "sgd", "--lr", 1e30], 1, "diverged"),
         (["--imgsz", "big"], 2, "such as 224"),
         (["--set", "epochs"], 2, "KEY=VALUE"),
