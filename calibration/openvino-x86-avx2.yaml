@@ -2,6 +2,7 @@
 format_version: 1
 engine: openvino
 method: average
+method_by_task: {detect: minmax, instances: minmax}
 samples: 300
 per_channel: true
 symmetric: true

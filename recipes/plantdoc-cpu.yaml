@@ -5,5 +5,5 @@ task: detect
 data:
   root: ${EDGEPLANT_PLANTDOC}
 model: {name: yolo-resnet18, imgsz: 192}
-train: {epochs: 14, freeze: 3, lr: 0.002}
+train: {epochs: 12, freeze: 3, lr: 0.002}
 export: {engine: openvino}

@@ -169,6 +169,7 @@ def test_a_masks_regions_are_instances_and_a_clean_leaf_is_ordinary(tmp_path, cl
         (["--task", "detect", "--model", "mask-rcnn"], "--task instances"),
         (["--model", "yolov10n"], "--task detect"),
         (["--task", "detect", "--model", "yolov8n", "--stages", 2], "model.stages does not apply"),
+        (["--model", "mask-rcnn", "--set", "export.calibration.method=percentile"], "mask-rcnn cannot be exported"),
         (["--task", "detect", "--tile-overlap", 0.3], "without model.tile"),
         (["--task", "classify", "--tile", 64], "model.tile does not apply to a classifier"),
     ],

@@ -12,7 +12,6 @@ from edgeplant.compress.onnx_export import export_onnx
 from edgeplant.compress.presets import resolve_calibration
 from edgeplant.runtime.engines import open_engine
 from edgeplant.store.model_settings import ExportSettings, ModelSettings, TrainSettings
-from edgeplant.store.recipe import Recipe
 from edgeplant.tasks import get_task
 from edgeplant.tasks.objects.families import FAMILIES, find
 from edgeplant.training.hardware import Hardware
@@ -63,7 +62,7 @@ def test_a_full_model_trains_a_step_exports_and_matches_torch(task, name, tmp_pa
 
 
 @pytest.mark.parametrize("name", DESIGNS)
-def test_each_design_runs_on_each_engine_in_each_precision_or_is_refused(name, tmp_path):
+def test_each_design_runs_on_each_engine_in_each_precision(name, tmp_path):
     task = next(task for task, other in EVERY if other == name)
     network, pixels = stepped(task, name, **narrow(name))
     export_onnx(network, tmp_path / "source.onnx", pixels)
@@ -71,12 +70,8 @@ def test_each_design_runs_on_each_engine_in_each_precision_or_is_refused(name, t
     for engine, (module, precisions) in CONVERTERS.items():
         for precision in precisions:
             settings, converter = ExportSettings(engine=engine, precision=precision), importlib.import_module(module)
-            if (engine, precision) in find(name, task == "instances")[0].refused:
-                with pytest.raises(EdgeplantError, match=f"{name} cannot be exported to {engine} in {precision}"):
-                    get_task(task).check(Recipe(model={"name": name}, train={"imbalance": "none"}, export=settings))
-                continue
             target = tmp_path / f"{precision}-{converter.FILES[0]}"
-            if calibration := resolve_calibration(settings):
+            if calibration := resolve_calibration(settings, task):
                 converter.quantize(tmp_path / "source.onnx", target, calibration, pixels)
                 assert np.mean(np.array(converter.layer_precisions(target)) == "int8") > 0.6
             else:

@@ -20,7 +20,7 @@ from edgeplant.tasks.objects import vendor
 from edgeplant.workflows.packing import Packer, Trained
 from tests.objects.spots import COLORS, draw_spots
 
-SIZES_WH = [(320, 180), (150, 233), (97, 61), (700, 500)]
+SIZES_WH = [(320, 180), (150, 233), (97, 61), (700, 500), (320, 160), (128, 192)]
 
 
 def photos(sizes_wh=SIZES_WH):
@@ -38,7 +38,8 @@ def settle(model, batch):
     model.eval()
 
 
-def write_checkpoint(path, name, names=tuple(COLORS)):
+def write_checkpoint(path, name, names=tuple(COLORS), also_for=()):
+    """Random weights that give moderate numbers on `photos()`, and on those of `also_for`."""
     torch.manual_seed(0)
     kind = vendor.tasks.SegmentationModel if name.endswith("seg") else vendor.tasks.DetectionModel
     model = kind(f"{name}.yaml", nc=len(names), verbose=False)
@@ -48,7 +49,8 @@ def write_checkpoint(path, name, names=tuple(COLORS)):
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.weight.data[:] = 0.5  # or a hundred random layers blow the last bit up into another answer
-    settle(model, torch.from_numpy(np.stack([cv2.resize(p, (160, 96)) for p in photos()])).permute(0, 3, 1, 2) / 255)
+    inputs = np.concatenate([Preprocess((160, 96), "letterbox")(photo) for photo in [*photos(), *also_for]])
+    settle(model, torch.from_numpy(inputs).permute(0, 3, 1, 2) / 255)
     task = "segment" if name.endswith("seg") else "detect"
     torch.save({"model": model.half(), "train_args": {"imgsz": 160, "task": task}}, path)
     return path
@@ -64,6 +66,7 @@ def assert_same(ours, xyxy, confidence, class_id, masks, photo, least=1.0):
     assert found.mean() >= least
     if masks is not None:
         own = np.array([ours.masks[index].in_photo(photo.shape[1::-1]) for index in apart.argmin(axis=1)[found]])
+        # Where the padding is no whole number of cells, Ultralytics enlarges masks twice, which blurs their edges.
         assert (own & masks[found]).sum() / (own | masks[found]).sum() > 0.97
 
 
@@ -84,7 +87,8 @@ def ultralytics_yolo():
     ],
 )
 def test_an_exported_checkpoint_answers_as_ultralytics_does(name, engine, spots, tmp_path, cli, ultralytics_yolo):
-    checkpoint = write_checkpoint(tmp_path / "bob's best.pt", name)
+    train = [cv2.imread(str(path)) for path in sorted((spots / "images/train").iterdir())]
+    checkpoint = write_checkpoint(tmp_path / "bob's best.pt", name, also_for=train)
     (tmp_path / "peer.pt").write_bytes(checkpoint.read_bytes())
     peer, options = ultralytics_yolo(tmp_path / "peer.pt"), {"imgsz": (96, 160), "rect": False, "retina_masks": True}
     lowest = min(peer.predict(photo, conf=0.01, **options)[0].boxes.conf[7].item() for photo in photos()) - 1e-3

@@ -24,7 +24,7 @@ class Family:
     detect: tuple[str, ...]  # its names for each task; * stands for any timm model
     instances: tuple[str, ...]
     on_timm: bool = False  # it has a timm backbone that its name does not tell
-    refused: Mapping[tuple[str, str], str] = field(default_factory=dict)  # (engine, precision) -> why
+    refused: Mapping[tuple[str, str], str] = field(default_factory=dict)  # (recipe key, value) -> why
 
 
 def _scales(stem: str, letters: str, ending: str = "") -> tuple[str, ...]:
@@ -45,7 +45,15 @@ FAMILIES = (
     ),
     Family("timm_yolo", detect=("yolo-*",), instances=("yolo-*-seg",)),
     Family("spvdnet", detect=("swin-spvdnet",), instances=(), on_timm=True),
-    Family("rcnn", detect=("faster-rcnn", "faster-rcnn-*"), instances=("mask-rcnn", "mask-rcnn-*")),
+    Family(
+        "rcnn",
+        detect=("faster-rcnn", "faster-rcnn-*"),
+        instances=("mask-rcnn", "mask-rcnn-*"),
+        refused={
+            ("export.calibration.method", "percentile"): "neither quantizer takes percentiles over a varying number "
+            "of boxes. Use minmax or average."
+        },
+    ),
 )
 
 
@@ -80,9 +88,9 @@ def check(recipe: Recipe, outlined: bool) -> None:
         refuse_keys(recipe, ["model.stages"], f"{name}, which has no timm backbone to cut")
     if name.startswith("faster-rcnn"):
         refuse_keys(recipe, ["model.depth"], f"{name}, which has no repeated blocks of its own")
-    engine, precision = recipe.export.engine, recipe.export.precision
-    if reason := family.refused.get((engine, precision)):
-        raise EdgeplantError(f"{name} cannot be exported to {engine} in {precision}: {reason}")
+    for (key, value), reason in family.refused.items():
+        if recipe.flat()[key] == value:
+            raise EdgeplantError(f"{name} cannot be exported with {key} {value}: {reason}")
 
 
 def check_size(name: str, size_wh: tuple[int, int], stride: int = STRIDE) -> None:

@@ -96,6 +96,7 @@ def build(model: ModelSettings, _: None, classes: int, outlined: bool) -> Publis
 
 def _resized(definition: dict[str, Any], width: float, depth: float) -> dict[str, Any]:
     if "scales" in definition:
+        definition["scale"] = definition["scale"] or next(iter(definition["scales"]))  # v10b's letter is not read
         own_depth, own_width, most_channels = definition["scales"][definition["scale"]]
         definition["scales"][definition["scale"]] = own_depth * depth, own_width * width, most_channels
         return definition
