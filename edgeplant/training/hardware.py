@@ -38,7 +38,8 @@ def choose_hardware(settings: TrainSettings) -> Hardware:
     if settings.gpu == "none" or not gpus:
         if settings.gpu == "auto" and (advice := unused_gpu_advice()):
             log.warning(advice)
-        return Hardware(torch.device("cpu"), None, f"the CPU, {torch.get_num_threads()} threads")
+        threads = torch.get_num_threads()
+        return Hardware(torch.device("cpu"), None, f"the CPU, {threads} thread{'s' * (threads > 1)}")
     device = torch.device("cuda", settings.gpu if isinstance(settings.gpu, int) else 0)
     # bfloat16 cannot overflow, but runs natively only from Ampere (RTX 30) on.
     half = torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
