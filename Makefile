@@ -1,5 +1,7 @@
 PYTHON ?= python3
 READY := .venv/.installed
+# Networks this small gain more from a second process than from a second thread.
+PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest -n 2
 
 .PHONY: demo test test-slow lint
 
@@ -7,10 +9,10 @@ demo: $(READY)
 	.venv/bin/edgeplant demo
 
 test: $(READY)
-	.venv/bin/pytest
+	$(PYTEST) --dist loadfile
 
 test-slow: $(READY)
-	.venv/bin/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: $(READY)
 	.venv/bin/ruff check .
