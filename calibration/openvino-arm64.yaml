@@ -1,8 +1,7 @@
 # ARM adds in 32 bits, so weights keep all 8. Never run on ARM hardware.
 format_version: 1
 engine: openvino
-method: average
-method_by_task: {detect: minmax, instances: minmax}
+method: minmax
 samples: 300
 per_channel: true
 symmetric: true

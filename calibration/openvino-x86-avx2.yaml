@@ -1,8 +1,7 @@
 # x86 without VNNI adds pairs of products in 16 bits, which 8-bit weights can overflow; 7-bit ones cannot.
 format_version: 1
 engine: openvino
-method: average
-method_by_task: {detect: minmax, instances: minmax}
+method: minmax
 samples: 300
 per_channel: true
 symmetric: true

@@ -92,7 +92,7 @@ def export(context: click.Context, run: Path, out: Path, data: str | None, as_js
     if not gate["passed"]:
         click.echo(
             f"The drop is over --max-drop {gate['max_drop_points']:g}, and {out / MANIFEST} says so. Try the other "
-            "--engine, --set export.calibration.method=percentile, or --precision fp32.",
+            "--engine, another export.calibration.method, or --precision fp32.",
             err=True,
         )
         context.exit(GATE_NOT_MET)

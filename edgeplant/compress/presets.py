@@ -9,7 +9,6 @@ from pydantic import Field
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.machine import cpu_kind
 from edgeplant.store.model_settings import BiasCorrection, ExportSettings, Method
-from edgeplant.store.recipe import TaskName
 from edgeplant.store.section import AnyCase, Section, validate
 from edgeplant.store.shipped import find_file
 from edgeplant.store.text import read_yaml
@@ -19,7 +18,6 @@ class Calibration(Section):
     format_version: Literal[1] = 1
     engine: Annotated[str, AnyCase]
     method: Annotated[Method, AnyCase]  # how an activation's range is taken from the samples
-    method_by_task: dict[TaskName, Annotated[Method, AnyCase]] = Field(default_factory=dict, exclude=True)
     samples: int = Field(ge=1, le=100_000)  # train photos, balanced over the classes
     per_channel: bool  # a scale for each output channel of a weight, or one for all
     symmetric: bool  # activations have no zero point of their own; weights never do
@@ -27,7 +25,7 @@ class Calibration(Section):
     reduce_range: bool  # 7-bit weights
 
 
-def resolve_calibration(settings: ExportSettings, task: str | None = None) -> Calibration | None:
+def resolve_calibration(settings: ExportSettings) -> Calibration | None:
     """The preset with the recipe's changes, or None for an export that is not quantized."""
     changes = settings.calibration.model_dump(exclude_none=True)
     if settings.precision != "int8":
@@ -35,9 +33,7 @@ def resolve_calibration(settings: ExportSettings, task: str | None = None) -> Ca
             raise EdgeplantError(f"export.calibration.{next(iter(changes))} applies to int8, not {settings.precision}.")
         return None
     path = find_file(changes.pop("preset", f"{settings.engine}-{cpu_kind()}"), "calibration", "calibration preset")
-    preset = validate(Calibration, read_yaml(path), path)
-    method = next((method for name, method in preset.method_by_task.items() if name == task), preset.method)
-    calibration = preset.model_copy(update={"method": method} | changes)
+    calibration = validate(Calibration, read_yaml(path), path).model_copy(update=changes)
     if calibration.engine != settings.engine:
         raise EdgeplantError(f"The preset {path.stem} is for {calibration.engine}, not {settings.engine}.")
     if calibration.engine == "onnxruntime" and calibration.bias_correction != "none":

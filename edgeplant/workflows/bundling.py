@@ -46,7 +46,7 @@ class Bundler:
         """A whole bundle, scored by the runtime."""
         task = self.task
         post = self._tuned if settings.conf is None else replace(self.trained.postprocess, confidence=settings.conf)
-        manifest = self.packer.write(settings, resolve_calibration(settings, task.name), post, folder)
+        manifest = self.packer.write(settings, resolve_calibration(settings), post, folder)
         results = self._results(Bundle(folder).engine, "Scoring")
         score = task.score(results, self.val, post)
         if post not in self._fp32_scores:
@@ -91,7 +91,7 @@ def draft(recipe: Recipe, material: Material, network: Network, onnx_file: Path,
     """An untrained network's bundle, roughly calibrated: good for timing, and as proof that it can be made."""
     task, dataset, settings = material.task, material.dataset, recipe.export
     get_converter(settings)
-    if calibration := resolve_calibration(settings, task.name):
+    if calibration := resolve_calibration(settings):
         calibration = calibration.model_copy(update={"samples": 4, "bias_correction": "none"})
     network.quieten()
     post = task.postprocess(dataset, network)

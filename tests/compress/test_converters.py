@@ -93,9 +93,3 @@ def test_an_onnx_file_that_disagrees_with_torch_is_refused(run, inputs, tmp_path
     network.register_forward_hook(lambda _, given, logits: logits + given[0].float().mean().item())
     with pytest.raises(EdgeplantError, match="differ from torch's"):
         onnx_export.export_onnx(network, tmp_path / "model.onnx", inputs)
-
-
-def test_a_preset_may_have_another_method_for_a_task_and_the_recipes_own_still_wins():
-    plain, own = (ExportSettings(engine="openvino", calibration=given) for given in ({}, {"method": "average"}))
-    assert [resolve_calibration(plain, task).method for task in ("classify", "detect")] == ["average", "minmax"]
-    assert resolve_calibration(own, "detect").method == "average"

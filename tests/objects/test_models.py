@@ -71,7 +71,7 @@ def test_each_design_runs_on_each_engine_in_each_precision(name, tmp_path):
         for precision in precisions:
             settings, converter = ExportSettings(engine=engine, precision=precision), importlib.import_module(module)
             target = tmp_path / f"{precision}-{converter.FILES[0]}"
-            if calibration := resolve_calibration(settings, task):
+            if calibration := resolve_calibration(settings):
                 converter.quantize(tmp_path / "source.onnx", target, calibration, pixels)
                 assert np.mean(np.array(converter.layer_precisions(target)) == "int8") > 0.6
             else:
