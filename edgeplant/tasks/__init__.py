@@ -113,3 +113,8 @@ def refuse_keys(recipe: Recipe, keys: Sequence[str], subject: str) -> None:
     for key in keys:
         if values[key] != defaults[key]:
             raise EdgeplantError(f"{key} does not apply to {subject}. Leave it out.")
+
+
+def check_tiles(recipe: Recipe) -> None:
+    if recipe.model.tile is None:
+        refuse_keys(recipe, ["model.tile_overlap"], "a model without model.tile")

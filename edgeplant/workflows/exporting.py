@@ -20,7 +20,7 @@ from edgeplant.runtime.outputs import check_out
 from edgeplant.store.recipe import Recipe, refuse_other_keys, resolve_recipe
 from edgeplant.store.run import Run, read_run
 from edgeplant.store.writing import staged_folder
-from edgeplant.tasks import get_task, refuse_keys
+from edgeplant.tasks import check_tiles, get_task
 from edgeplant.workflows.bundling import Bundler
 from edgeplant.workflows.loading import load_run, public_part
 from edgeplant.workflows.packing import CHECKED_INPUTS, Trained
@@ -80,8 +80,7 @@ def _open_checkpoint(
     _check_export(recipe)
     checkpoint = require("edgeplant.tasks.objects.published_yolo").read_checkpoint(path)
     recipe = recipe.with_defaults({"model.imgsz": checkpoint.size_wh}).changed({"model.name": checkpoint.name})
-    if recipe.model.tile is None:
-        refuse_keys(recipe, ["model.tile_overlap"], "a model without model.tile")
+    check_tiles(recipe)
     if max(recipe.model.imgsz) != max(checkpoint.size_wh):
         sizes = path, max(checkpoint.size_wh), *recipe.model.imgsz
         log.warning(

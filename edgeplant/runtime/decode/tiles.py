@@ -28,17 +28,18 @@ def over_windows(decode: Callable[[Postprocess, Outputs, int, tuple[int, int], W
     def decoder(
         post: Postprocess, runs: Iterable[Outputs], classes: tuple[str, ...], layout: Layout, image: str | None
     ) -> Result:
-        tiled = len(layout.windows) > 1
+        def each_window(settings: Postprocess) -> list[Boxes]:
+            return [
+                _with_area(decode(settings, outputs, len(classes), layout.input_wh, window))
+                for outputs, window in zip(runs, layout.windows, strict=True)
+            ]
+
+        if len(layout.windows) == 1:
+            return Result.of_boxes(each_window(post)[0], classes, image)
         # Boxes below the threshold can shape those above it. Decoding them too gives the answer that was scored.
-        lenient = replace(post, confidence=_TRUSTED * (post.confidence or 0.0)) if tiled else post
-        found = [
-            _with_area(decode(lenient, outputs, len(classes), layout.input_wh, window))
-            for outputs, window in zip(runs, layout.windows, strict=True)
-        ]
-        if tiled:
-            merged = merge(found, layout)
-            found = [merged.take(np.flatnonzero(merged.confidence >= post.confidence)[:MAX_BOXES])]
-        return Result.of_boxes(found[0], classes, image)
+        merged = merge(each_window(replace(post, confidence=_TRUSTED * (post.confidence or 0.0))), layout)
+        confident = np.flatnonzero(merged.confidence >= post.confidence)[:MAX_BOXES]
+        return Result.of_boxes(merged.take(confident), classes, image)
 
     return decoder
 

@@ -20,7 +20,7 @@ from edgeplant.runtime.results import Boxes, Result
 from edgeplant.store.model_settings import ModelSettings, TrainSettings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.score import Score
-from edgeplant.tasks import Pixels, refuse_keys
+from edgeplant.tasks import Pixels, check_tiles
 from edgeplant.tasks.objects import families
 
 if TYPE_CHECKING:
@@ -45,8 +45,7 @@ class FindObjects:
         return {"model.name": self.default_model, "model.imgsz": size_wh, **schedule}
 
     def check(self, recipe: Recipe) -> None:
-        if recipe.model.tile is None:
-            refuse_keys(recipe, ["model.tile_overlap"], "a model without model.tile")
+        check_tiles(recipe)
         if recipe.train.imbalance == "weights":
             raise EdgeplantError(f"train.imbalance is none or oversample for the task {self.name}, and not weights.")
         families.check(recipe, self.outlined)

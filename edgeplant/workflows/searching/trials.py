@@ -107,15 +107,15 @@ class TrialRunner:
 
         None without limits, unless the model has yet to prove that it can be exported.
         """
-        limits, key = self.recipe.search.limits, _speed_key(self.recipe.changed(settings))
-        recipe = self.recipe.changed(settings)
-        unproven = _export_key(recipe) not in self.exports and not self.workshop.task.is_proven(recipe.model)
+        recipe, limits = self.recipe.changed(settings), self.recipe.search.limits
+        key, export_key = _speed_key(recipe), _export_key(recipe)
+        unproven = export_key not in self.exports and not self.workshop.task.is_proven(recipe.model)
         if key not in self.drafts and (unproven or limits.max_latency_ms or limits.max_size_mb):
-            self.exports.setdefault(_export_key(recipe), not unproven)
+            self.exports.setdefault(export_key, not unproven)
             folder = self.workshop.folder / "draft"
             shutil.rmtree(folder, ignore_errors=True)
             self.workshop.call("draft", self._patience_s(settings), settings=settings, folder=str(folder))
-            self.drafts[key], self.exports[_export_key(recipe)] = self._time(folder), True
+            self.drafts[key], self.exports[export_key] = self._time(folder), True
         return self.drafts.get(key)
 
     def _is_hopeless(self, draft: Profile) -> bool:
