@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from edgeplant.cli.common import PATH, options
-from edgeplant.runtime.units import parse_duration, parse_size_wh
+from edgeplant.runtime.units import parse_duration, parse_share, parse_size_wh
 
 
 class Parsed(click.ParamType):
@@ -24,13 +24,9 @@ class Parsed(click.ParamType):
             self.fail(str(error), param, ctx)
 
 
-def _parse_share(text: str) -> float:
-    return float(text.rstrip().removesuffix("%")) / (100 if "%" in text else 1)
-
-
 def _parse_recall(text: str) -> tuple[str, float]:
     name, _, number = text.rpartition("=")
-    recall = _parse_share(number) if name else -1.0
+    recall = parse_share(number) if name else -1.0
     if not 0 <= recall <= 1:
         raise ValueError(f"expected CLASS=X with X from 0 to 1, such as rust=0.95 or rust=95%, got {text!r}")
     return name.strip(), recall
@@ -157,7 +153,7 @@ export_options = options(
     click.option(
         "--max-error",
         "confidence__max_error",
-        type=Parsed("share", _parse_share),
+        type=Parsed("share", parse_share),
         help="Answer `unsure` often enough that at most this share of the other answers is wrong.",
     ),
     external_val_option,

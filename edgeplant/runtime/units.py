@@ -1,4 +1,4 @@
-"""Durations and image sizes as people type them."""
+"""Durations, shares and image sizes as people type them."""
 
 from __future__ import annotations
 
@@ -18,6 +18,15 @@ def parse_duration(value: object) -> float:
     if _PART.sub("", text[:100]) or unclear or seconds <= 0:
         raise ValueError(f"expected a duration such as 90s, 20m or 1h30m, got {value!r}")
     return seconds
+
+
+def parse_share(value: object) -> float:
+    """0.05, from 0.05 or "5%"."""
+    text = str(value).strip()
+    try:
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise ValueError(f"expected a share such as 0.05 or 5%, got {value!r}") from None
 
 
 def parse_size_wh(value: object) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from edgeplant.runtime.errors import suggest
-from edgeplant.store.section import AnyCase, DataName, FileOrName, FilePath, Section
+from edgeplant.store.section import AnyCase, DataName, FileOrName, FilePath, Section, Share
 
 METHODS, UNADAPTED = ("bn", "colour", "entropy", "pseudo", "dann"), "none"
 _OTHER_NAMES = {
@@ -37,7 +37,7 @@ def parse_method(given: Any) -> str | None:
 class AdaptSettings(Section):
     target: FilePath | None = None  # unlabelled photos, or a field log
     method: Annotated[str | None, BeforeValidator(parse_method)] = None  # None, here and below: the task's default
-    threshold: float | None = Field(default=None, ge=0, lt=1)  # the confidence from which a pseudo-label counts
+    threshold: Share | None = Field(default=None, lt=1)  # the confidence from which a pseudo-label counts
     epochs: int | None = Field(default=None, ge=1, le=10_000)
     lr: float | None = Field(default=None, gt=0)
     augment_preset: Annotated[Literal["default", "field"] | None, AnyCase] = None
@@ -64,4 +64,4 @@ class ConfidenceSettings(Section):
     """For classifiers with one label to a photo."""
 
     temperature: bool = True  # fit one on val
-    max_error: float | None = Field(default=None, gt=0, lt=1)  # among the answers that are not `unsure`
+    max_error: Share | None = Field(default=None, gt=0, lt=1)  # among the answers that are not `unsure`

@@ -3,26 +3,14 @@
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import Field, field_validator
 
 from edgeplant.runtime.segments import GRADES
 from edgeplant.runtime.vote import Vote
 from edgeplant.store.model_settings import SizeWH
-from edgeplant.store.section import AnyCase, OneOrMore, Section
-
-
-def _fraction(value: Any) -> Any:
-    """`5%` stands for 0.05."""
-    text = str(value).strip()
-    fraction = round(float(text[:-1]) / 100, 12) if text.endswith("%") else float(text)
-    if fraction > 1:
-        raise ValueError(f"{text} is more than the whole. Write a share as 0.05 or as 5%")
-    return fraction
-
-
-Share = Annotated[float, BeforeValidator(_fraction), Field(ge=0)]
+from edgeplant.store.section import AnyCase, OneOrMore, Section, Share
 
 
 class SeveritySettings(Section):

@@ -143,7 +143,7 @@ def _overridden(values: dict[Any, Any], overrides: Mapping[str, Any]) -> dict[st
     """Parsed YAML with its short forms spelled out, and the overrides written into it."""
     values = _spelled_out(values)
     for key, value in overrides.items():
-        if key in _SHORT_FORMS and isinstance(value, str | Path):
+        if key in _SHORT_FORMS and isinstance(value, str | Path | int):
             key = f"{key}.{_SHORT_FORMS[key]}"
         *parents, last = _key_path(key)
         section = values
@@ -165,7 +165,7 @@ def _spelled_out(values: dict[Any, Any]) -> dict[str, Any]:
 
     values = normal(values)
     for section, key in _SHORT_FORMS.items():
-        if isinstance(given := values.get(section), str):
+        if isinstance(given := values.get(section), str | int):
             values[section] = {key: given}
         elif isinstance(given, dict):
             values[section] = normal(given)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from edgeplant.runtime.units import parse_duration
-from edgeplant.store.section import AnyCase, FileOrName, Section
+from edgeplant.store.section import AnyCase, FileOrName, Section, Share
 
 Choice = bool | int | float | str | None
 Metric = Literal["accuracy", "macro_f1", "map50", "map50_95", "f1", "lesion_iou", "miou", "dice"]
@@ -47,7 +47,7 @@ class Limits(Section):
     max_latency_ms: float | None = Field(default=None, gt=0)
     max_energy_mj: float | None = Field(default=None, gt=0)  # for a frame
     max_size_mb: float | None = Field(default=None, gt=0)
-    min_recall: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}  # noqa: RUF012  (class -> val recall)
+    min_recall: dict[str, Share] = {}  # noqa: RUF012  (class -> val recall)
 
 
 class SearchSettings(Section):

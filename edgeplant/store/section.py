@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
 from edgeplant.runtime.errors import EdgeplantError, suggest
+from edgeplant.runtime.units import parse_share
 
 SectionT = TypeVar("SectionT", bound="Section")
+_UNION_MEMBERS = ("str", "bool", "int", "float", "constrained-int")  # which pydantic puts among the keys of an error
 
 # For a choice among fixed words: Annotated[Literal["adamw", "sgd"], AnyCase]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -17,10 +20,19 @@ AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(valu
 OneOrMore = BeforeValidator(lambda value: value if value is None or isinstance(value, list | tuple) else [value])
 
 
+def _share(value: Any) -> float:
+    if (share := parse_share(value)) > 1:
+        raise ValueError(f"{value} is more than the whole. Write a share as 0.05 or as 5%")
+    return round(share, 12) if isinstance(value, str) else share  # so that 33.3% equals 0.333
+
+
+Share = Annotated[float, BeforeValidator(_share), Field(ge=0)]
+
+
 def _anchor(value: Any, info: ValidationInfo) -> Any:
-    if not isinstance(value, str | Path):
+    if isinstance(value, bool) or not isinstance(value, str | Path | int):  # YAML reads the folder 2024 as a number
         return value
-    return (info.context or {}).get("folder", Path()).absolute() / Path(value).expanduser()
+    return (info.context or {}).get("folder", Path()).absolute() / Path(str(value)).expanduser()
 
 
 # A path that is relative to the file that names it.
@@ -42,6 +54,12 @@ DataName = BeforeValidator(
 )
 
 
+class _UnknownKeyError(ValueError):
+    def __init__(self, key: object, known: Iterable[str]) -> None:
+        super().__init__(f"unknown key {key!r}. {suggest(normal_key(key), known)}")
+        self.key = key
+
+
 class Section(BaseModel):
     """Frozen settings. Keys match in any letter case, with - or _; an unknown key is an error."""
 
@@ -58,7 +76,7 @@ class Section(BaseModel):
         for key, value in given.items():
             name = normal_key(key)
             if name not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {suggest(name, cls.model_fields)}")
+                raise _UnknownKeyError(key, cls.model_fields)
             if name in values:
                 raise ValueError(f"the key {name!r} is given twice")
             values[name] = value
@@ -74,12 +92,21 @@ def validate(kind: type[SectionT], values: Any, source: object, folder: Path | N
     try:
         return kind.model_validate(values, context={"folder": folder or Path()})
     except ValidationError as error:
-        raise EdgeplantError(f"{source}: " + "; ".join(map(_describe, error.errors()[:5]))) from error
+        problems = (_describe(problem, kind) for problem in error.errors()[:5])
+        raise EdgeplantError(f"{source}: {'; '.join(problems)}") from error
 
 
-def _describe(problem: Any) -> str:
-    where = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
-    if problem["type"] == "value_error":
+def _sections_with(key: object, kind: type[Section]) -> list[str]:
+    sections = {name: field.default for name, field in kind.model_fields.items() if isinstance(field.default, Section)}
+    return [name for name, section in sections.items() if normal_key(key) in type(section).model_fields]
+
+
+def _describe(problem: Any, kind: type[Section]) -> str:
+    where = ".".join(str(part) for part in problem["loc"] if "[" not in str(part) and part not in _UNION_MEMBERS)
+    cause = problem.get("ctx", {}).get("error")
+    if isinstance(cause, _UnknownKeyError) and len(problem["loc"]) < 2 and (homes := _sections_with(cause.key, kind)):
+        what = f"unknown key {cause.key!r}. It belongs under {' or '.join(homes)}."
+    elif problem["type"] == "value_error":
         what = problem["msg"].removeprefix("Value error, ")
     elif problem["type"] == "model_type":
         what = f"expected keys with values, got {problem['input']!r:.60}"

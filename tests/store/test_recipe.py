@@ -39,6 +39,11 @@ def test_overrides_win_and_their_paths_start_at_the_working_folder(tmp_path, mon
     [
         ("trian: {}", "Did you mean 'train'"),
         ("train: {epoch: 3}", "train: unknown key 'epoch'. Did you mean 'epochs'"),
+        ("adapt: {max_error: 0.1}", "adapt: unknown key 'max_error'. It belongs under confidence"),
+        ("stages: 2", "It belongs under model or classifier"),
+        ("confidence: {max_error: 5}", "as 0.05 or as 5%"),
+        ("confidence:\n  max_error: 0,05", "such as 0.05 or 5%"),
+        ("train: {gpu: cuda}", "train.gpu: .*integer"),
         ("train: {epochs: many}", "train.epochs: .*integer"),
         ("train: {epochs: 1, Epochs: 2}", "twice"),
         ("data: {split: {train: 0.7}}", "add up to 1"),
@@ -72,3 +77,13 @@ def test_text_in_a_table_is_never_a_formula(tmp_path):
     write_csv(tmp_path / "table.csv", ["=name", "value"], [["@SUM(A1)", -1.5], ["", None]])
     with (tmp_path / "table.csv").open(newline="") as file:
         assert list(csv.reader(file)) == [["'=name", "value"], ["'@SUM(A1)", "-1.5"], ["", ""]]
+
+
+def test_a_share_may_be_a_percentage_and_a_folder_a_year(tmp_path):
+    (tmp_path / "2025").mkdir()
+    text = "data: 2023\nadapt: {target: 2024, threshold: 85 %}\nexternal: {val: 2025}\nconfidence: {max_error: 5%}\n"
+    recipe = resolve_recipe(written(tmp_path, text + "search: {limits: {min_recall: {rust: 95%}}}"))
+    assert (recipe.adapt.threshold, recipe.confidence.max_error) == (0.85, 0.05)
+    assert recipe.search.limits.min_recall == {"rust": 0.95}
+    assert (recipe.data.root, recipe.adapt.target) == (tmp_path / "2023", tmp_path / "2024")
+    assert recipe.external.val == str(tmp_path / "2025")
