@@ -140,3 +140,10 @@ def test_drawn_on_the_upright_photo(stated_wh, box, tmp_path):
     photo(tmp_path / "a.jpg", orientation=6)
     write(tmp_path / "a.xml", voc_xml("a.jpg", "rust", box, stated_wh))
     assert load(tmp_path).samples[0].shapes[0].xyxy == (1, 2, 3, 4)
+
+
+@pytest.mark.parametrize("settings", [{}, {"classes": ["lesion"]}])
+def test_a_palette_that_was_never_set_does_not_hide_the_classes(settings, tmp_path):
+    photo(tmp_path / "a.jpg")
+    Image.frombytes("P", SIZE_WH, INSIDE.tobytes()).save(tmp_path / "a_mask.png")  # every colour is then black
+    assert np.array_equal(named_pixels(tmp_path, **settings) == "lesion", INSIDE)

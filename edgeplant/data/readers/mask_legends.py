@@ -81,9 +81,11 @@ def find_legends(folder: Folder, masks: Mapping[Path, MaskValues], settings: Dat
 def legend_for(path: Path, values: MaskValues, legend: Legend) -> dict[Value, str]:
     """One mask's own values, each with its class."""
     names = legend.names
-    if values.colours and values.colours <= names.keys():
-        return {colour: names[colour] for colour in sorted(values.colours)}
     by_colour = any(isinstance(value, tuple) and any(value) for value in names)
+    # Pillow saves indices that were given no palette as all black.
+    blank_palette = len(values.colours) < len(values.numbers or ()) and not by_colour
+    if values.colours and values.colours <= names.keys() and not blank_palette:
+        return {colour: names[colour] for colour in sorted(values.colours)}
     if values.numbers is not None and not by_colour:
         if values.numbers <= names.keys():
             return {value: names[value] for value in sorted(values.numbers)}
