@@ -103,6 +103,8 @@ def apply_label_map(dataset: Dataset, label_map: LabelMap) -> Dataset:
             "Put the dataset's names on the left and the new names on the right."
         )
     _warn_of_unmatched(dataset, label_map)
+    if "None" in label_map.targets.values():
+        log.warning("%s makes a class that is named None. To drop a class, write null.", label_map.source)
     dropped: Counter[str] = Counter()
     samples, emptied = [], []
     for sample in dataset.samples:

@@ -105,3 +105,10 @@ def test_plantdoc_to_fieldplant_is_all_test(tmp_path):
     write_dataset("roboflow-csv", tmp_path / "train", {"a.jpg": "Tomato healthy", "b.jpg": "Cassava Mosaic"})
     dataset = load_dataset(resolve_recipe("plantdoc-to-fieldplant", {"data.root": tmp_path}).data)
     assert [(sample.split, sample.labels) for sample in dataset.samples] == [("test", ("Tomato leaf",))]
+
+
+def test_pythons_word_for_null_is_not_taken_silently(tmp_path, caplog):
+    write_dataset("folders", tmp_path / "set", LABELS)
+    typed = write(tmp_path / "map.yaml", "rust: rust\nminer: None")
+    assert "None" in load(tmp_path / "set", label_map=str(typed)).classes
+    assert "write null" in caplog.text
