@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -13,6 +13,7 @@ from edgeplant.data.masks import class_mask
 from edgeplant.data.names import fold
 from edgeplant.data.objects import as_objects, object_mask
 from edgeplant.runtime.errors import EdgeplantError, suggest
+from edgeplant.runtime.masks import Mask
 from edgeplant.runtime.segments import MAX_CLASSES, ClassMap, Severity
 from edgeplant.runtime.vote import is_leaf, is_lesion
 from edgeplant.store.lesion_settings import SeveritySettings
@@ -36,19 +37,31 @@ def as_class_maps(dataset: Dataset) -> Dataset:
 def class_map(sample: Sample, classes: tuple[str, ...]) -> ClassMap:
     """A photo's true classes, at its mask's own size. It is decoded once, since every epoch's score needs it."""
     if sample not in _decoded or _decoded[sample][0] != classes:
-        pixels = class_mask(sample, classes, own_size=True) if sample.mask else _painted(sample, classes)
+        pixels = class_mask(sample, classes, own_size=True) if sample.mask else _of_outlines(sample, classes)
         _decoded[sample] = classes, ClassMap.of(pixels)
     return _decoded[sample][1]
 
 
-def _painted(sample: Sample, classes: tuple[str, ...]) -> np.ndarray:
-    """Large shapes go first, so that a leaf does not hide its lesions."""
-    pixels = np.zeros(sample.size_wh[::-1], np.uint8)
-    masks = [(object_mask(shape, sample.size_wh), shape.label) for shape in sample.shapes]
-    for mask, label in sorted(masks, key=lambda each: -each[0].area):
+def painted(regions: Iterable[tuple[Mask, int]], size_wh: tuple[int, int]) -> tuple[np.ndarray, int]:
+    """(height, width) uint8 from regions with their class indices, and how many of them lie on another.
+
+    Large ones go first, so that a leaf does not hide its lesions.
+    """
+    pixels, overlapping = np.zeros(size_wh[::-1], np.uint8), 0
+    for mask, class_id in sorted(regions, key=lambda each: -each[0].area):
         (x, y), (width, height) = mask.corner_xy, mask.size_wh
-        pixels[y : y + height, x : x + width][mask.patch()] = 0 if fold(label) == BACKGROUND else classes.index(label)
-    return pixels
+        under, inside = pixels[y : y + height, x : x + width], mask.patch()
+        overlapping += bool(under[inside].any())
+        under[inside] = class_id
+    return pixels, overlapping
+
+
+def _of_outlines(sample: Sample, classes: tuple[str, ...]) -> np.ndarray:
+    regions = (
+        (object_mask(shape, sample.size_wh), 0 if fold(shape.label) == BACKGROUND else classes.index(shape.label))
+        for shape in sample.shapes
+    )
+    return painted(regions, sample.size_wh)[0]
 
 
 def severity_rule(settings: SeveritySettings, classes: Sequence[str]) -> Severity:

@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from edgeplant.data.class_maps import painted
 from edgeplant.data.dataset import BACKGROUND, Dataset, Sample
 from edgeplant.data.masks import class_mask, shape_mask, warn_of_rectangles
 from edgeplant.data.writers.common import OUTSIDE, made_room_for, regions, write_photos
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.masks import Mask
 from edgeplant.runtime.segments import MAX_CLASSES, save_class_png
 
 
@@ -28,22 +30,21 @@ def write(dataset: Dataset, folder: Path) -> Counter[str]:
     changes: Counter[str] = Counter()
     warn_of_rectangles(dataset.samples)
     for sample, photo in write_photos(dataset, folder, changes):
-        indices = class_mask(sample, classes) if sample.mask else _painted(sample, classes, changes)
+        indices = class_mask(sample, classes) if sample.mask else _of_outlines(sample, classes, changes)
         save_class_png(indices, len(classes), made_room_for(folder / "masks" / photo.parent.name / f"{photo.stem}.png"))
     (folder / "classes.txt").write_text("".join(f"{name}\n" for name in classes), encoding="utf-8")
     return changes
 
 
-def _painted(sample: Sample, classes: list[str], changes: Counter[str]) -> np.ndarray:
-    """Large shapes go first, so that a leaf does not hide its lesions."""
-    indices = np.zeros(sample.size_wh[::-1], np.uint8)
-    for shape in sorted(regions(sample, changes), key=lambda shape: -int(shape_mask(shape, sample.size_wh).sum())):
-        inside = shape_mask(shape, sample.size_wh)
-        if not inside.any():
-            changes[OUTSIDE] += 1
-        if indices[inside].any():
-            changes["shapes painted over larger ones, since a mask has one class a pixel and no instances"] += 1
-        if shape.crowd:
-            changes["crowd regions painted as ordinary ones"] += 1
-        indices[inside] = classes.index(shape.label)
+def _of_outlines(sample: Sample, classes: list[str], changes: Counter[str]) -> np.ndarray:
+    shapes = list(regions(sample, changes))
+    masks = [Mask.of(shape_mask(shape, sample.size_wh), (0, 0)) for shape in shapes]
+    indices, overlapping = painted(zip(masks, (classes.index(s.label) for s in shapes), strict=True), sample.size_wh)
+    changes += Counter(
+        {
+            OUTSIDE: sum(not mask.area for mask in masks),
+            "shapes painted over larger ones, since a mask has one class a pixel and no instances": overlapping,
+            "crowd regions painted as ordinary ones": sum(shape.crowd for shape in shapes),
+        }
+    )
     return indices
