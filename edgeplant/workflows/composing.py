@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import shutil
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,6 +31,8 @@ def compose(
     if first.vote or first.task == "classify":
         order = " Give the lesion finder first." * (second.task != "classify")
         raise EdgeplantError(f"{finder} is for {first.task}; a finder is for detect, instances or segment.{order}")
+    if first.models[0].postprocess.kind == "sigmoid":
+        raise EdgeplantError(f"{finder} labels whole photos, and finds no lesions. Give a detector or a segmenter.")
     if second.models[0].postprocess.kind != "softmax":
         what = "gives several labels to a photo" if second.task == "classify" else f"is for {second.task}"
         raise EdgeplantError(f"{classifier} {what}. A vote needs a classifier that gives each lesion one label.")
@@ -42,26 +45,36 @@ def compose(
         if manifest.gate and not manifest.gate["passed"]:
             log.warning("%s failed its gate, so the new bundle counts as having failed too.", folder)
     with staged_folder(Path(out), folders) as staging:
-        return join(folders[0], folders[1], vote or Vote(), staging, classes)
+        return _joined(
+            {FINDER: (folders[0], first), CLASSIFIER: (folders[1], second)}, vote or Vote(), staging, classes
+        )
 
 
 def join(finder: Path, classifier: Path, vote: Vote, out: Path, classes: tuple[str, ...] = ()) -> Manifest:
     """Copy each bundle's model into a folder of its part's name, under one manifest."""
     folders = {FINDER: finder, CLASSIFIER: classifier}
-    parts = {name: read_manifest(folder) for name, folder in folders.items()}
-    models, hashes, digests = [], {}, set()
-    for name, part in parts.items():
+    return _joined({name: (folder, read_manifest(folder)) for name, folder in folders.items()}, vote, out, classes)
+
+
+def _joined(bundles: Mapping[str, tuple[Path, Manifest]], vote: Vote, out: Path, classes: tuple[str, ...]) -> Manifest:
+    parts = {name: manifest for name, (_, manifest) in bundles.items()}
+    models, hashes, digests, own_photos = [], {}, set[str](), set[str]()
+    for name, (folder, part) in bundles.items():
         (model,) = part.models
         for file in (*model.files, model.references):
             (out / name / file).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(folders[name] / file, out / name / file)
+            shutil.copyfile(folder / file, out / name / file)
             hashes[f"{name}/{file}"] = part.hashes[file]
         files, references = tuple(f"{name}/{file}" for file in model.files), f"{name}/{model.references}"
         own = part.classes if name == FINDER else ()
         models.append(replace(model, name=name, files=files, references=references, classes=own))
         if TRAINED_ON in part.hashes:
-            digests.update(read_document(folders[name] / TRAINED_ON, FORMAT_VERSION)["digests"])
-    write_document(out / TRAINED_ON, FORMAT_VERSION, {"digests": sorted(digests)})
+            known = read_document(folder / TRAINED_ON, FORMAT_VERSION)
+            digests.update(known["digests"])
+            own_photos.update(set(known["digests"]).difference(known.get("from_elsewhere", ())))
+    write_document(
+        out / TRAINED_ON, FORMAT_VERSION, {"digests": sorted(digests), "from_elsewhere": sorted(digests - own_photos)}
+    )
     gates, facts = [part.gate for part in parts.values()], [part.provenance for part in parts.values()]
     names = " + ".join(each.get("recipe", {}).get("model", {}).get("name", "") for each in facts)
     manifest = Manifest(

@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from edgeplant.data.dataset import Dataset, Sample
+from edgeplant.data.dataset import BACKGROUND, Dataset, Sample
 from edgeplant.data.label_map import toward
 from edgeplant.data.load import load_dataset, log_skipped
+from edgeplant.data.names import fold
 from edgeplant.data.splits import assign_splits
 from edgeplant.data.unlabelled import enough, read_target
 from edgeplant.runtime.errors import EdgeplantError
@@ -45,9 +46,14 @@ def read_external(
     if not samples:
         found = ", ".join(whole.split_sizes())
         raise EdgeplantError(f"--external-{split} reads the {split} split, and {whole.root} has only: {found}.")
-    dataset = in_model_classes(task.view(replace(whole, samples=samples)), classes)
-    if not dataset.samples:
-        raise EdgeplantError(f"No {split} photo of {whole.root} shows a class of the model. Give --external-label-map.")
+    dataset = task.view(replace(whole, samples=samples))
+    # Asked first, since `in_model_classes` would point to --label-map, which renames the model's own dataset.
+    related = set(map(fold, classes)) & set(map(fold, dataset.classes)) - {BACKGROUND}
+    if not related or not (dataset := in_model_classes(dataset, classes)).samples:
+        raise EdgeplantError(
+            f"No {split} photo of {whole.root} shows a class of the model: it has such as {list(whole.classes[-3:])}, "
+            f"and the model {list(classes[-3:])}. Give --external-label-map FILE to say which is which."
+        )
     shared = {label for sample in dataset.samples for label in sample.labels}
     log.info("External %s: %d photos, of %d shared classes.", split, len(dataset.samples), len(shared))
     return dataset

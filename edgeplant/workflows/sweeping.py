@@ -47,8 +47,8 @@ def sweep(
     `grid` gives values of `method`, `threshold`, `epochs` and `lr`, which are crossed. Those that it leaves out are
     varied one at a time. The score on `external.val` chooses, or without that the candidates' agreement.
     """
-    overrides = {normal_key(key): value for key, value in (overrides or {}).items()}
-    fixed = {name: [overrides.pop(f"adapt.{name}")] for name in AXES if f"adapt.{name}" in overrides}
+    overrides, as_typed = dict(overrides or {}), {normal_key(key): key for key in overrides or {}}
+    fixed = {name: [overrides.pop(key)] for name in AXES if (key := as_typed.get(f"adapt.{name}"))}
     grid = fixed | {name: values for name, values in (grid or {}).items() if values}
     for name in grid.keys() - set(AXES):
         raise EdgeplantError(f"A sweep has no {name}. {suggest(name, AXES)}")
