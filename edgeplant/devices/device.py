@@ -15,6 +15,7 @@ from edgeplant.store.shipped import find_file
 _AT = re.compile(
     r"(?:(?P<name>.+?)@)??(?P<address>(?:ssh://[^?]*|adb://[^?]*|adb|local)(?:\?.*)?)", re.IGNORECASE | re.DOTALL
 )
+_MEANT_AS_ADDRESS = re.compile(r"://|@[^/]*(?<!\.yaml)(?<!\.yml)$")  # such as pi@robot, as ssh itself takes it
 _SSH = re.compile(r"(?:(?P<user>.+)@)?(?P<host>\[[^]]+]|[^:@/]+)(?::(?P<port>\d{1,5}))?/?", re.DOTALL)
 
 
@@ -81,8 +82,8 @@ def resolve_device(given: str | Path | Device | None) -> Device:
     """A bare address needs only the base install."""
     if given is None or isinstance(given, Device):
         return given or Device()
-    parts = None if Path(given).expanduser().is_file() else _AT.fullmatch(str(given).strip())
-    if parts is None and "://" in str(given):
+    parts = None if (is_file := Path(given).expanduser().is_file()) else _AT.fullmatch(str(given).strip())
+    if parts is None and not is_file and _MEANT_AS_ADDRESS.search(str(given)):
         raise EdgeplantError(
             "--device takes a file, a shipped name, or an address: ssh://USER@HOST:PORT or adb://SERIAL."
         )

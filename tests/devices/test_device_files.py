@@ -39,6 +39,7 @@ def test_no_address_can_pass_ssh_an_option_or_a_shell_a_command(text):
         ("ssh://pi:secret@127.0.0.1", "takes no password"),
         ("ssh://127.0.0.1:99999", "ssh://USER@HOST:PORT"),
         ("http://127.0.0.1", "ssh://USER@HOST:PORT"),
+        ("pi:secret@127.0.0.1", "ssh://USER@HOST:PORT"),
         ("rasberry-pi-5", "Did you mean 'raspberry-pi-5'"),
         ("local?thread=2", "Did you mean 'threads'"),
     ],
