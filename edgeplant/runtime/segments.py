@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import bisect
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +40,35 @@ class ClassMap:
         return np.repeat(self.class_id, self.lengths()).reshape(self.size_wh[::-1])
 
     def lengths(self) -> np.ndarray:
-        return np.diff(self.ends, prepend=0)
+        lengths = self.ends.astype(np.intp)
+        lengths[1:] -= self.ends[:-1]
+        return lengths
 
     def areas(self, classes: int) -> np.ndarray:
         """(classes,): the pixels of each."""
         return np.bincount(self.class_id, self.lengths(), classes).astype(np.int64)
+
+    def patches(self, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
+        """Where the classes are that `wanted`, (classes,) bool, picks: as 0 and 1, each patch with its corner.
+
+        Rows without any of them part the patches, and are never painted.
+        """
+        if not len(runs := np.flatnonzero(wanted[self.class_id])):
+            return
+        width, stops = self.size_wh[0], self.ends[runs]
+        starts = np.where(runs, self.ends[runs - 1], 0)
+        (tops, lefts), (bottoms, rights) = np.divmod(starts, width), np.divmod(stops - 1, width)
+        wraps = bottoms > tops
+        cuts = [0, *(np.flatnonzero(tops[1:] > bottoms[:-1] + 1) + 1).tolist(), len(runs)]
+        for own in (slice(*span) for span in pairwise(cuts)):
+            left, right = (0, width - 1) if wraps[own].any() else (int(lefts[own].min()), int(rights[own].max()))
+            top, across = int(tops[own.start]), right - left + 1
+            edges = np.zeros(2 * (own.stop - own.start) + 2, int)
+            edges[1:-1:2] = (tops[own] - top) * across + lefts[own] - left
+            edges[2:-1:2] = edges[1:-1:2] + stops[own] - starts[own]
+            edges[-1] = (bottoms[own.stop - 1] - top + 1) * across
+            inside = np.repeat(np.arange(len(edges) - 1).astype(np.uint8) & 1, edges[1:] - edges[:-1])
+            yield inside.reshape(-1, across), (left, top)
 
     def resized(self, size_wh: tuple[int, int]) -> ClassMap:
         if size_wh == self.size_wh:
@@ -107,16 +132,18 @@ class Segments:
 
     def regions(self, class_ids: Sequence[int], most: int | None = None) -> list[Mask]:
         """The connected regions that these classes make together, largest first."""
-        wanted = np.isin(self.class_map.class_id, class_ids)
-        if not wanted.any():
-            return []
-        inside = ClassMap(self.class_map.size_wh, self.class_map.ends, wanted.astype(np.uint8)).pixels()
-        left, top, across, down = cv2.boundingRect(inside)
-        _, owners, stats, _ = cv2.connectedComponentsWithStats(inside[top : top + down, left : left + across])
-        kept = 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA], kind="stable")[:most]
+        wanted = np.zeros(len(self.classes), bool)
+        wanted[list(class_ids)] = True
+        found = []  # each one's area, where it starts, its patch's owners, its number among them, and its box there
+        for inside, corner_xy in self.class_map.patches(wanted):
+            _, owners, stats, _ = cv2.connectedComponentsWithStats(inside)
+            found += [
+                (row[4], corner_xy, owners, number, row[:4]) for number, row in enumerate(stats.tolist()) if number
+            ]
+        found.sort(key=lambda each: -each[0])
         return [
             Mask.of(owners[y : y + height, x : x + width] == number, (left + x, top + y))
-            for number, (x, y, width, height, _) in zip(kept, stats[kept].tolist(), strict=True)
+            for _, (left, top), owners, number, (x, y, width, height) in found[:most]
         ]
 
     def to_dict(self) -> dict[str, Any]:

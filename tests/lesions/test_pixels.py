@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +12,7 @@ from edgeplant import EdgeplantError
 from edgeplant.data.class_maps import severity_rule
 from edgeplant.metrics.segmentation import score_pixels
 from edgeplant.runtime.decode import Postprocess
+from edgeplant.runtime.decode.enlarging import best_classes
 from edgeplant.runtime.overlay import caption
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.results import Result
@@ -35,6 +37,26 @@ def test_a_class_map_is_the_argmax_of_torchs_enlarged_logits(seed, stride, times
     enlarged = torch.nn.functional.interpolate(torch.from_numpy(logits), (16 * times, 32 * times), mode="bilinear")
     assert np.mean(result.segments.class_map.pixels() == enlarged.argmax(1)[0].numpy()) > 0.999
     np.testing.assert_allclose(result.probabilities, torch.from_numpy(logits).softmax(1).amax((0, 2, 3)), atol=1e-5)
+
+
+@given(SEEDS, st.integers(1, 6), st.integers(1, 120), st.integers(1, 40), st.booleans())
+def test_each_pixel_gets_a_best_class_at_any_size_and_among_ties(seed, classes, width, height, ties):
+    rng = np.random.default_rng(seed)
+    logits = rng.normal(0, 1, (classes, *rng.integers(1, 12, 2))).round(0 if ties else 6).astype(np.float32)
+    enlarged = torch.nn.functional.interpolate(torch.from_numpy(logits)[None], (height, width), mode="bilinear")[0]
+    chosen = np.take_along_axis(enlarged.numpy(), best_classes(logits, (width, height)).pixels()[None], 0)
+    assert (enlarged.numpy().max(axis=0) - chosen).max() < 1e-4
+
+
+@given(SEEDS, st.integers(1, 40), st.integers(1, 40), st.sampled_from([0.02, 0.2, 0.9]))
+def test_regions_are_those_that_scipy_labels(seed, width, height, share):
+    rng = np.random.default_rng(seed)
+    pixels = (rng.integers(1, 4, (height, width)) * (rng.random((height, width)) < share)).astype(np.uint8)
+    owners, count = scipy.ndimage.label(pixels >= 2, np.ones((3, 3)))
+    regions = Segments(CLASSES, ClassMap.of(pixels), Severity((2, 3))).regions([2, 3])
+    expected = {(owners == number).tobytes() for number in range(1, count + 1)}
+    assert len(regions) == count and {mask.in_photo((width, height)).tobytes() for mask in regions} == expected
+    assert [mask.area for mask in regions] == sorted((mask.area for mask in regions), reverse=True)
 
 
 @given(SEEDS, st.integers(5, 150), st.integers(5, 150), st.floats(0.05, 0.5))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
+from edgeplant.runtime.decode.enlarging import best_classes
 from edgeplant.runtime.preprocess import Layout, Window
 from edgeplant.runtime.results import Result
 from edgeplant.runtime.segments import ClassMap, Segments
@@ -22,14 +23,27 @@ def decode(
     post: Postprocess, runs: Iterable[Outputs], classes: tuple[str, ...], layout: Layout, image: str | None
 ) -> Result:
     assert post.severity is not None
-    pixels, peaks = np.empty(layout.photo_wh[::-1], np.uint8), []
-    for outputs, window, (left, top, right, bottom) in zip(runs, layout.windows, _own_parts(layout), strict=True):
-        logits, (x, y) = _shown(outputs[0][0], window, layout.input_wh), window.xyxy[:2]
-        best = _argmax(logits, (window.xyxy[2] - x, window.xyxy[3] - y))
-        pixels[top:bottom, left:right] = best[top - y : bottom - y, left - x : right - x]
-        odds = np.exp(logits - logits.max(axis=0))
-        peaks.append((odds / odds.sum(axis=0)).max(axis=(1, 2)))
-    return Result.of_segments(Segments(classes, ClassMap.of(pixels), post.severity), np.max(peaks, axis=0), image)
+    peaks = []
+
+    def class_map(outputs: Outputs, window: Window) -> ClassMap:
+        logits, (left, top, right, bottom) = _shown(outputs[0][0], window, layout.input_wh), window.xyxy
+        odds = logits - logits.max(axis=0)
+        np.exp(odds, out=odds)
+        odds /= odds.sum(axis=0)
+        peaks.append(odds.max(axis=(1, 2)))
+        return best_classes(logits, (right - left, bottom - top))
+
+    maps = (class_map(*each) for each in zip(runs, layout.windows, strict=True))
+    whole = next(maps) if len(layout.windows) == 1 else _joined(maps, layout)
+    return Result.of_segments(Segments(classes, whole, post.severity), np.max(peaks, axis=0), image)
+
+
+def _joined(maps: Iterable[ClassMap], layout: Layout) -> ClassMap:
+    pixels = np.empty(layout.photo_wh[::-1], np.uint8)
+    for tile, window, (left, top, right, bottom) in zip(maps, layout.windows, _own_parts(layout), strict=True):
+        x, y = window.xyxy[:2]
+        pixels[top:bottom, left:right] = tile.pixels()[top - y : bottom - y, left - x : right - x]
+    return ClassMap.of(pixels)
 
 
 def _shown(logits: np.ndarray, window: Window, input_wh: tuple[int, int]) -> np.ndarray:
@@ -40,19 +54,6 @@ def _shown(logits: np.ndarray, window: Window, input_wh: tuple[int, int]) -> np.
         logits, stride = np.array([cv2.resize(plane, input_wh) for plane in logits]), 1
     left, top, right, bottom = edges // stride
     return logits[:, top:bottom, left:right]
-
-
-def _argmax(logits: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
-    """The best class of each pixel, of logits enlarged bilinearly. One class at a time bounds the memory."""
-    leads = logits[1:] - logits[0]
-    best, highest = np.zeros(size_wh[::-1], np.uint8), None
-    # A class that nowhere leads the first cannot lead it in between.
-    for index in np.flatnonzero(leads.max(axis=(1, 2)) > 0).tolist():
-        lead = cv2.resize(leads[index], size_wh, interpolation=cv2.INTER_LINEAR)
-        ahead = (lead > (0 if highest is None else highest)).view(np.uint8)
-        np.maximum(best, ahead * np.uint8(index + 1), out=best)
-        highest = np.maximum(lead, 0 if highest is None else highest, out=lead)
-    return best
 
 
 @functools.lru_cache(maxsize=16)
