@@ -130,9 +130,12 @@ class Normalise(nn.Module):
         super().__init__()
         self.register_buffer("mean", 255 * torch.tensor(mean))
         self.register_buffer("scale", 1 / (255 * torch.tensor(std)))
+        self._uniform = None if any(mean) or len(set(std)) > 1 else float(self.scale[0])
 
     def forward(self, pixels: Tensor) -> Tensor:
         # Whole rows at a time: engines vectorise that, but crawl when they broadcast over three channels.
         height, width = int(pixels.shape[1]), int(pixels.shape[2])
+        if self._uniform is not None:
+            return (pixels.float() * self._uniform).permute(0, 3, 1, 2)
         rows = (pixels.float().reshape(-1, height, 3 * width) - self.mean.repeat(width)) * self.scale.repeat(width)
         return rows.reshape(-1, height, width, 3).permute(0, 3, 1, 2)

@@ -9,12 +9,14 @@ from __future__ import annotations
 import math
 import shutil
 import tempfile
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, cat, nn
 
 from edgeplant.data.names import fold
 from edgeplant.runtime.errors import EdgeplantError
@@ -73,7 +75,28 @@ class PublishedYolo(Yolo):
     def for_export(self) -> PublishedYolo:
         copy: Any = super().for_export()
         copy.yolo.fuse(verbose=False)  # batch norms and parallel branches become single convolutions
+        for block in list(copy.modules()):
+            if type(block).forward is vendor.modules.C2f.forward:
+                block.cv1, block.forward = _halved(block.cv1), partial(_without_split, block)
         return copy
+
+
+def _halved(layer: Any) -> nn.ModuleList:
+    """A fused convolution with its activation as two, which each give half of its channels."""
+    halves = nn.ModuleList([deepcopy(layer), deepcopy(layer)])
+    for half, weight, bias in zip(halves, layer.conv.weight.chunk(2), layer.conv.bias.chunk(2), strict=True):
+        conv: Any = half.conv
+        conv.weight, conv.bias = (nn.Parameter(each.detach().clone()) for each in (weight, bias))
+        conv.out_channels = len(weight)
+    return halves
+
+
+def _without_split(block: Any, maps: Tensor) -> Tensor:
+    """What a C2f block gives. Its own way splits one output in two, which OpenVINO does in float."""
+    parts = [half(maps) for half in block.cv1]
+    for inner in block.m:
+        parts.append(inner(parts[-1]))
+    return block.cv2(cat(parts, 1))
 
 
 def _listed(sources: int | list[int]) -> list[int]:
