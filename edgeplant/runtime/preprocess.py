@@ -5,15 +5,19 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
 
 from edgeplant.runtime import light
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.photos import read_photo
 
 PADDING = 114  # the grey around a letterboxed photo, as in Ultralytics
 MAX_TILES = 4096  # for one photo
+# A JPEG is decoded smaller only as far as leaves this shorter side, and this many times what the input shows.
+_LEAST_DECODED, _SPARE = 720, 1.5
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class Preprocess:
     grey_world: bool = False  # these three correct the light of each resized window, in this order
     retinex: bool = False
     clahe: int = 0  # tiles on each side; 0 is off
+    reduced_jpeg: bool = False  # a large JPEG file is decoded at 1/2, 1/4 or 1/8 scale
 
     def __post_init__(self) -> None:
         if self.resize not in ("stretch", "letterbox") or self.color != "rgb":
@@ -72,16 +77,41 @@ class Preprocess:
         if self.clahe not in (0, 4, 8):
             raise ValueError(f"this release has no CLAHE with a grid of {self.clahe!r}")
 
-    def __call__(self, bgr: np.ndarray) -> np.ndarray:
-        """(height, width, 3) uint8 BGR of any size -> (windows, height, width, 3) uint8 RGB of `size_wh`."""
+    def __call__(self, bgr: np.ndarray, photo_wh: tuple[int, int] | None = None) -> np.ndarray:
+        """(height, width, 3) uint8 BGR of any size -> (windows, height, width, 3) uint8 RGB of `size_wh`.
+
+        `photo_wh` is the photo's own size, where `decode` has made `bgr` smaller than that.
+        """
         if self.resize == "stretch" and not self.tile_wh:
             return self._resized(bgr, self.size_wh)[None]
-        windows = self.layout((bgr.shape[1], bgr.shape[0])).windows
+        windows = self.layout(photo_wh or (bgr.shape[1], bgr.shape[0])).windows
         inputs = np.full((len(windows), self.size_wh[1], self.size_wh[0], 3), PADDING, np.uint8)
         for pixels, window in zip(inputs, windows, strict=True):
             (left, top, right, bottom), (x, y), (width, height) = window.xyxy, window.corner_xy, window.size_wh
             pixels[y : y + height, x : x + width] = self._resized(bgr[top:bottom, left:right], window.size_wh)
         return inputs
+
+    def decode(self, path: Path, photo_wh: tuple[int, int]) -> np.ndarray:
+        """A photo's file as upright BGR, at the scale that this model sees it in."""
+        return read_photo(path, min(photo_wh) // self.reduction(photo_wh))
+
+    def reduction(self, photo_wh: tuple[int, int]) -> int:
+        """By how much a JPEG of this size shrinks as it is decoded. Tiles are cut from a whole decode."""
+        if not self.reduced_jpeg or self.tile_wh or min(photo_wh) < 2 * _LEAST_DECODED:
+            return 1
+        width, height = self.layout(photo_wh).windows[0].size_wh
+        most = min(min(photo_wh) / _LEAST_DECODED, photo_wh[0] / width / _SPARE, photo_wh[1] / height / _SPARE)
+        return next((factor for factor in (8, 4, 2) if factor <= most), 1)
+
+    def fitted_to(self, frame_wh: tuple[int, int]) -> tuple[int, int]:
+        """The input size without the padding that such frames would leave. They keep their scale."""
+        if self.resize != "letterbox" or self.tile_wh:
+            return self.size_wh
+        shown = self.layout(frame_wh).windows[0].size_wh
+        width, height = (
+            min(own, max(64, 32 * math.ceil(side / 32))) for own, side in zip(self.size_wh, shown, strict=True)
+        )
+        return width, height
 
     def layout(self, photo_wh: tuple[int, int]) -> Layout:
         return _layout(self, photo_wh)

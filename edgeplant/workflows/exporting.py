@@ -20,21 +20,32 @@ from edgeplant.runtime.errors import EdgeplantError, require
 from edgeplant.runtime.files import sha256_of
 from edgeplant.runtime.manifest import Manifest
 from edgeplant.runtime.outputs import check_out
+from edgeplant.runtime.vote import FINDER
 from edgeplant.store.model_settings import TrainSettings
 from edgeplant.store.recipe import Recipe, refuse_other_keys, resolve_recipe
 from edgeplant.store.run import Run, read_run
+from edgeplant.store.section import normal_key
 from edgeplant.store.writing import staged_folder
-from edgeplant.tasks import LABEL_KEYS, SEGMENT_KEYS, VOTE_KEYS, check_tiles, get_task, network_task, refuse_keys
+from edgeplant.tasks import (
+    LABEL_KEYS,
+    SEGMENT_KEYS,
+    VOTE_KEYS,
+    PairTask,
+    check_tiles,
+    get_task,
+    network_task,
+    refuse_keys,
+)
 from edgeplant.workflows.bundling import Bundler
 from edgeplant.workflows.confidence import check_confidence, fit_confidence
 from edgeplant.workflows.external import read_external
-from edgeplant.workflows.loading import public_part
+from edgeplant.workflows.loading import load_run, public_part
 from edgeplant.workflows.making import Maker
 from edgeplant.workflows.packing import CHECKED_INPUTS, Trained
 from edgeplant.workflows.pairs import maker_for
 from edgeplant.workflows.preparing import leak_warning, load_pixels, on_data, other_inputs, with_splits
 from edgeplant.workflows.scoring import in_model_classes
-from edgeplant.workflows.targeting import Target
+from edgeplant.workflows.targeting import SizeWH, Target, shaped_like_camera
 
 log = logging.getLogger("edgeplant")
 _KEYS: tuple[str, ...] = (
@@ -43,6 +54,7 @@ _KEYS: tuple[str, ...] = (
     "severity",
     "vote",
     "model.imgsz",
+    "model.reduced_jpeg",
     "model.tile",
     "model.tile_overlap",
     "train.cache_mb",
@@ -60,23 +72,26 @@ def export(
 ) -> Manifest:
     """Export a run or an Ultralytics `.pt` file, calibrate it on train and score it on val.
 
-    `data` replaces a run's own dataset, and a checkpoint needs it. `device` decides the engine and the calibration
-    preset, and if it has an address, checks the bundle's answers. The bundle is written even if it lost more than
-    `export.max_drop`: see the manifest's `gate["passed"]`.
+    `data` replaces a run's own dataset, and a checkpoint needs it. `device` decides the engine, the calibration
+    preset and, by its camera, the shape of a padded input. If it has an address, it checks the bundle's answers. The
+    bundle is written even if it lost more than `export.max_drop`: see the manifest's `gate["passed"]`.
     """
     refuse_other_keys(overrides, "export", _KEYS)
     source, folder, overrides = Path(run).expanduser(), Path(out).expanduser(), dict(overrides or {})
     check_out(folder, [source])
     is_checkpoint, link = source.suffix.lower() == ".pt" and not source.is_dir(), None
+    camera_wh = None
     with ExitStack() as stack:
         if device is not None:
             resolved = resolve_device(device)
             link = stack.enter_context(closing(link_to(resolved))) if resolved.address else None
+            camera_wh = None if "model.imgsz" in map(normal_key, overrides) else resolved.camera
             overrides = _for_device(
                 Target.of(resolved, link), Recipe() if is_checkpoint else read_run(source).recipe, overrides
             )
         work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        manifest = (_export_checkpoint if is_checkpoint else _export_run)(source, data, overrides, folder, work)
+        make = _export_checkpoint if is_checkpoint else _export_run
+        manifest = make(source, data, overrides, camera_wh, folder, work)
         if stand_in := manifest.provenance["stand_in"]:
             log.warning(
                 "These scores come from %s on this CPU, which stands in for the device by working out the same graph "
@@ -109,10 +124,16 @@ def _tried_on(link: Link, manifest: Manifest, folder: Path) -> Manifest:
     return manifest
 
 
-def _export_run(source: Path, data: str | Path | None, overrides: Mapping[str, Any], out: Path, work: Path) -> Manifest:
+def _export_run(
+    source: Path, data: str | Path | None, overrides: Mapping[str, Any], camera_wh: SizeWH | None, out: Path, work: Path
+) -> Manifest:
     run = read_run(source)
     recipe, task = _recipe_for(run, data, overrides), get_task(run.task)
     task.check(recipe)
+    finder = read_run(source / FINDER) if isinstance(task, PairTask) else run
+    recipe = shaped_like_camera(
+        recipe, task, camera_wh, lambda size: load_run(finder, finder.recipe.model.model_copy(update={"imgsz": size}))
+    )
     task.told(recipe, run.classes)
     _check_export(recipe)
     check_confidence(recipe, one_label := run.postprocess.kind == "softmax", "adaptation" in run.provenance, overrides)
@@ -125,7 +146,8 @@ def _export_run(source: Path, data: str | Path | None, overrides: Mapping[str, A
         maker.load([recipe.changed({"external.test": None})], _photos_needed(recipe))
         maker.bundle(run, recipe, folder)
         manifest = fit_confidence(folder, recipe.confidence, maker.dataset, field_val)
-    if manifest.gate and recipe.model != run.recipe.model:
+    sizes = [each.model.model_dump(include={"imgsz", "tile", "tile_overlap"}) for each in (recipe, run.recipe)]
+    if manifest.gate and sizes[0] != sizes[1]:
         log.warning(
             "At this input size FP32 scores %.1f%% on val; at the size that it was trained at, the run had %s. "
             "The gate judges only what the export costs, not the change of size.",
@@ -135,9 +157,9 @@ def _export_run(source: Path, data: str | Path | None, overrides: Mapping[str, A
 
 
 def _export_checkpoint(
-    source: Path, data: str | Path | None, overrides: Mapping[str, Any], out: Path, work: Path
+    source: Path, data: str | Path | None, overrides: Mapping[str, Any], camera_wh: SizeWH | None, out: Path, work: Path
 ) -> Manifest:
-    recipe, trained, dataset = _open_checkpoint(source, data, overrides)
+    recipe, trained, dataset = _open_checkpoint(source, data, overrides, camera_wh)
     task = network_task(trained.task)
     _warn_of_leaks(dataset, trained.trained_on)
     Maker(task, dataset, work).warn(recipe)
@@ -157,7 +179,7 @@ def _photos_needed(recipe: Recipe) -> int:
 
 
 def _open_checkpoint(
-    path: Path, data: str | Path | None, overrides: Mapping[str, Any]
+    path: Path, data: str | Path | None, overrides: Mapping[str, Any], camera_wh: SizeWH | None
 ) -> tuple[Recipe, Trained, Dataset]:
     if data is None:
         raise EdgeplantError(f"Give --data with the dataset that {path} was trained on, to calibrate and score it.")
@@ -172,7 +194,8 @@ def _open_checkpoint(
         log.warning(
             "%s was trained at %d px and is exported at %dx%d. The gate does not judge what that costs.", *sizes
         )
-    task, network = network_task(checkpoint.task), checkpoint.network(recipe.model.imgsz)
+    recipe = shaped_like_camera(recipe, task := network_task(checkpoint.task), camera_wh, checkpoint.network)
+    network = checkpoint.network(recipe.model.imgsz)
     dataset = in_model_classes(task.view(load_dataset(recipe.data)), checkpoint.classes)
     if dataset.own_split:
         log.warning("%s brings no whole split, so %s may have been trained on what is now val.", dataset.root, path)

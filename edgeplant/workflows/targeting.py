@@ -1,7 +1,9 @@
-"""What a device means for an export or a search: its engines, its kind of CPU, and its calibration preset."""
+"""What a device means for an export or a search: its engines, its kind of CPU, its preset and its camera."""
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +12,10 @@ from edgeplant.devices.device import Device
 from edgeplant.devices.link import Link, Survey, link_to
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
 from edgeplant.store.recipe import Recipe
+from edgeplant.tasks import BaseTask
+
+log = logging.getLogger("edgeplant")
+SizeWH = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -48,3 +54,19 @@ class Target:
         for engine in filter(None, (recipe.export.engine, recipe.export.classifier_engine)):
             if problem := self.problem(engine):
                 raise EdgeplantError(problem)
+
+
+def shaped_like_camera(
+    recipe: Recipe, task: BaseTask, camera_wh: SizeWH | None, build: Callable[[SizeWH], object]
+) -> Recipe:
+    """With an input that leaves out the padding around the camera's frames. `build` refuses a size that cannot be."""
+    if camera_wh is None or (size_wh := task.preprocess(recipe.model).fitted_to(camera_wh)) == recipe.model.imgsz:
+        return recipe
+    try:
+        task.check(shaped := recipe.changed({"model.imgsz": size_wh}))
+        build(size_wh)
+    except EdgeplantError:
+        log.warning("%s cannot take the camera's shape, %dx%d, so its frames are padded.", recipe.model.name, *size_wh)
+        return recipe
+    log.info("The input is %dx%d, to fit the camera's %dx%d frames. --imgsz sets another.", *size_wh, *camera_wh)
+    return shaped

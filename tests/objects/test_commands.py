@@ -17,10 +17,12 @@ from edgeplant import field, workflows
 from edgeplant.data.load import load_dataset
 from edgeplant.runtime.decode.tiles import once_each
 from edgeplant.runtime.manifest import read_manifest
+from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.run import read_run
 from edgeplant.tasks import get_task
 from edgeplant.workflows.loading import new_network
+from edgeplant.workflows.searching import spaces
 from tests.objects.spots import COLORS, draw_spots, write_spots
 
 TASKS = ("detect", "instances")
@@ -69,14 +71,32 @@ def test_predict_gives_what_was_scored_and_imports_no_torch(task, finder_of, spo
     assert len(list((tmp_path / "overlays").iterdir())) == 12
 
 
-def test_boxes_are_in_the_upright_photos_pixels(finder_of, tmp_path):
+@pytest.mark.parametrize("times", [1, 7])  # the larger is decoded at half its size
+def test_boxes_are_in_the_upright_photos_pixels(times, finder_of, tmp_path):
     from PIL import Image
 
     photo, spots = draw_spots(np.random.default_rng(3), (360, 216), 3, (33, 42))
+    photo, spots = cv2.resize(photo, None, fx=times, fy=times), [(kind, times * polygon) for kind, polygon in spots]
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(photo[..., ::-1])).save(tmp_path / "turned.jpg", exif=exif, quality=95)
-    assert_finds(edgeplant.load(finder_of("detect")).predict(tmp_path / "turned.jpg"), spots, 15)
+    assert_finds(edgeplant.load(finder_of("detect")).predict(tmp_path / "turned.jpg"), spots, 15 * times)
+
+
+def test_the_input_takes_the_cameras_shape_unless_a_size_is_given(run_of, spots, tmp_path, cli):
+    (tmp_path / "cart.yaml").write_text("engines: onnxruntime\ncpu_kind: arm64\ncamera: 720x1280\n")
+    export = "export", run_of("detect").folder, "--device", tmp_path / "cart.yaml", "--precision", "fp32"
+    assert "The input is 64x64" in cli(*export, "--out", tmp_path / "shaped").stderr
+    cli(*export, "--out", tmp_path / "told", "--imgsz", 96)
+    sizes = [read_manifest(tmp_path / name).models[0].preprocess.size_wh for name in ("shaped", "told")]
+    assert sizes == [(64, 64), (96, 96)]
+    assert Preprocess((640, 640), "letterbox").fitted_to((1280, 720)) == (640, 384)
+
+    recipe = resolve_recipe(spots, {"task": "detect"})
+    variables = spaces.shaped_like_photos(
+        spaces.variables_for(recipe, []), recipe, load_dataset(recipe.data), (1280, 720)
+    )
+    assert variables["model.imgsz"].choices[-1] == "640x384"
 
 
 def test_eval_and_export_report_and_obey_conf(run_of, spots, tmp_path, cli):

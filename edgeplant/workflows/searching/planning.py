@@ -75,7 +75,7 @@ def plan(
         require("edgeplant.workflows.teaching").teacher_of(recipe, task.name, dataset.classes)
     if recipe.search.metric not in (None, *task.metrics):
         raise EdgeplantError(f"The task {task.name} has no {recipe.search.metric}. {suggest('', task.metrics)}")
-    variables = spaces.shaped_like_photos(spaces.variables_for(recipe, overrides), recipe, dataset)
+    variables = spaces.shaped_like_photos(spaces.variables_for(recipe, overrides), recipe, dataset, link.device.camera)
     _check_field(recipe, variables, task, dataset, overrides, notes)
     if target:
         if isinstance(task, PairTask) and not link.runs_the_runtime:

@@ -94,12 +94,14 @@ def is_excluded(recipe: Recipe, settings: Mapping[str, Any]) -> bool:
     return any(all(name in settings and holds(rule[name], settings[name]) for name in rule) for rule in rules)
 
 
-def shaped_like_photos(variables: Variables, recipe: Recipe, dataset: Dataset) -> Variables:
-    """For a task that pads, the default sizes cut down to what nine in ten train photos or tiles fill of them."""
+def shaped_like_photos(
+    variables: Variables, recipe: Recipe, dataset: Dataset, camera_wh: tuple[int, int] | None = None
+) -> Variables:
+    """For a task that pads, the default sizes cut down to what tiles, the camera or nine in ten train photos fill."""
     preprocess = get_task(str(recipe.task)).preprocess(recipe.model)
     if recipe.search.space is not None or "model.imgsz" not in variables or preprocess.resize != "letterbox":
         return variables
-    sizes = np.array([preprocess.tile_wh or sample.size_wh for sample in dataset.split("train")])
+    sizes = np.array([preprocess.tile_wh or camera_wh or sample.size_wh for sample in dataset.split("train")])
     filled = np.percentile(sizes / sizes.max(axis=1, keepdims=True), 90, axis=0, method="higher")
     choices = [
         format_size_wh(parse_size_wh([max(64, 32 * math.ceil(side * share / 32)) for share in filled]))
