@@ -15,7 +15,6 @@ import numpy as np
 from edgeplant.data.dataset import Sample, Skipped
 from edgeplant.runtime.errors import PhotoError
 from edgeplant.runtime.machine import default_threads
-from edgeplant.runtime.photos import read_photo
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.progress import track
 
@@ -59,7 +58,7 @@ class PixelCache:
             return self._held[key]
         if key in self._filed:  # mapped, so that one tile can be read without its photo's others
             return np.asarray(np.memmap(self._file, np.uint8, "r", *self._filed[key]))
-        return preprocess(read_photo(sample.path))
+        return preprocess(preprocess.decode(sample.path, sample.size_wh), sample.size_wh)
 
     def _keep(self, key: tuple[str, Preprocess], inputs: np.ndarray) -> bool:
         if key in self._held or key in self._filed:
@@ -82,11 +81,13 @@ def prepare_each(
     """Each sample with its model inputs, or with why it has none. A few photos are decoded at a time."""
 
     def prepare(sample: Sample) -> list[np.ndarray] | Skipped:
+        size_wh = sample.size_wh
         try:
-            photo = read_photo(sample.path)
+            by_scale = {each.reduction(size_wh): each for each in preprocesses}
+            photos = {reduction: each.decode(sample.path, size_wh) for reduction, each in by_scale.items()}
         except PhotoError as error:
             return Skipped(sample.name, error.reason)
-        return [preprocess(photo) for preprocess in preprocesses]
+        return [each(photos[each.reduction(size_wh)], size_wh) for each in preprocesses]
 
     count = default_threads() if any(preprocess.tile_wh for preprocess in preprocesses) else 32
     with ThreadPoolExecutor(default_threads()) as pool:

@@ -18,7 +18,7 @@ from edgeplant.runtime.child import Child, ChildDiedError, ChildTimeoutError, Me
 from edgeplant.runtime.errors import DeviceError, PhotoError
 from edgeplant.runtime.files import sha256_of
 from edgeplant.runtime.manifest import MANIFEST, read_manifest
-from edgeplant.runtime.photos import is_plain, read_photo
+from edgeplant.runtime.photos import is_plain, read_header, read_photo
 from edgeplant.runtime.profile import Profile
 from edgeplant.runtime.progress import progress
 from edgeplant.runtime.results import Result
@@ -56,11 +56,17 @@ class AgentLink(Link):
     def predictor(self, bundle: Path) -> Callable[[Path], Result]:
         with listening("Loading") as hear:
             self._ask("open", hear, source=self._push([bundle])[0], plan=self._untimed())
+        manifest = read_manifest(bundle)
 
         def predict(photo: Path) -> Result:
             # The device has only OpenCV, so what that might read otherwise is decoded here.
-            encoded = photo.read_bytes() if is_plain(photo) else cv2.imencode(".png", read_photo(photo))[1].tobytes()
-            if "unreadable" in (answer := self._ask("answer", photo=base64.b64encode(encoded).decode())):
+            photo_wh = read_header(photo).size_wh
+            if (reduction := manifest.reduction(photo_wh)) == 1 and is_plain(photo):
+                encoded = photo.read_bytes()
+            else:
+                encoded = cv2.imencode(".png", read_photo(photo, min(photo_wh) // reduction))[1].tobytes()
+            answer = self._ask("answer", photo=base64.b64encode(encoded).decode(), photo_wh=photo_wh)
+            if "unreadable" in answer:
                 raise PhotoError(photo, answer["unreadable"])
             return unpacked(answer["result"])
 

@@ -86,16 +86,21 @@ class Stopwatch:
             if period_s:
                 time.sleep((due - end) / 1e9)
 
-    def answer(self, photo: str) -> dict[str, Any]:
-        """The whole result for an encoded photo, with the unsure boxes that a score needs."""
+    def answer(self, photo: str, photo_wh: Sequence[int] | None = None) -> dict[str, Any]:
+        """The whole result for an encoded photo, with the unsure boxes that a score needs.
+
+        `photo_wh` is its own size, where the host has decoded it smaller.
+        """
         bgr, stage = (
             cv2.imdecode(np.frombuffer(base64.b64decode(photo), np.uint8), cv2.IMREAD_COLOR),
             self.bundle.stages[0],
         )
         if bgr is None:
             return {"unreadable": "the device's OpenCV cannot decode it"}
+        if self.bundle.manifest.vote:
+            return {"result": packed(self.bundle.predict(bgr))}
         scoring = replace(stage, postprocess=stage.postprocess.for_scoring())
-        return {"result": packed((self.bundle.predict if self.bundle.manifest.vote else scoring)(bgr))}
+        return {"result": packed(scoring(bgr, None, (photo_wh[0], photo_wh[1]) if photo_wh else None))}
 
     def summary(self) -> dict[str, Any]:
         peak = machine.peak_rss_bytes()  # before the statistics below add to it

@@ -14,10 +14,11 @@ import numpy as np
 
 from edgeplant.runtime.decode import Outputs
 from edgeplant.runtime.engines import Engine, Options, open_engine
-from edgeplant.runtime.errors import DeviceError, EdgeplantError
+from edgeplant.runtime.errors import DeviceError, EdgeplantError, PhotoError
 from edgeplant.runtime.machine import default_threads
 from edgeplant.runtime.manifest import MANIFEST, ModelEntry, read_manifest
-from edgeplant.runtime.photos import read_photo
+from edgeplant.runtime.overlap import overlapped
+from edgeplant.runtime.photos import read_header, read_photo
 from edgeplant.runtime.results import Result
 from edgeplant.runtime.stage import Stage
 
@@ -68,13 +69,26 @@ class Bundle:
             return self.predict_frame(image)
         if not isinstance(image, str | os.PathLike):
             raise EdgeplantError(f"Expected a photo's path or a BGR array, got {type(image).__name__}.")
-        return self.predict_frame(read_photo(Path(image)), os.fspath(image))
+        return self._predict_file(Path(image), read_header(Path(image)).size_wh, os.fspath(image))
 
     def predict_frame(self, bgr: np.ndarray, image: str | None = None) -> Result:
         """Like `predict`, for a photo that is already decoded. `image` names it in the result."""
         with self._lock:
             self.last_engine_ns = 0, 0
             return self._predict(bgr, image)
+
+    def predict_each(self, photos: Iterable[str | os.PathLike[str]]) -> Iterator[Result | PhotoError]:
+        """A result for each file, in order, or why it has none. The next few are decoded while the engine runs."""
+        return overlapped(photos, self._predict_file, self.manifest.reduction, self.threads)
+
+    def _predict_file(self, path: Path, photo_wh: tuple[int, int], image: str) -> Result:
+        if self.manifest.vote:
+            return self.predict_frame(read_photo(path), image)
+        stage = self.stages[0]
+        inputs = stage.preprocess(stage.preprocess.decode(path, photo_wh), photo_wh)
+        with self._lock:
+            self.last_engine_ns = 0, 0
+            return stage.answer(inputs, photo_wh, image)
 
     def _run(self, engine: Engine, inputs: Iterable[np.ndarray]) -> Iterator[Outputs]:
         for pixels in inputs:

@@ -72,6 +72,10 @@ class Manifest:
     def precision(self) -> str:
         return "+".join(dict.fromkeys(model.precision for model in self.models))
 
+    def reduction(self, photo_wh: tuple[int, int]) -> int:
+        """By how much a JPEG of this size shrinks as it is decoded. A vote cuts its lesions from a whole decode."""
+        return 1 if self.vote else self.models[0].preprocess.reduction(photo_wh)
+
     def save(self, folder: Path) -> None:
         models = [model.to_dict() for model in self.models]
         write_document(folder / MANIFEST, FORMAT_VERSION, {**asdict(self), "models": models})

@@ -80,8 +80,8 @@ def read_header(path: Path) -> PhotoHeader:
 def read_photo(path: str | Path, min_side: int | None = None) -> np.ndarray:
     """Decode a photo to (height, width, 3) uint8 BGR, upright by its EXIF orientation. Alpha is dropped.
 
-    With `min_side`, a JPEG may be decoded at 1/2, 1/4 or 1/8 scale if both sides stay that long. That is for
-    thumbnails: models always see a full decode.
+    With `min_side`, a JPEG may be decoded at 1/2, 1/4 or 1/8 scale if both sides stay that long. For a model,
+    `Preprocess.decode` decides that.
     """
     path = Path(path)
     with open_image(path) as image:

@@ -22,8 +22,9 @@ class Stage:
     postprocess: Postprocess
     runner: Runner
 
-    def __call__(self, bgr: np.ndarray, image: str | None = None) -> Result:
-        return self.answer(self.preprocess(bgr), (bgr.shape[1], bgr.shape[0]), image)
+    def __call__(self, bgr: np.ndarray, image: str | None = None, photo_wh: tuple[int, int] | None = None) -> Result:
+        """`photo_wh` is the photo's own size, where `Preprocess.decode` has made `bgr` smaller than that."""
+        return self.answer(self.preprocess(bgr, photo_wh), photo_wh or (bgr.shape[1], bgr.shape[0]), image)
 
     def answer(self, inputs: np.ndarray, photo_wh: tuple[int, int], image: str | None = None) -> Result:
         """For a photo that is already preprocessed."""

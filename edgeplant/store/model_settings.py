@@ -47,6 +47,7 @@ class ModelSettings(Section):
     grey_world: bool = False  # corrections of the light, which are part of the preprocessing
     retinex: bool = False
     clahe: Annotated[Literal[0, 4, 8], BeforeValidator(_parse_grid)] = 0  # tiles on each side; 0 is off
+    reduced_jpeg: bool = True  # a JPEG that is far larger than the input is decoded at a smaller scale
 
     @property
     def light(self) -> dict[str, Any]:

@@ -179,7 +179,8 @@ def refuse_keys(recipe: Recipe, keys: Sequence[str], subject: str) -> None:
 
 
 def letterboxed(model: ModelSettings) -> Preprocess:
-    return Preprocess(model.imgsz, "letterbox", tile_wh=model.tile, tile_overlap=model.tile_overlap, **model.light)
+    tiles: dict[str, Any] = {"tile_wh": model.tile, "tile_overlap": model.tile_overlap}
+    return Preprocess(model.imgsz, "letterbox", reduced_jpeg=model.reduced_jpeg, **tiles, **model.light)
 
 
 def check_tiles(recipe: Recipe) -> None:

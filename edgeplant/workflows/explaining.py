@@ -14,7 +14,7 @@ from edgeplant.data.names import fold
 from edgeplant.runtime.errors import EdgeplantError, PhotoError, suggest
 from edgeplant.runtime.outputs import check_out, unused_path
 from edgeplant.runtime.overlay import caption, write_overlay
-from edgeplant.runtime.photos import placed_photos, read_photo
+from edgeplant.runtime.photos import placed_photos, read_header
 from edgeplant.runtime.progress import track
 from edgeplant.runtime.results import Result
 from edgeplant.store.run import read_run
@@ -53,7 +53,7 @@ def explain(
     folder, photos, stage = check_out(Path(out), [source.folder, *given]), placed_photos(given), trained.stage()
     for path, place in track(photos, "Explaining", len(photos)):
         try:
-            photo = read_photo(path)
+            photo = stage.preprocess.decode(path, read_header(path).size_wh)
         except PhotoError as error:
             yield error
             continue

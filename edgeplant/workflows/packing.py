@@ -76,7 +76,7 @@ class Packer:
         converter, trained = get_converter(settings), self.trained
         folder.mkdir(parents=True, exist_ok=True)
         model_file = folder / converter.FILES[0]
-        inputs = self.inputs(calibration.samples) if calibration else []
+        inputs, started = self.inputs(calibration.samples) if calibration else [], time.monotonic()
         try:
             if calibration is None:
                 converter.convert(self.onnx_file, model_file, settings.precision)
@@ -91,7 +91,7 @@ class Packer:
             raise EdgeplantError(
                 f"{settings.engine} fails on it ({cause}). Try another --engine or --precision."
             ) from error
-        layers = Counter(converter.layer_precisions(model_file))
+        seconds, layers = time.monotonic() - started, Counter(converter.layer_precisions(model_file))
         if (precision := next((each for each in ("int8", "fp16") if layers[each]), "fp32")) != settings.precision:
             raise EdgeplantError(f"The {settings.engine} graph came out in {precision}. Try the other engine.")
 
@@ -116,6 +116,7 @@ class Packer:
                 "stand_in": ("openvino" if settings.engine == "openvino" else "onnxruntime") if exact else None,
                 "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
                 "calibration": calibration and calibration.model_dump(exclude={"format_version", "engine"}),
+                "conversion_seconds": round(seconds, 3),
                 "layers_by_precision": dict(layers),
                 "float_layers": list(floats),
                 **self.facts,

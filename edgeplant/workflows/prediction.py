@@ -10,7 +10,7 @@ from edgeplant.runtime.engines import Options
 from edgeplant.runtime.errors import EdgeplantError, PhotoError, suggest
 from edgeplant.runtime.outputs import check_out, unused_path
 from edgeplant.runtime.overlay import write_overlay
-from edgeplant.runtime.photos import placed_photos, read_photo
+from edgeplant.runtime.photos import placed_photos, read_header, read_photo
 from edgeplant.runtime.progress import track
 from edgeplant.runtime.results import Result
 from edgeplant.workflows import prelabels
@@ -40,17 +40,11 @@ def predict(
             raise EdgeplantError(f"--save-labels masks needs a segmenter, and {bundle} has none. Use yolo or labelme.")
         labelled = check_out(Path(save_labels[1]), [model.folder, *given, *([out] if out else [])])
     photos = placed_photos(given)
-    for path, place in track(photos, "Predicting", len(photos)):
-        try:
-            photo = read_photo(path)
-        except PhotoError as error:
-            yield error
-            continue
-        result = model.predict_frame(photo, str(path))
-        if out is not None:  # photos from several places can share a name
+    results = model.predict_each(path for path, _ in photos)
+    for (path, place), result in track(zip(photos, results, strict=True), "Predicting", len(photos)):
+        if isinstance(result, Result) and out is not None:  # photos from several places can share a name
             (out / place).parent.mkdir(parents=True, exist_ok=True)
-            write_overlay(photo, result, unused_path((out / place).with_suffix(""), ".jpg"))
-        if save_labels is not None:
-            prelabels.save_labels(save_labels[0], labelled, path, place, (photo.shape[1], photo.shape[0]), result)
-        del photo  # or it would still be held while the next is decoded
+            write_overlay(read_photo(path), result, unused_path((out / place).with_suffix(""), ".jpg"))
+        if isinstance(result, Result) and save_labels is not None:
+            prelabels.save_labels(save_labels[0], labelled, path, place, read_header(path).size_wh, result)
         yield result

@@ -59,9 +59,10 @@ class Agent:
             self._runner = self._scoring.enter_context(closing(timing.start_runner(folder, self._plan, self._tell)))
         return {}
 
-    def answer(self, photo: str) -> Message:
+    def answer(self, photo: str, photo_wh: list[int] | None = None) -> Message:
         with alone(self._tell, self._plan.wait_s):  # or it would spoil another's timing
-            return self._runner.ask({"method": "answer", "photo": photo}, self._plan.patience_s, self._tell)
+            request = {"method": "answer", "photo": photo, "photo_wh": photo_wh}
+            return self._runner.ask(request, self._plan.patience_s, self._tell)
 
     def deploy(self, source: Source, home: str, plan: Message, extra: Message | None = None) -> Message:
         """`extra` names a `module` that installs more: it may `check` its `settings` first, and `write` them after."""

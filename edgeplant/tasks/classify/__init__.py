@@ -55,7 +55,7 @@ class Classify(Task):
         )
 
     def preprocess(self, model: ModelSettings) -> Preprocess:
-        return Preprocess(model.imgsz, **model.light)
+        return Preprocess(model.imgsz, reduced_jpeg=model.reduced_jpeg, **model.light)
 
     def network(self, model: ModelSettings, classes: int) -> Network:
         from edgeplant.tasks.classify.network import Classifier
