@@ -77,8 +77,11 @@ class Score:
         metric = metric or self.main_metric
         digits, unit = (2, f" points of the {self.severity_over}") if metric == "severity_mae" else (1, "%")
         value, low, high = (f"{100 * each:.{digits}f}" for each in (self.metrics[metric], *self.intervals[metric]))
-        photos = self.severity_images if metric in ("severity_mae", "grade_accuracy") else self.images
-        return f"{metric_name(metric)} {value}{unit} (95% interval {low} to {high}, {photos} photos)"
+        return f"{metric_name(metric)} {value}{unit} (95% interval {low} to {high}, {self.images_in(metric)} photos)"
+
+    def images_in(self, metric: str) -> int | None:
+        """How many photos a metric is over."""
+        return self.severity_images if metric in ("severity_mae", "grade_accuracy") else self.images
 
     def class_table(self) -> dict[str, list[Any]]:
         """Heading -> a value for each class, without the columns that this kind of score lacks."""
