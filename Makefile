@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Networks this small gain more from a second process than from a second thread.
 PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest -n 2
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint docs bench
 
 demo: $(READY)
 	.venv/bin/edgeplant demo
@@ -21,6 +21,13 @@ lint: $(READY)
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+docs: $(READY)
+	.venv/bin/mkdocs build --strict
+
+bench: $(READY)
+	.venv/bin/pip install --quiet -e '.[all,bench]'
+	.venv/bin/python -m benchmarks.peers
 
 $(READY): pyproject.toml
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv

@@ -13,6 +13,8 @@ from tests.field.scenes import TRUSTING, held, leaf, rows, write_video
 
 ROOT = Path(__file__).resolve().parents[1]
 SHIPPED = ("recipes", "devices", "calibration")
+PYTHON = os.environ.get("EDGEPLANT_WHEEL_PYTHON")
+downloads = pytest.mark.skipif(not PYTHON, reason="it downloads: set EDGEPLANT_WHEEL_PYTHON to a Python to install for")
 
 
 def output_of(*command, cwd):
@@ -37,10 +39,8 @@ def wheel(tmp_path_factory):
 @pytest.fixture(scope="module")
 def installed(wheel):
     """Runs a program of a new environment that has the wheel."""
-    if not (python := os.environ.get("EDGEPLANT_WHEEL_PYTHON")):
-        pytest.skip("it downloads the wheel's dependencies: set EDGEPLANT_WHEEL_PYTHON to the Python to install for")
     folder = wheel.parent
-    output_of(python, "-m", "venv", "--without-pip", "env", cwd=folder)
+    output_of(PYTHON, "-m", "venv", "--without-pip", "env", cwd=folder)
     output_of(sys.executable, "-m", "pip", "--python", "env", "install", "--no-compile", wheel, cwd=folder)
     return lambda program, *arguments: output_of(folder / "env" / "bin" / program, *arguments, cwd=folder)
 
@@ -52,6 +52,7 @@ def test_the_wheel_holds_every_module_page_and_shipped_file(wheel):
     assert packed == files_in("edgeplant") | shipped
 
 
+@downloads
 def test_the_install_finds_its_shipped_files_and_brings_no_torch(installed):
     probe = f"""
 import importlib.util
@@ -64,6 +65,7 @@ for folder in {SHIPPED}:
     assert found == [{path.name for path in (ROOT / folder).glob("*.yaml")} for folder in SHIPPED]
 
 
+@downloads
 def test_the_install_predicts_profiles_and_runs_the_field_loop(installed, bundle_of, leaves, cli, tmp_path):
     def labels(lines):
         return [json.loads(line)["label"] for line in lines.splitlines()]

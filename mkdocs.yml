@@ -1,0 +1,53 @@
+site_name: edgeplant
+use_directory_urls: false  # so that site/index.html works without a server
+theme:
+  name: readthedocs
+  highlightjs: false  # it would come from a CDN
+  navigation_depth: 3
+extra_css: [mkdocs/tables.css]
+hooks: [docs/mkdocs/readme.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+markdown_extensions: [attr_list, mkdocs-click]
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Start:
+      - Overview: index.md
+      - Tutorial: tutorial.md
+  - Data:
+      - Datasets: datasets.md
+      - Splits: splits.md
+      - Audit: audit.md
+      - Data tools: data-tools.md
+  - Models:
+      - Recipes: recipes.md
+      - Tasks: tasks.md
+      - Training: training.md
+      - Detection: detection.md
+      - Segmentation: segmentation.md
+      - Lesion vote: lesion-vote.md
+      - Export: export.md
+      - Running: running.md
+      - Compression: compression.md
+      - Search: search.md
+      - Spaces and swarms: search-spaces.md
+  - In the field:
+      - Adaptation: adaptation.md
+      - Confidence: confidence.md
+      - Devices: devices.md
+      - Device setup: device-setup.md
+      - Field loop: field.md
+      - Robots: robots.md
+  - Reference:
+      - Commands: commands.md
+      - Troubleshooting: troubleshooting.md
+      - Limits: limits.md
+      - Stored formats: formats.md
+      - Benchmarks: benchmarks.md
+      - Architecture: architecture.md
