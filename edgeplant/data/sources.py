@@ -11,7 +11,10 @@ from edgeplant.data.readers import READERS
 from edgeplant.data.readers.folder import Folder, absolute
 from edgeplant.data.readers.reading import Reading, log
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.photos import is_photo
 from edgeplant.store.data_settings import DataSettings, Source
+
+_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ def _read_part(root: Path, source: Source, settings: DataSettings) -> Part:
     path = absolute(root / source.path.replace("\\", "/"))
     if not path.exists():
         raise EdgeplantError(f"{path} does not exist. Check the dataset's path.")
+    if path.is_file() and path.suffix.lower() in _ARCHIVES:
+        raise EdgeplantError(f"{path} is an archive. Unpack it, and give its folder.")
+    if path.is_file() and is_photo(path):
+        raise EdgeplantError(f"{path} is one photo. Give the dataset's folder, or use `edgeplant predict`.")
     folder = Folder.at(path)
     format_name = source.format or settings.format
     readings = _readings(folder, format_name, settings)
@@ -68,9 +75,12 @@ def _readings(folder: Folder, format_name: str | None, settings: DataSettings) -
     if not folder.photos and not folder.only:
         raise EdgeplantError(f"{folder.root} holds no photos (JPEG, PNG, WebP, TIFF, BMP or HEIC). Check the path.")
     what = f"no {format_name} annotations" if format_name else "no labels that edgeplant recognises"
+    flat = not (folder.only or format_name or any(map(folder.parts, folder.photos)))
     raise EdgeplantError(
         f"{folder.only or folder.root} holds {what}. It reads a folder per class, a CSV whose header names a filename "
         "and a label column, YOLO, COCO, Pascal VOC, LabelMe, VIA, and masks named like their photos."
+        + " If these photos are one class, give the folder that holds the class folders."
+        * flat
     )
 
 

@@ -85,7 +85,11 @@ def run(
         stack.enter_context(_telling(state, camera))
         loop.run(stack.enter_context(closing(Feed(camera, seen))), stop)
     if state.fault and not state.frames:
-        raise EdgeplantError(f"No frame came from {camera.name}: {state.fault}.")
+        remedy = "Check --source and the camera."
+        if sys.platform == "linux" and (camera.name.isdecimal() or camera.name.startswith("/dev/")):
+            present = ", ".join(map(str, sorted(Path("/dev").glob("video*")))) or "no /dev/video*"
+            remedy = f"This machine has {present}. To open one, you must be in the group video."
+        raise EdgeplantError(f"No frame came from {camera.name}: {state.fault}. {remedy}")
     return state.to_dict()
 
 

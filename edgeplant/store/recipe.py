@@ -88,7 +88,9 @@ def resolve_recipe(data: str | Path, overrides: Mapping[str, Any] | None = None)
     if str(data).lower() in names and (not path.exists() or "data.root" in overrides):
         path = names[str(data).lower()]
     if not path.exists():
-        raise EdgeplantError(f"{data} is not a folder, a file or a shipped recipe. {suggest(path.name, names)}")
+        hint = suggest(path.name, [*(each.name for each in path.parent.glob("*")), *names], most_listed=0)
+        hint = hint or f"The shipped recipes are: {', '.join(names)}."
+        raise EdgeplantError(f"{data} is not a folder, a file or a shipped recipe. {hint}")
     if is_recipe_file(path):
         return read_recipe(path, overrides)
     if "data.root" in overrides:

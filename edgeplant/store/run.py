@@ -10,6 +10,7 @@ from typing import Any
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import read_document, write_csv, write_document
+from edgeplant.runtime.manifest import MANIFEST
 from edgeplant.store.recipe import Recipe, read_recipe
 from edgeplant.store.score import Score
 
@@ -127,10 +128,20 @@ def that_matter(differences: Sequence[str]) -> list[str]:
     return [line for line in differences if not line.startswith(free)]
 
 
+def _what_instead(folder: Path) -> str:
+    if not folder.exists():
+        return "it does not exist. Check the path."
+    if is_run(folder / "run"):
+        return f"it has no {RECORD}. This study's winner is {folder / 'run'}."
+    if (folder / MANIFEST).is_file():
+        beside = f", such as {folder.parent / 'run'}" * is_run(folder.parent / "run")
+        return f"it is a bundle, which has no weights to train or export. Give the run that it was made from{beside}."
+    return f"it has no {RECORD}. Give the --out folder of `edgeplant train`."
+
+
 def read_run(folder: Path) -> Run:
     if not is_run(folder):
-        hint = f" This study's winner is {folder / 'run'}." if is_run(folder / "run") else ""
-        raise EdgeplantError(f"{folder} is not a run: it has no {RECORD}.{hint}")
+        raise EdgeplantError(f"{folder} is not a run: {_what_instead(folder)}")
     record = read_document(folder / RECORD, FORMAT_VERSION)
     if not record.get("finished"):
         raise EdgeplantError(f"The training in {folder} is not finished. Run the same train command to resume it.")

@@ -3,7 +3,9 @@ import csv
 import pytest
 
 from edgeplant import EdgeplantError
+from edgeplant.data.load import load_dataset
 from edgeplant.store.recipe import read_recipe, resolve_recipe
+from edgeplant.store.run import read_run
 from edgeplant.store.shipped import shipped
 from edgeplant.store.writing import staged_folder, write_csv
 
@@ -87,3 +89,21 @@ def test_a_share_may_be_a_percentage_and_a_folder_a_year(tmp_path):
     assert recipe.search.limits.min_recall == {"rust": 0.95}
     assert (recipe.data.root, recipe.adapt.target) == (tmp_path / "2023", tmp_path / "2024")
     assert recipe.external.val == str(tmp_path / "2025")
+
+
+def test_a_wrong_path_is_told_what_was_meant(tmp_path):
+    for name in ("leaves/rust/a.jpg", "leaves.zip", "study/run/run.json", "study/best/manifest.json"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    data = {
+        "leafs": "mean 'leaves'",
+        "leaves.zip": "Unpack",
+        "leaves/rust": "one class",
+        "leaves/rust/a.jpg": "one photo",
+    }
+    for name, message in data.items():
+        with pytest.raises(EdgeplantError, match=message):
+            load_dataset(resolve_recipe(tmp_path / name).data)
+    for name, message in {"study/best": "is a bundle.*study.run", "study": "winner", "gone": "does not exist"}.items():
+        with pytest.raises(EdgeplantError, match=message):
+            read_run(tmp_path / name)
