@@ -50,7 +50,9 @@ def _axis(name: str, kind: click.ParamType, help: str) -> Any:
 @options.external_test_option
 @options.external_val_option
 @options.external_map_option
-@click.option("--augment-preset", "adapt__augment_preset", type=options.one_of("default", "field"))
+@click.option(
+    "--augment-preset", "adapt__augment_preset", type=options.one_of("default", "field"), help=options.PRESET_HELP
+)
 @options.pace_options
 @click.option("--data", metavar="DATA", help="The run's own dataset, if it has moved.")
 @reading_options

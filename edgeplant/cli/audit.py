@@ -34,6 +34,8 @@ def audit(data: str, out: Path | None, no_label_check: bool, imgsz: int | None, 
         click.echo(found.labels.note)
     if found.labels.checked and not found.labels.reliable:
         click.echo(f"The model agrees with only {found.labels.agreement:.0%} of labels, so its doubts exclude nothing.")
-    click.echo(f"\nSee the photos in {out / PAGE}")
+    click.echo(
+        f"\n{'See the photos in' if any(found.counts().values()) else 'Nothing found. The page is'} {out / PAGE}"
+    )
     if found.exclusions:
         click.echo(f"To leave the listed ones out, add: --set data.exclude={out / EXCLUSIONS}")

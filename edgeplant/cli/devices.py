@@ -71,7 +71,7 @@ def check(device: str, as_json: bool) -> None:
         raise EdgeplantError(f"No engine can be used. {next(iter(report['problems'].values()))}")
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, short_help="Install a bundle on a device, and check it there.")
 @click.argument("bundle", type=PATH, required=False)
 @options.device_option(required=True)
 @click.option("--force", is_flag=True, help="Deploy a bundle that failed its gate.")

@@ -46,7 +46,8 @@ loop_options = several(
         is_flag=False,
         flag_value="8080",
         metavar="[[HOST:]PORT]",
-        help="Serve a live page, by default on 127.0.0.1:8080. Another host needs EDGEPLANT_TOKEN.",
+        help="Serve a live page, by default on 127.0.0.1:8080. Another host needs EDGEPLANT_TOKEN. "
+        "With no port, put it after BUNDLE.",
     ),
 )
 

@@ -23,7 +23,7 @@ from edgeplant.cli.common import (
 from edgeplant.cli.scores import abstention, percent, print_beside, print_confidence, print_run
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, short_help="Train one model on DATA.")
 @click.argument("data")
 @options.out_option("run, or an unfinished run to resume")
 @options.training_options
@@ -53,7 +53,7 @@ def _report_folds(result: dict[str, Any], as_json: bool) -> None:
     print_table(["Held out, unexported", "photos", *result["mean"]], rows)
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, short_help="Make a quantized, scored bundle of a run.")
 @click.argument("run", metavar="RUN|CHECKPOINT.pt", type=PATH)
 @options.out_option("bundle")
 @options.export_options
@@ -156,7 +156,7 @@ def evaluate(
     click.echo(f"Pictures: {out / score.picture_file}, and beside it" if out else f"Add --out FOLDER for {pictures}.")
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, short_help="Put models side by side: scores, size and latency.")
 @click.argument("models", metavar="RUN|BUNDLE...", nargs=-1, required=True, type=PATH)
 @click.option("--data", metavar="DATA", required=True, help="The dataset or recipe to score on.")
 @options.out_option("tables and pictures")

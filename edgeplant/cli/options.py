@@ -67,6 +67,7 @@ split_option = click.option(
     type=one_of("train", "val", "valid", "test", "all"),
     default="test",
     show_default=True,
+    help="The photos to score.",
     callback=lambda _, __, split: split.replace("valid", "val"),
 )
 frame_option = click.option(
@@ -76,6 +77,7 @@ threads_option = click.option("--threads", type=COUNT, help="Engine threads. Def
 
 TARGET_HELP = "A folder of unlabelled field photos, or a field log."
 METHOD_HELP = "Of adaptation: bn, colour, entropy, pseudo, dann, or several joined by +."
+PRESET_HELP = "field adds shadow, glare, blur and changes of colour and scale."
 external_test_option = click.option(
     "--external-test", "external__test", metavar="DATA", help="Also score on this each epoch. It picks no weights."
 )
@@ -89,7 +91,9 @@ external_val_option = click.option(
     help="Labelled field photos, to fit confidence or decide a sweep.",
 )
 pace_options = options(
-    click.option("--batch-size", "train__batch_size", type=click.IntRange(min=2)),
+    click.option(
+        "--batch-size", "train__batch_size", type=click.IntRange(min=2), help="Default: 32 for a classifier, else 16."
+    ),
     switch("augment", "train__augment", "Augment the train photos (the default) or not."),
     click.option("--gpu", "train__gpu", metavar="N|auto|none", help="Which GPU trains, numbered from 0."),
     switch("amp", "train__amp", "Mixed precision on a GPU (the default) or FP32."),
@@ -98,7 +102,10 @@ pace_options = options(
 
 training_options = options(
     click.option(
-        "--task", type=one_of("classify", "detect", "instances", "segment", "lesion-vote", "joint"), metavar="TASK"
+        "--task",
+        type=one_of("classify", "detect", "instances", "segment", "lesion-vote", "joint"),
+        metavar="TASK",
+        help="classify, detect, instances, segment, lesion-vote or joint. Default: what the labels imply.",
     ),
     click.option(
         "--model", "model__name", metavar="NAME", help="A timm model, or such as yolo11n, yolo-resnet18 or unet-small."
@@ -119,13 +126,18 @@ training_options = options(
     click.option("--distill", "train__distill", type=click.FloatRange(0, 1), metavar="SHARE", help="Of the loss: 0.7."),
     switch("qat", "train__qat", "Train under INT8's rounding. With --init, that fine-tunes a run."),
     switch("pretrained", "model__pretrained", "Start from pretrained weights (the default) or from random ones."),
-    click.option("--mode", "train__mode", type=one_of("finetune", "linear-probe")),
+    click.option(
+        "--mode",
+        "train__mode",
+        type=one_of("finetune", "linear-probe"),
+        help="Train every layer (the default), or all but the backbone.",
+    ),
     click.option("--freeze", "train__freeze", type=click.IntRange(min=0), help="Keep a backbone's first stages fixed."),
     click.option("--epochs", "train__epochs", type=COUNT, help="At most this many."),
     click.option("--lr", "train__lr", type=POSITIVE, help="The peak learning rate."),
-    click.option("--optimizer", "train__optimizer", type=one_of("adamw", "sgd")),
-    click.option("--weight-decay", "train__weight_decay", type=NOT_NEGATIVE),
-    click.option("--augment-preset", "train__augment_preset", type=one_of("default", "field")),
+    click.option("--optimizer", "train__optimizer", type=one_of("adamw", "sgd"), help="Default: adamw."),
+    click.option("--weight-decay", "train__weight_decay", type=NOT_NEGATIVE, help="Default: 0.05, or 0.0001 with sgd."),
+    click.option("--augment-preset", "train__augment_preset", type=one_of("default", "field"), help=PRESET_HELP),
     pace_options,
     click.option("--limit", "train__limit", type=click.IntRange(min=2), help="Train on this many photos at most."),
     click.option("--uda", "adapt__target", type=PATH, metavar="IMAGES", help=f"Then adapt. {TARGET_HELP}"),
@@ -133,8 +145,18 @@ training_options = options(
 )
 
 export_options = options(
-    click.option("--engine", "export__engine", type=one_of("onnxruntime", "openvino", "tensorrt")),
-    click.option("--precision", "export__precision", type=one_of("fp32", "fp16", "int8")),
+    click.option(
+        "--engine",
+        "export__engine",
+        type=one_of("onnxruntime", "openvino", "tensorrt"),
+        help="Default: onnxruntime, or the device's. A search tries each.",
+    ),
+    click.option(
+        "--precision",
+        "export__precision",
+        type=one_of("fp32", "fp16", "int8"),
+        help="Default: int8. A search tries fp32 too.",
+    ),
     click.option("--calibration", "export__calibration__preset", metavar="NAME|FILE", help="A calibration preset."),
     switch("mixed", "export__mixed", "If INT8 fails the gate, return the fewest layers to float."),
     click.option(

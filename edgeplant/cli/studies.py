@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 @click.option("--budget", "search__budget", type=options.DURATION, help="Wall-clock time in all. Default: 20m.")
 @click.option("--trials", "search__trials", type=options.COUNT, help="Stop after this many, or at the budget.")
 @click.option(
-    "--algorithm", "search__algorithm", type=options.one_of("mopso", "pso", "ndwpso", "mo-ndwpso", "qd", "random")
+    "--algorithm",
+    "search__algorithm",
+    type=options.one_of("mopso", "pso", "ndwpso", "mo-ndwpso", "qd", "random"),
+    help="What proposes the candidates. Default: mopso.",
 )
 @click.option(
     "--space", "search__space_file", metavar="NAME|FILE", help="Such as training or preprocessing. Default: the task's."
@@ -43,7 +46,7 @@ if TYPE_CHECKING:
 @click.option("--metric", "search__metric", metavar="NAME", help="The val score, such as macro_f1 or map50_95.")
 @click.option("--max-latency-ms", "search__limits__max_latency_ms", type=options.POSITIVE, help="On the median.")
 @click.option("--max-energy-mj", "search__limits__max_energy_mj", type=options.POSITIVE, help="For a frame.")
-@click.option("--max-size-mb", "search__limits__max_size_mb", type=options.POSITIVE)
+@click.option("--max-size-mb", "search__limits__max_size_mb", type=options.POSITIVE, help="Of the model files.")
 @click.option("--min-recall", type=options.RECALL, metavar="CLASS=X", multiple=True, help="On val. Repeatable.")
 @click.option(
     "--tolerance",
@@ -134,7 +137,7 @@ def _print_winner(study: Study, where: str, trials: int) -> None:
     settings = ", ".join(
         f"{'classifier ' * name.startswith('classifier.')}{name.rpartition('.')[2]} {value}"
         for name, value in trial.settings.items()
-        if value is not None
+        if value is not None and (value or name not in ("model.prune", "train.distill"))
     )
     click.echo(f"{'Winner' if study.winner else 'Nearest miss'}{where}: trial {trial.number} of {trials} ({settings})")
     what = "in the engine alone, answers unchecked" if trial.profile and trial.profile.engine_only else "a frame"
