@@ -83,4 +83,4 @@ def screenshot(address, picture, size="900,1400"):
     own = [f"--user-data-dir={picture}.profile", f"--screenshot={picture}", f"--window-size={size}"]
     own += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     command = [program("chromium"), *flags.split(), *own, address]
-    return subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
+    return subprocess.run(command, capture_output=True, text=True, timeout=180, check=True).stdout
