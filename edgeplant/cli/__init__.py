@@ -8,7 +8,13 @@ from edgeplant import __version__
 from edgeplant.cli import adapting, data, devices, field, models, running, studies
 
 
+class _InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
 @click.group(
+    cls=_InOrder,
     commands=[
         *(studies.demo, studies.search, models.train, models.export, running.compose),
         *(models.evaluate, models.compare, adapting.adapt, adapting.explain),

@@ -55,7 +55,7 @@ def predict(
     refuse_unread(failed, total)
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, short_help="Join a lesion finder and a classifier into a vote.")
 @click.argument("finder", metavar="LESION_BUNDLE", type=PATH)
 @click.argument("classifier", metavar="CLASSIFIER_BUNDLE", type=PATH)
 @options.out_option("bundle")
@@ -80,7 +80,7 @@ def compose(finder: Path, classifier: Path, out: Path, healthy: str | None, as_j
     click.echo(f"{out}: {manifest.engine}, {manifest.precision}, {size / 1e6:.3g} MB. Score it with `edgeplant eval`.")
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, short_help="Measure latency, memory and size, here or on a device.")
 @click.argument("bundles", metavar="BUNDLE...", nargs=-1, required=True, type=PATH)
 @click.option("--duration", type=options.DURATION, default="10s", show_default=True, help="For each bundle.")
 @options.threads_option

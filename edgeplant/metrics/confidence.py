@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
-from sklearn.cluster import KMeans
 
 from edgeplant.metrics.intervals import wilson
 from edgeplant.runtime.colours import Colours, green_of
@@ -52,6 +51,7 @@ def fit_threshold(confidence: np.ndarray, right: np.ndarray, max_error: float) -
 
 def fit_colours(palettes: np.ndarray) -> Colours:
     """A few typical palettes, and a likeness that most photos reach even where they had no say in those."""
+    from sklearn.cluster import KMeans  # which takes seconds to import, and would hold up a search's start
 
     def typical(some: np.ndarray) -> np.ndarray:
         count = min(PALETTES, max(1, len(np.unique(some, axis=0)) // 4))

@@ -16,7 +16,7 @@ from edgeplant.runtime.decode import Outputs
 from edgeplant.runtime.engines import Engine, Options, open_engine
 from edgeplant.runtime.errors import DeviceError, EdgeplantError, PhotoError
 from edgeplant.runtime.machine import default_threads
-from edgeplant.runtime.manifest import MANIFEST, ModelEntry, read_manifest
+from edgeplant.runtime.manifest import MANIFEST, Manifest, ModelEntry, read_manifest
 from edgeplant.runtime.overlap import overlapped
 from edgeplant.runtime.photos import read_header, read_photo
 from edgeplant.runtime.results import Result
@@ -25,7 +25,8 @@ from edgeplant.runtime.stage import Stage
 
 def as_scored(folder: Path) -> Bundle:
     """The bundle as its export scored it, which for another kind of device is in a stand-in."""
-    return Bundle(folder, options=Options(exact=bool(read_manifest(folder).provenance.get("stand_in"))))
+    manifest = read_manifest(folder)
+    return Bundle(folder, options=Options(exact=bool(manifest.provenance.get("stand_in"))), manifest=manifest)
 
 
 def open_model(model: ModelEntry, folder: Path, threads: int, options: Options) -> Engine:
@@ -37,11 +38,19 @@ def open_model(model: ModelEntry, folder: Path, threads: int, options: Options) 
 class Bundle:
     """Exported models with their preprocessing. Threads may share one; their calls take turns."""
 
-    def __init__(self, folder: str | Path, threads: int | None = None, options: Options | None = None) -> None:
+    def __init__(
+        self,
+        folder: str | Path,
+        threads: int | None = None,
+        options: Options | None = None,
+        *,
+        manifest: Manifest | None = None,
+    ) -> None:
+        """`manifest` is the folder's own, if the caller has just read and checked it."""
         if threads is not None and threads < 1:
             raise EdgeplantError(f"threads must be 1 or more, got {threads}.")
         self.folder = Path(folder).expanduser()
-        self.manifest = read_manifest(self.folder)
+        self.manifest = manifest or read_manifest(self.folder)
         self.classes, models = self.manifest.classes, self.manifest.models
         self.threads = threads or default_threads()
         options = options or Options()

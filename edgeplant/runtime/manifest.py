@@ -119,6 +119,14 @@ def _check_file(folder: Path, name: str, expected: str | None) -> None:
 
 
 def _what_instead(folder: Path) -> str:
+    if not folder.exists():
+        return " There is no such folder."
+    if folder.is_file():
+        return (
+            f" Give its folder, {folder.parent}."
+            if (folder.parent / MANIFEST).is_file()
+            else " A bundle is a folder, and is named first."
+        )
     if (folder / "best" / MANIFEST).is_file():
         return f" This study's winner is {folder / 'best'}."
     return " It is a run: make a bundle of it with `edgeplant export`." if (folder / "run.json").is_file() else ""

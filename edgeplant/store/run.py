@@ -148,7 +148,7 @@ def read_run(folder: Path) -> Run:
     try:
         return Run(
             folder,
-            read_recipe(folder / RECIPE),
+            read_recipe(folder / RECIPE).with_defaults({"model.reduced_jpeg": False}),  # as it was trained
             record["task"],
             tuple(record["classes"]),
             Postprocess.from_dict(record["postprocess"]),

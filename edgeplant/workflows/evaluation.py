@@ -114,7 +114,7 @@ def evaluate(
         strangers = None if not_leaves is None else _unsure_of(scorable, Path(not_leaves).expanduser())
         dataset = load_dataset(toward(settings, scorable.classes), make_split=False)
         if out is not None:
-            check_out(Path(out), [folder, *dataset.inputs])
+            check_out(Path(out), [folder, *dataset.inputs, *([Path(not_leaves).expanduser()] if not_leaves else [])])
         evaluation = score_split(scorable, split_for(scorable, dataset, settings, split), split)
     beside = SideBySide(scorable.own_val, evaluation.score) if scorable.own_val and not scorable.owns(dataset) else None
     evaluation = replace(evaluation, beside=beside, not_leaves=strangers)

@@ -49,7 +49,7 @@ def read_external(
     dataset = task.view(replace(whole, samples=samples))
     # Asked first, since `in_model_classes` would point to --label-map, which renames the model's own dataset.
     related = set(map(fold, classes)) & set(map(fold, dataset.classes)) - {BACKGROUND}
-    if not related or not (dataset := in_model_classes(dataset, classes)).samples:
+    if not related or not (dataset := in_model_classes(dataset, classes, "--external-label-map")).samples:
         raise EdgeplantError(
             f"No {split} photo of {whole.root} shows a class of the model: it has such as {list(whole.classes[-3:])}, "
             f"and the model {list(classes[-3:])}. Give --external-label-map FILE to say which is which."

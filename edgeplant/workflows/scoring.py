@@ -64,7 +64,7 @@ def photo_answers(
             yield sample, Skipped(sample.name, error.reason)
 
 
-def in_model_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
+def in_model_classes(dataset: Dataset, classes: Sequence[str], remedy: str = "--label-map") -> Dataset:
     """The dataset with a model's class list, matched by name in any letter case.
 
     Labels that the model lacks are counted in `dropped`. A photo that is left with none of its labels is skipped.
@@ -74,7 +74,7 @@ def in_model_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
     if not any(fold(name) in spelling for name in theirs):
         raise EdgeplantError(
             f"The model's classes ({_some(classes)}) and those of {dataset.root} ({_some(dataset.classes)}) share no "
-            "name. Give --label-map FILE to say which is which."
+            f"name. Give {remedy} FILE to say which is which."
         )
     unknown = Counter(label for sample in dataset.samples for label in sample.labels if fold(label) not in spelling)
     # What is left of a mask's pixels once their lesion is taken away.
@@ -89,7 +89,7 @@ def in_model_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
             mask = replace(mask, legend={key: spelling.get(fold(name), beneath) for key, name in mask.legend.items()})
         samples.append(replace(sample, labels=labels, shapes=shapes, mask=mask))
     if unknown:
-        log.warning("The model lacks %s; those labels are left out. --label-map can rename them.", _some(list(unknown)))
+        log.warning("The model lacks %s; those labels are left out. %s can rename them.", _some(list(unknown)), remedy)
     dropped = Counter(dataset.dropped) + unknown
     return replace(dataset, classes=tuple(classes), samples=tuple(samples), dropped=dict(dropped)).without(skipped)
 

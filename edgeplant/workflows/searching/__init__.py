@@ -93,7 +93,9 @@ def search(
                 progress.finished = None if notes.interrupted else [recipe.search.budget, recipe.search.trials]
                 progress.save(folder, budget.elapsed_s)
     if not any(trial.state in ("complete", "dropped") for trial in study.trials):
-        raise EdgeplantError(f"No trial succeeded; see {folder / studies.TABLE}. The first: {study.trials[0].reason}")
+        reason = study.trials[0].reason
+        remedy = ". Raise --budget." * (reason == studies.OUT_OF_TIME)
+        raise EdgeplantError(f"No trial succeeded; see {folder / studies.TABLE}. The first: {reason}{remedy}")
     return study
 
 

@@ -135,7 +135,8 @@ def for_device(variables: Variables, recipe: Recipe, target: Target, notes: Note
         if not (variables := without_choices(variables, "export.engine", problems))["export.engine"].choices:
             raise EdgeplantError(next(iter(problems.values())))
         notes.add(*(f"{name} is left out. {why}" for name, why in problems.items()))
-    on_gpu = "tensorrt" in choices_of(variables, recipe, "export.engine") or target.device.provider in ("GPU", "NPU")
+    accelerated = (target.device.provider or "").upper().startswith(("GPU", "NPU"))
+    on_gpu = accelerated or "tensorrt" in choices_of(variables, recipe, "export.engine")
     if on_gpu and recipe.search.space is None and "export.precision" in variables:
         variables = variables | {"export.precision": VariableSettings(choices=["fp32", "fp16", "int8"])}
     return variables
@@ -198,9 +199,8 @@ def is_refused(recipe: Recipe) -> bool:
 def _default(recipe: Recipe) -> SearchSettings:
     path = find_file(recipe.search.space_file or str(recipe.task), "recipes/spaces", "space")
     values, transfer = read_yaml(path), recipe.search.transfer  # which the file's objective may need
-    return validate(
-        SearchSettings, {"transfer": transfer} | values if transfer and isinstance(values, dict) else values, path
-    )
+    values = {"transfer": transfer} | values if transfer and isinstance(values, dict) else values
+    return validate(SearchSettings, values, path, path.parent)
 
 
 def _as_read(recipe: Recipe, name: str, values: Any) -> list[Any]:

@@ -201,7 +201,8 @@ class Trainings:
         how = f", pruned by {model.prune:.0%}" * bool(model.prune) + f", from trial {plan.parent}" * bool(plan.parent)
         how += f", taught by trial {plan.teacher}" * bool(plan.teacher)
         what = describe((model.name, model.stages))
-        log.info("%s: training %s at %dx%d for %d epochs%s.", title, what, *model.imgsz, plan.epochs, how)
+        epochs = "1 epoch" if plan.epochs == 1 else f"{plan.epochs} epochs"
+        log.info("%s: training %s at %dx%d for %s%s.", title, what, *model.imgsz, epochs, how)
 
     def _add(self, training: Training) -> Training:
         self.by_trial[training.trial], key = training, training_key(training.settings)

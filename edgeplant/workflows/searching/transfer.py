@@ -22,7 +22,8 @@ class Transfer:
         self._metric = recipe.search.metric
         whole = load_dataset(settings_of(str(recipe.search.transfer), recipe.external, classes))
         self.dataset = replace(whole, samples=whole.split("val"))
-        if not self.dataset.samples or not in_model_classes(task.view(self.dataset), classes).samples:
+        remedy = "--external-label-map"
+        if not self.dataset.samples or not in_model_classes(task.view(self.dataset), classes, remedy).samples:
             raise EdgeplantError(f"{whole.root} has no val photo to score transfer on. A search never chooses by test.")
 
     def score(self, bundle: Path) -> float:
