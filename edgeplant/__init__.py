@@ -26,4 +26,4 @@ def load(bundle: str | Path, threads: int | None = None, provider: str | None = 
     from edgeplant.runtime.bundle import Bundle
     from edgeplant.runtime.engines import Options
 
-    return Bundle(bundle, threads, Options(provider=provider))
+    return Bundle(bundle, threads, Options(provider=provider, remember=True))

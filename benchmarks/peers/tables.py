@@ -45,7 +45,7 @@ def targets(figures: Figures) -> Rows:
         for engine, title in ENGINES.items():
             ours, theirs = (_each(figures["start"][f"{engine} {side}"], key) for side in ("edgeplant", "Ultralytics"))
             yield f"{what} on {title}", "0.25x or less", _ratio(ours, theirs, most=0.25)
-    seconds = np.median(_each(figures["start"]["help"], "seconds"))
+    seconds = float(np.median(_each(figures["start"]["help"], "seconds")))
     yield "`edgeplant --help`, by itself", "0.3 s or less", f"**{seconds:.2f} s**" + ", **missed**" * (seconds > 0.3)
 
 

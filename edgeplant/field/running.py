@@ -115,7 +115,7 @@ def run_until_signalled(**arguments: Any) -> dict[str, Any]:
 
 def _opened(folder: Path, settings: Settings) -> Bundle:
     """A model that is quicker than decoding gets one thread. More would only spin, on cores that the decoder needs."""
-    model = Bundle(folder, settings.threads, options := Options(provider=settings.provider))
+    model = Bundle(folder, settings.threads, options := Options(provider=settings.provider, remember=True))
     if settings.threads or model.threads == 1 or any(each.details["provider"][:3] != "CPU" for each in model.engines):
         return model
     blank = np.zeros((*model.manifest.photo_size_wh[::-1], 3), np.uint8)

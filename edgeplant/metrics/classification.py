@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from types import ModuleType
 
 import numpy as np
-from sklearn.metrics import average_precision_score, precision_recall_curve
 
 from edgeplant.metrics.intervals import bootstrap, wilson
+from edgeplant.runtime.errors import require
 from edgeplant.runtime.results import Result
 from edgeplant.store.score import ClassScore, Score
 
@@ -42,7 +43,7 @@ def score_labels(results: Sequence[Result], labels: Sequence[Sequence[str]], mul
             recall_interval=wilson(int(hits[i]), int(present[i])) if present[i] else None,
             f1=float(2 * hits[i] / (present[i] + predicted[i])) if present[i] else None,
             average_precision=(
-                float(average_precision_score(truth[:, i], probabilities[:, i])) if present[i] and multi_label else None
+                _average_precision(truth[:, i], probabilities[:, i]) if present[i] and multi_label else None
             ),
         )
         for i, name in enumerate(classes)
@@ -75,7 +76,7 @@ def best_thresholds(probabilities: np.ndarray, truth: np.ndarray, otherwise: Seq
         if present.all() or not present.any():
             thresholds.append(fallback)
             continue
-        precision, recall, cuts = precision_recall_curve(present, scores)
+        precision, recall, cuts = _sklearn().precision_recall_curve(present, scores)
         best = int(np.argmax((precision * recall / np.maximum(precision + recall, 1e-12))[:-1]))
         thresholds.append(float(cuts[best] + (cuts[best - 1] if best else 0.0)) / 2)
     return tuple(thresholds)
@@ -87,3 +88,12 @@ def best_common_threshold(probabilities: np.ndarray, truth: np.ndarray) -> float
     return float(
         max(cuts, key=lambda cut: _macro_f1(np.hstack([truth & (said := probabilities >= cut), truth, said]).sum(0)))
     )
+
+
+def _average_precision(present: np.ndarray, scores: np.ndarray) -> float:
+    return float(_sklearn().average_precision_score(present, scores))
+
+
+def _sklearn() -> ModuleType:
+    """It takes seconds to import, and only multi-label data needs it."""
+    return require("sklearn.metrics")

@@ -70,7 +70,7 @@ class Vote:
         """The leaf's answer, from its lesions as the classifier labelled them and from what the finder `found`."""
         healthy = [index for index, name in enumerate(classes) if is_healthy(name)]
         weights = _areas(lesions) if self.weight == "area" else np.ones(len(lesions), int)
-        weights = weights * ~np.isin(lesions.class_id, healthy)
+        weights = weights * np.array([not is_healthy(name) for name in classes])[lesions.class_id]
         votes, sure = (np.bincount(lesions.class_id, w, len(classes)) for w in (weights, weights * lesions.confidence))
         ranked = [index for index in np.lexsort((-sure, -votes)).tolist() if votes[index]]
         probabilities, winners = sure / max(1, votes.sum()), ranked[:1]

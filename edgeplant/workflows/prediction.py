@@ -28,7 +28,8 @@ def predict(
 
     `save_labels` is a format, `yolo`, `labelme` or `masks`, and a folder for copies of the photos with their labels.
     """
-    model, given = Bundle(bundle, threads, Options(provider=provider)), [Path(image).expanduser() for image in images]
+    model = Bundle(bundle, threads, Options(provider=provider, remember=True))
+    given = [Path(image).expanduser() for image in images]
     out = None if overlays is None else check_out(Path(overlays), [model.folder, *given])
     if save_labels is not None:
         if save_labels[0] not in prelabels.FORMATS:

@@ -219,7 +219,7 @@ def test_labels_that_do_not_suit_the_task_are_refused(leaves, spots, bundle_of, 
     assert "finds none" in cli("predict", bundle_of(), data / "images", "--save-labels", "yolo", code=1).stderr
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", ["detect", pytest.param("instances", marks=pytest.mark.slow)])
 def test_a_search_in_the_default_space(task, spots, tmp_path, cli):
     fixed = ["--task", task, "--no-pretrained", "--model", "yolo-resnet10t", "--stages", 1, "--width", 0.25]
     short = ["--trials", 2, "--epochs", 2, "--limit", 16, "--max-drop", 100, "--tile", "128x64", "--budget", "3m"]

@@ -109,3 +109,25 @@ def test_the_runtime_loads_with_numpy_and_opencv_alone():
         "print(*{name.split('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["edgeplant"]
+
+
+def test_a_compiled_model_is_kept_by_content_and_a_spoiled_or_closed_cache_changes_no_answer(
+    bundle_of, leaves, tmp_path, monkeypatch
+):
+    import openvino
+
+    def answer(precision="int8"):
+        shutil.copytree(bundle_of("openvino", precision), tmp_path / "bundle", dirs_exist_ok=True)
+        return edgeplant.load(tmp_path / "bundle").predict(next(leaves.glob("test/rust/*"))).to_dict()
+
+    monkeypatch.setenv("EDGEPLANT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("edgeplant.runtime.engines.openvino_cache.LEAST_SECONDS", 0)
+    first, (kept,) = answer(), (tmp_path / "cache" / "compiled").iterdir()
+    with monkeypatch.context() as patch:
+        patch.setattr(openvino.Core, "compile_model", None)
+        assert answer() == first
+    assert answer("fp32") != first
+    kept.write_bytes(kept.read_bytes()[:-100])
+    assert answer() == first
+    monkeypatch.setenv("EDGEPLANT_CACHE", str(kept))  # a file, in which no folder can be made
+    assert answer() == first

@@ -31,12 +31,11 @@ def best_classes(logits: np.ndarray, size_wh: tuple[int, int]) -> ClassMap:
 def _best(class_ids: Iterable[int], leads: Iterable[np.ndarray]) -> np.ndarray:
     """Of ascending classes, each with its lead over class 0, the one that leads most at each place."""
     pairs = zip(class_ids, leads, strict=True)
-    class_id, highest = next(pairs)
-    best = (highest > 0).view(np.uint8) * np.uint8(class_id)
-    for class_id, lead in pairs:
-        ahead = (lead > highest) & (lead > 0)
-        np.maximum(best, ahead.view(np.uint8) * np.uint8(class_id), out=best)
-        highest = np.maximum(highest, lead)
+    class_id, lead = next(pairs)
+    best, highest = (lead > 0).view(np.uint8) * np.uint8(class_id), None
+    for class_id, following in pairs:
+        highest = np.maximum(lead, 0 if highest is None else highest, out=highest)
+        np.maximum(best, ((lead := following) > highest).view(np.uint8) * np.uint8(class_id), out=best)
     return best
 
 

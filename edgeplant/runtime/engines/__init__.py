@@ -26,6 +26,7 @@ class Options:
     provider: str | None = None  # OpenVINO's device; None is the CPU
     exact: bool = False  # slower INT8 that cannot overflow on this CPU, to stand in for another device
     build: Literal["cache", "keep", "never"] = "cache"  # a plan for this device; keep also stores it beside the model
+    remember: bool = False  # keep what OpenVINO compiles for the CPU, since this model will be loaded again
 
 
 class NotBuiltError(EdgeplantError):

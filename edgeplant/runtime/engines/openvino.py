@@ -8,6 +8,7 @@ import numpy as np
 import openvino as ov
 
 from edgeplant.runtime.engines import Options
+from edgeplant.runtime.engines.openvino_cache import compiled_for_cpu
 from edgeplant.runtime.errors import DeviceError
 
 
@@ -27,7 +28,10 @@ class OpenVinoEngine:
             )
         elif device.startswith("GPU"):  # an NPU has only FP16
             settings["INFERENCE_PRECISION_HINT"] = "f32" if options.precision == "fp32" else "f16"
-        compiled = core.compile_model(model_file, device, settings)
+        if options.remember and device == "CPU":
+            compiled = compiled_for_cpu(core, model_file, settings)
+        else:
+            compiled = core.compile_model(model_file, device, settings)
         self._request = compiled.create_infer_request()
         # Where shapes are static, these views of the request's own buffers hold for every frame.
         self._input = self._request.get_input_tensor().data[0]

@@ -35,7 +35,7 @@ from edgeplant.workflows.searching.planning import plan_all
 from edgeplant.workflows.searching.progress import LOCK, RECORD, WORK, Progress, set_up_of, sole_use
 from edgeplant.workflows.searching.setting_up import set_up, whole_recipe
 from edgeplant.workflows.searching.transfer import Transfer
-from edgeplant.workflows.searching.workshop import FULL_DISK, Workshop, is_full_disk
+from edgeplant.workflows.searching.workshop import FULL_DISK, Workshop, is_full_disk, new_worker
 
 log = logging.getLogger("edgeplant")
 
@@ -55,15 +55,12 @@ def search(
         raise EdgeplantError(f"{out} has no {WORK} folder, without which it cannot be extended. Choose another --out.")
     recipe = spaces.with_named_space(recipe)
     check_out(Path(out), [given] if given.exists() else [], LOCK)
-    task, dataset = read_for_training(recipe)
-    second = Transfer(recipe, task, dataset.classes).dataset if recipe.search.transfer else None
-    inputs = [
-        *dataset.inputs,
-        *(second.inputs if second else ()),
-        *other_inputs(recipe),
-    ]
-    folder, notes = check_out(Path(out), inputs, LOCK), Notes()
     with ExitStack() as stack:
+        worker = stack.enter_context(closing(new_worker()))
+        task, dataset = read_for_training(recipe)
+        second = Transfer(recipe, task, dataset.classes).dataset if recipe.search.transfer else None
+        inputs = [*dataset.inputs, *(second.inputs if second else ()), *other_inputs(recipe)]
+        folder, notes = check_out(Path(out), inputs, LOCK), Notes()
         parts, existed = plan_all(recipe, task, dataset, overrides or {}, notes, stack), folder.exists()
         recipe, fingerprint = parts[0].recipe, dataset.fingerprint() + (second.fingerprint() if second else "")
         fingerprint += digest_of(target_of(recipe.adapt.target, dataset)) if recipe.adapt.target else ""
@@ -78,7 +75,7 @@ def search(
             budget = Budget(recipe.search.budget, started - progress.seconds)
             with _tidied(folder, progress, budget, existed):
                 workshop = Workshop(
-                    folder / WORK, recipe.changed({"search.space": parts[0].variables}), dataset, budget
+                    folder / WORK, recipe.changed({"search.space": parts[0].variables}), dataset, budget, worker
                 )
                 workshop.on_tick = lambda: progress.save(folder, budget.elapsed_s)
                 with ExitStack() as running:

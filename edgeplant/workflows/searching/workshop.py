@@ -35,15 +35,24 @@ def is_full_disk(error: BaseException | None) -> bool:
     return is_full_disk(error.__cause__ or error.__context__)
 
 
+def new_worker() -> Child:
+    """It imports torch for many seconds, so the sooner it is started the better."""
+    return Child(module_command("edgeplant.workflows.searching.worker"), "training process")
+
+
 class Workshop:
     """Calls the methods of `worker.Worker`, and starts another worker when one has died."""
 
-    def __init__(self, folder: Path, recipe: Recipe, dataset: Dataset, budget: Budget) -> None:
+    def __init__(
+        self, folder: Path, recipe: Recipe, dataset: Dataset, budget: Budget, waiting: Child | None = None
+    ) -> None:
+        """`waiting` is a `new_worker` that has been asked nothing yet."""
         self.folder, self.recipe, self.dataset, self.budget = folder, recipe, dataset, budget
         self.task = get_task(str(recipe.task))
         self.preprocess = self.task.preprocess(recipe.model)  # its tiles hold for every candidate
         self.on_tick: Callable[[], None] = lambda: None  # every few seconds of a call
         self._child: Child | None = None
+        self._waiting = waiting
         self._sizes: list[tuple[int, int]] = []
         self._warned: set[str] = set()
         self.hardware, self.on_gpu = "", False
@@ -89,7 +98,7 @@ class Workshop:
         if self._child is None or not self._child.alive:
             self._stop()
             (self.folder / _JOB).write_bytes(pickle.dumps((self.recipe, self.dataset)))
-            self._child = Child(module_command("edgeplant.workflows.searching.worker"), "training process")
+            self._child, self._waiting = self._waiting or new_worker(), None
             self._started(self._ask("start", job=str(self.folder / _JOB)))
             if self._sizes:
                 self._ask("load", sizes=self._sizes)
