@@ -38,6 +38,8 @@ def targets(figures: Figures) -> Rows:
         theirs, ours = (_each(figures[engine][name]["turns"], "whole_ms") for name in (peer, OURS))
         what = "its default 640x640" if peer == SQUARE else "it also at 640x384"
         yield f"Speed on {ENGINES[engine]}, {what}", f"{least}x or more" * bool(least), _ratio(theirs, ours, least)
+    theirs, ours = (_each(figures["onnxruntime"][name]["turns"], "whole_ms") for name in (f"{SHAPED}, FP32", OURS))
+    yield "The same, it in FP32", "", _ratio(theirs, ours)
     rates = figures["folder"]["per_second"]
     yield "A folder of 12-megapixel photos, its default 640x640", "2x or more", _ratio(rates[OURS], rates[SQUARE], 2)
     yield "The same, it also at 640x384", "", _ratio(rates[OURS], rates[SHAPED])
