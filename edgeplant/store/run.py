@@ -94,12 +94,18 @@ def is_run(folder: Path) -> bool:
     return (folder / RECORD).is_file()
 
 
+def changes_from(folder: Path, recipe: Recipe) -> list[str]:
+    """How a recipe differs from that of the run in `folder`, which may be older than `model.reduced_jpeg`."""
+    stored = read_recipe(folder / RECIPE).with_defaults({"model.reduced_jpeg": recipe.model.reduced_jpeg})
+    return that_matter(stored.differences(recipe))
+
+
 def begin_run(folder: Path, recipe: Recipe, splits: SplitLists, fingerprint: str) -> bool:
     """Start a run in `folder`, or check that the one there has the same recipe and data. True if that is finished."""
     if is_run(folder):
         record = read_document(folder / RECORD, FORMAT_VERSION)
         if record["finished"] or (folder / CHECKPOINT).exists():  # with neither, there is nothing to lose
-            differences = that_matter(read_recipe(folder / RECIPE).differences(recipe))
+            differences = changes_from(folder, recipe)
             if record["provenance"]["dataset"] != fingerprint:
                 differences.append("the dataset's photos, labels or split have changed")
             if differences:

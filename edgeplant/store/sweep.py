@@ -9,7 +9,7 @@ from typing import Any
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import read_document, write_document
 from edgeplant.store import run as runs
-from edgeplant.store.recipe import Recipe, read_recipe
+from edgeplant.store.recipe import Recipe
 from edgeplant.store.run import Run
 from edgeplant.store.score import Score, metric_name
 
@@ -86,7 +86,7 @@ def begin_sweep(folder: Path, asked: dict[str, Any], recipe: Recipe) -> Sweep | 
         write_document(folder / RECORD, FORMAT_VERSION, {"finished": False})
         return None
     differences = [f"its {key} have changed" for key in asked if asked[key] != record["asked"][key]]
-    settings = runs.that_matter(read_recipe(folder / runs.RECIPE).differences(recipe))
+    settings = runs.changes_from(folder, recipe)
     if differences := differences + [
         line for line in settings if not line.startswith(tuple(f"adapt.{name} " for name in (*AXES, "augment_preset")))
     ]:

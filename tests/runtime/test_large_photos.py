@@ -17,6 +17,7 @@ from edgeplant import workflows
 from edgeplant.runtime import overlap
 from edgeplant.runtime.errors import PhotoError
 from edgeplant.runtime.preprocess import Preprocess
+from edgeplant.store.run import changes_from, read_run
 
 SIDES = st.integers(1, 14_000)
 
@@ -66,6 +67,15 @@ def test_a_bundle_without_the_setting_decodes_in_full(bundle_of, large, tmp_path
     path.write_text(json.dumps(manifest))
     bundle = edgeplant.load(path.parent)
     assert (bundle.predict(photo).probabilities == bundle.predict(cv2.imread(str(photo))).probabilities).all()
+
+
+def test_so_does_a_run_without_it_which_still_counts_as_the_same_run(run, tmp_path):
+    path = shutil.copytree(run.folder, tmp_path / "run") / "recipe.yaml"
+    path.write_text(path.read_text().replace("  reduced_jpeg: true\n", ""))
+    old = read_run(path.parent).recipe
+    assert run.recipe.model.reduced_jpeg and not old.model.reduced_jpeg
+    assert changes_from(path.parent, old) == changes_from(path.parent, run.recipe) == []
+    assert changes_from(run.folder, old) == ["model.reduced_jpeg was True and is now False"]
 
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
