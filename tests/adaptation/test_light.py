@@ -65,7 +65,7 @@ def test_the_bundle_corrects_as_training_did(leaves, tiny, tmp_path, cli):
         tmp_path / "run", tmp_path / "bundle", {"export.precision": "fp32", "confidence.temperature": False}
     )
     bundle, photo = edgeplant.load(tmp_path / "bundle"), read_photo(find_photos(leaves)[0])
-    assert bundle.model.preprocess == Preprocess((32, 32), grey_world=True, retinex=True, clahe=4)
+    assert bundle.model.preprocess == Preprocess((32, 32), grey_world=True, retinex=True, clahe=4, reduced_jpeg=True)
     trained = load_run(read_run(tmp_path / "run")).stage()
     assert bundle.predict(photo).probabilities == pytest.approx(trained(photo).probabilities, abs=1e-4)
 

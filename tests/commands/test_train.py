@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from edgeplant import EdgeplantError, workflows
-from edgeplant.data import pixels
+from edgeplant.runtime import preprocess
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.run import read_run
 from edgeplant.tasks import get_task
@@ -77,8 +77,8 @@ def test_a_linear_probe_changes_only_the_head(leaves, short, tmp_path):
 
 
 def test_each_photo_is_decoded_once_and_a_full_cache_changes_no_result(leaves, short, tmp_path, monkeypatch, caplog):
-    read_photo, reads = pixels.read_photo, []
-    monkeypatch.setattr(pixels, "read_photo", lambda path: reads.append(path) or read_photo(path))
+    read_photo, reads = preprocess.read_photo, []
+    monkeypatch.setattr(preprocess, "read_photo", lambda path, side: reads.append(path) or read_photo(path, side))
     cached = workflows.train(leaves, tmp_path / "cached", short)
     assert Counter(reads) == Counter([*leaves.glob("train/*/*"), *leaves.glob("val/*/*")])
     assert weights(workflows.train(leaves, tmp_path / "filed", short | {"train.cache_mb": 0})) == weights(cached)
