@@ -182,6 +182,10 @@ def open_image(path: Path) -> Iterator[Image]:
     except Image.DecompressionBombError as error:
         raise too_large from error
     except Image.UnidentifiedImageError as error:
+        import mimetypes
+
+        if (mimetypes.guess_type(path)[0] or "").startswith("video/"):
+            raise PhotoError(path, "it is a video, which `edgeplant field run BUNDLE --source VIDEO` reads") from error
         raise PhotoError(path, "it is not a JPEG, PNG, WebP, TIFF, BMP or HEIC photo") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, cv2.error) as error:
         raise PhotoError(path, getattr(error, "strerror", None) or str(error).strip()) from error

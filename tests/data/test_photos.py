@@ -65,6 +65,12 @@ def test_a_photo_cut_short_is_an_error(suffix, share, tmp_path):
             read_photo(path, min_side)
 
 
+def test_a_video_is_sent_on_to_the_field_loop(tmp_path):
+    (path := tmp_path / "row.MP4").write_bytes(b"\0\0\0\x18ftypmp42" + bytes(64))
+    with pytest.raises(PhotoError, match="field run"):
+        read_photo(path)
+
+
 def test_trailing_bytes_and_a_wrong_extension_are_fine(tmp_path):
     PICTURE.save(path := tmp_path / "leaf.png", "JPEG")
     path.write_bytes(path.read_bytes() + b"a phone's video" * 99)
