@@ -99,10 +99,23 @@ class Dataset:
         return replace(self, samples=samples, skipped=(*self.skipped, *gone.values()))
 
     def fingerprint(self) -> str:
-        """Changes when a photo's content, split, labels, boxes or mask do, and not when the dataset moves."""
+        """Changes when a photo's content, split, labels, shapes or mask do, and not when the dataset moves.
+
+        The part for outlines stands in brackets, so that it can be compared with a stored one that has none.
+        """
         rows = sorted(
             (s.digest, s.split or "", sorted(s.labels), sorted((h.label, *map(float, h.xyxy)) for h in s.shapes))
             for s in self.samples
         )
         masks = sorted((s.digest, sha256_of(s.mask.path)) for s in self.samples if s.mask and self.kind == "masks")
-        return hashlib.sha256(ascii((self.classes, rows + masks)).encode()).hexdigest()[:16]
+        outlines = sorted(
+            _digest((s.digest, h.label, h.rle, [points.round(2).tolist() for points in h.polygons]))
+            for s in self.samples
+            for h in s.shapes
+            if h.has_outline
+        )
+        return _digest((self.classes, rows + masks)) + (f"[{_digest(outlines)}]" if outlines else "")
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]

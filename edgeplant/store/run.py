@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -100,13 +101,18 @@ def changes_from(folder: Path, recipe: Recipe) -> list[str]:
     return that_matter(stored.differences(recipe))
 
 
+def is_same_data(stored: str, fingerprint: str) -> bool:
+    """A stored fingerprint may be older than the parts in brackets, which cover outlines."""
+    return stored in (fingerprint, re.sub(r"\[\w*]", "", fingerprint))
+
+
 def begin_run(folder: Path, recipe: Recipe, splits: SplitLists, fingerprint: str) -> bool:
     """Start a run in `folder`, or check that the one there has the same recipe and data. True if that is finished."""
     if is_run(folder):
         record = read_document(folder / RECORD, FORMAT_VERSION)
         if record["finished"] or (folder / CHECKPOINT).exists():  # with neither, there is nothing to lose
             differences = changes_from(folder, recipe)
-            if record["provenance"]["dataset"] != fingerprint:
+            if not is_same_data(record["provenance"]["dataset"], fingerprint):
                 differences.append("the dataset's photos, labels or split have changed")
             if differences:
                 raise EdgeplantError(f"{folder} holds another run: {'; '.join(differences)}. Choose another --out.")

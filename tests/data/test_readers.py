@@ -11,7 +11,8 @@ from edgeplant.data.masks import instances
 from edgeplant.data.readers import READERS
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.data_settings import DataSettings, Format
-from tests.data.building import BOX, SIZE_WH, load, mask, photo, photos, voc_xml, write, write_dataset
+from edgeplant.store.run import is_same_data
+from tests.data.building import BOX, SIZE_WH, labelme_json, load, mask, photo, photos, voc_xml, write, write_dataset
 
 LABELS = {"a.jpg": "rust", "B 2.JPG": "brûlure", "葉é.png": "rust"}
 every_format = pytest.mark.parametrize("name", READERS)
@@ -184,6 +185,20 @@ def test_inputs_cover_linked_folders(tmp_path):
     photos(tmp_path, "set/a/1.jpg", "elsewhere/1.jpg")
     (tmp_path / "set/b").symlink_to(tmp_path / "elsewhere")
     assert load(tmp_path / "set").inputs == (tmp_path / "set", tmp_path / "elsewhere")
+
+
+def test_an_outline_edited_inside_its_box_is_other_data_except_to_a_run_that_never_stored_outlines(tmp_path):
+    photos(tmp_path, "a.jpg")
+
+    def fingerprint(kind, points):
+        write(tmp_path / "a.json", labelme_json("a.jpg", ("rust", kind, points)))
+        return load(tmp_path).fingerprint()
+
+    before, after = (fingerprint("polygon", [[2, 2], [20, 2], [x, 18]]) for x in (5, 15))
+    assert is_same_data(before, before) and not is_same_data(before, after)
+    assert is_same_data(before[:16], after) and not is_same_data(
+        before[:16], fingerprint("rectangle", [[2, 2], [9, 9]])
+    )
 
 
 def test_a_moved_dataset_is_the_same_and_gets_a_split(tmp_path):

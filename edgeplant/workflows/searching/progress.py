@@ -17,6 +17,7 @@ from edgeplant.runtime.files import read_document, write_document
 from edgeplant.runtime.machine import describe
 from edgeplant.store import study as studies
 from edgeplant.store.recipe import Recipe
+from edgeplant.store.run import is_same_data
 from edgeplant.store.search_settings import SearchSettings
 from edgeplant.workflows.searching.spaces import named_space
 
@@ -65,7 +66,8 @@ class Progress:
             for key, before in known.settings.items()
             if before != fresh.settings.get(key)
         ]
-        differences += ["the dataset's photos, labels or split have changed"] * (known.dataset != dataset)
+        if not is_same_data(known.dataset, dataset):
+            differences.append("the dataset's photos, labels or split have changed")
         differences += [f"the device was {known.device} and is now {device}"] * (known.device != device)
         if differences and known.positions:
             raise EdgeplantError(f"{folder} holds another search: {'; '.join(differences)}. Choose another --out.")
