@@ -62,6 +62,8 @@ def default(seed: int) -> None:
     if not (bundle := WORK / f"bundle-{seed}").exists():
         workflows.export(adapted.folder, bundle, {"export.engine": "openvino", "external.val": str(CROPS)})
     report(f"default in INT8, seed {seed}", bundle)
+    alone = workflows.adapt(start.folder, TARGET, WORK / f"bn+colour-{seed}", {"adapt.method": "bn+colour"})
+    report(f"without dino, seed {seed}", alone.folder)
     settings, photos = adapted.recipe.adapt, adapted.provenance["adaptation"]["target_photos"]
     epochs = math.ceil(settings.epochs * photos / start.provenance["photos"]["train"])
     same = {"train.epochs": epochs, "train.lr": settings.lr, "train.augment_preset": settings.augment_preset}
@@ -70,7 +72,6 @@ def default(seed: int) -> None:
 
 
 def method(name: str) -> None:
-    """An epoch of these costs two of the default's, since the target goes through the network too."""
     settings = {"adapt.method": name, "adapt.epochs": None if name == "bn" else 1}
     report(name, workflows.adapt(source(0).folder, TARGET, WORK / name, settings).folder)
 

@@ -76,7 +76,7 @@ frame_option = click.option(
 threads_option = click.option("--threads", type=COUNT, help="Engine threads. Default: the physical cores, up to 4.")
 
 TARGET_HELP = "A folder of unlabelled field photos, or a field log."
-METHOD_HELP = "Of adaptation: bn, colour, entropy, pseudo, dann, or several joined by +."
+METHOD_HELP = "Of adaptation: bn, colour, entropy, pseudo, dann, dino, or several joined by +."
 PRESET_HELP = "field adds shadow, glare, blur and changes of colour and scale."
 external_test_option = click.option(
     "--external-test", "external__test", metavar="DATA", help="Also score on this each epoch. It picks no weights."

@@ -10,12 +10,13 @@ from pydantic import BeforeValidator, Field
 from edgeplant.runtime.errors import suggest
 from edgeplant.store.section import AnyCase, DataName, FileOrName, FilePath, Section, Share
 
-METHODS, UNADAPTED = ("bn", "colour", "entropy", "pseudo", "dann"), "none"
+METHODS, UNADAPTED = ("bn", "colour", "entropy", "pseudo", "dann", "dino"), "none"
 _OTHER_NAMES = {
     "batch-norm": "bn",
     "batchnorm": "bn",
     "adabn": "bn",
     "color": "colour",
+    "dinov2": "dino",
     "pseudo-label": "pseudo",
     "pseudo-labels": "pseudo",
 }

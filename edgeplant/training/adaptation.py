@@ -35,6 +35,7 @@ class Unlabelled:
     preprocess: Preprocess
     postprocess: Postprocess
     classes: tuple[str, ...]
+    source: Sequence[Sample] = ()  # the labelled train photos
 
     def inputs(self) -> Iterator[np.ndarray]:
         return (window for sample in self.samples for window in self.pixels(sample))

@@ -24,6 +24,7 @@ from edgeplant.store.recipe import Recipe
 from edgeplant.store.run import Epoch, Run
 from edgeplant.store.score import Score
 from edgeplant.tasks import Task
+from edgeplant.training import dino
 from edgeplant.training.adaptation import Spread, Unlabelled, batch_norms, take_statistics
 from edgeplant.training.hardware import Hardware
 from edgeplant.training.loop import GiveUpError, Watch, fit
@@ -47,6 +48,15 @@ def methods_for(offered: Sequence[str], recipe: Recipe, network: Network) -> lis
     return [name for name in offered if not idle.get(name)]
 
 
+def unasked(offered: Sequence[str], recipe: Recipe, warn: bool = False) -> list[str]:
+    """Those of the methods that may run without being named. Who trains from random weights wants no download."""
+    if "dino" not in offered or (recipe.model.pretrained and not dino.why_unavailable()):
+        return list(offered)
+    if warn and recipe.model.pretrained:
+        log.warning("%s Adapting without the method dino, which wins back the most.", dino.why_unavailable())
+    return [name for name in offered if name != "dino"]
+
+
 def settled(recipe: Recipe, task: Task, dataset: Dataset, network: Network, strictly: bool = False) -> Recipe:
     """With every default filled in. What does not apply to the method is cleared, or `strictly` refused."""
     recipe = recipe.model_copy(update={"task": task.name, "train": with_defaults(recipe.train, network)})
@@ -62,8 +72,11 @@ def settled(recipe: Recipe, task: Task, dataset: Dataset, network: Network, stri
             dataset.multi_label and dataset.kind == "labels"
         )
         raise EdgeplantError(f"The method {lacking[0]} does not apply to {model}. Choose from: {', '.join(offered)}.")
+    if "dino" in given.methods and (reason := dino.why_unavailable()):
+        raise EdgeplantError(f"{reason} Check the connection to huggingface.co, or leave dino out of --method.")
     assert default.lr is not None and recipe.train.lr is not None
-    chosen = given.model_copy(update={"method": given.method or parse_method([*default.methods & set(offered)])})
+    method = given.method or parse_method([*default.methods.intersection(unasked(offered, recipe, strictly))])
+    chosen = given.model_copy(update={"method": method})
     values: dict[str, Any] = {
         "threshold": default.threshold,
         "epochs": default.epochs,
@@ -142,9 +155,8 @@ class _Adapter:
     def __init__(self, source: Run, examiner: Examiner) -> None:
         self.source, self.examiner, self.network, self.recipe = source, examiner, examiner.network, examiner.recipe
         material, preprocess = examiner.material, examiner.material.task.preprocess(self.recipe.model)
-        self.target = Unlabelled(
-            material.target, material.pixels(preprocess), preprocess, source.postprocess, source.classes
-        )
+        pixels, labelled = material.pixels(preprocess), material.dataset.split("train")
+        self.target = Unlabelled(material.target, pixels, preprocess, source.postprocess, source.classes, labelled)
         self.stopped: str | None = None
         self.at_first = self._widest = self.spread()
 

@@ -23,7 +23,7 @@ from edgeplant.store.recipe import Recipe
 from edgeplant.store.section import normal_key
 from edgeplant.store.sweep import AXES, Candidate, Sweep
 from edgeplant.tasks import Task
-from edgeplant.workflows.adaptation import fingerprint_of, methods_for, target_answers
+from edgeplant.workflows.adaptation import fingerprint_of, methods_for, target_answers, unasked
 from edgeplant.workflows.adapting import Start, prepare
 from edgeplant.workflows.external import read_external, readable
 from edgeplant.workflows.fitting import Examiner
@@ -115,7 +115,8 @@ def _candidates(start: Start, grid: Mapping[str, Sequence[Any]]) -> list[Recipe]
     default = recipe().adapt
     offered = start.material.task.adaptation(start.material.dataset.multi_label)[0]
     offered, base = methods_for(offered, start.recipe, start.network), default.methods & {"bn"}
-    methods = [default.method, UNADAPTED, *base, *([*base, name] for name in offered if name != "bn")]
+    singly = [[*base, name] for name in unasked(offered, start.recipe) if name != "bn"]
+    methods = [default.method, UNADAPTED, *base, *singly]
     axes = {"method": methods, **grid}
     rows = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     first = recipe(**rows[0]).adapt

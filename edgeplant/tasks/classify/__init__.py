@@ -68,9 +68,10 @@ class Classify(Task):
         return make_lesson(dataset, pixels, preprocess.size_wh, settings)
 
     def adaptation(self, multi_label: bool) -> tuple[Sequence[str], AdaptSettings]:
-        """With several labels to a photo, the least entropy is to find nothing."""
-        default = AdaptSettings(method="bn+colour", threshold=0.9, epochs=3, lr=1.0, augment_preset="field")
-        return [name for name in METHODS if name != "entropy" or not multi_label], default
+        """With several labels to a photo, the least entropy is to find nothing, and `dino` guesses only one."""
+        method = "bn+colour" if multi_label else "bn+colour+dino"
+        default = AdaptSettings(method=method, threshold=0.9, epochs=3, lr=1.0, augment_preset="field")
+        return [name for name in METHODS if name not in ("entropy", "dino") or not multi_label], default
 
     def adapting(
         self, source: Lesson, network: Network, target: Unlabelled, settings: AdaptSettings, train: TrainSettings

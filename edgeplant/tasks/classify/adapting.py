@@ -13,14 +13,19 @@ from scipy.special import expit, softmax
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edgeplant.data.subsets import balanced_subset
 from edgeplant.store.field_settings import AdaptSettings
 from edgeplant.store.model_settings import TrainSettings
+from edgeplant.tasks.classify.guessing import guess_classes
 from edgeplant.tasks.classify.network import Classifier
 from edgeplant.training.adaptation import Unlabelled, adversarial, class_thresholds, information_loss, paired
 from edgeplant.training.augment import augment, flips_and_light, steps_for
+from edgeplant.training.dino import features_of
 from edgeplant.training.loop import Batch, Lesson
 
 PSEUDO_WEIGHT = 0.5  # against the source's loss
+DINO_WEIGHT, DINO_POWER = 2.0, 3  # the power sharpens its guesses
+SHOWN_TO_DINO = 100  # source photos for each class
 RECOLOURED = 0.7  # of the source's photos
 
 
@@ -32,8 +37,9 @@ def adapting(
     steps = [step for step in steps if not step.keys() & {"Clutter", "Downscale"}]  # the field brings its own
     methods, several = settings.methods, target.postprocess.kind == "sigmoid"
     unseen = methods <= {"bn", "colour"}  # the target then only sets an epoch's length
+    taught = [_by_dino(network, target, train.batch_size)] if "dino" in methods else []
 
-    def loss(network: nn.Module, inputs: Tensor, guesses: Tensor, counted: Tensor) -> Tensor:
+    def loss(network: nn.Module, inputs: Tensor, guesses: Tensor, counted: Tensor, *dino: Tensor) -> Tensor:
         if unseen:
             return counted.sum()
         logits = network(inputs).float()
@@ -42,13 +48,14 @@ def adapting(
         else:
             apart = (functional.cross_entropy(logits, guesses, reduction="none") * counted).sum()
         entropy = information_loss(logits, settings.balanced) if "entropy" in methods else 0.0
-        return PSEUDO_WEIGHT * apart / len(logits) + entropy
+        from_dino = DINO_WEIGHT * functional.cross_entropy(logits, dino[0]) if dino else 0.0
+        return PSEUDO_WEIGHT * apart / len(logits) + entropy + from_dino
 
     def make_target() -> Lesson | None:
         shape = len(target.samples), len(target.classes)
         guesses, counted = np.zeros(shape), np.zeros(shape if several else shape[0])
         if "pseudo" in methods:
-            logits = np.concatenate([outputs[0] for outputs in network.infer(target.inputs(), train.batch_size)])
+            logits = _logits(network, target, train.batch_size)
             guesses, counted = (_each_class if several else _one_class)(logits, settings)
             if not counted.any() and methods <= {"bn", "pseudo"}:
                 return None
@@ -56,7 +63,7 @@ def adapting(
         def batch(indices: np.ndarray, seed: int) -> Batch:
             photos = [target.pixels(target.samples[index])[0] for index in indices]
             inputs = np.stack(photos) if unseen else augment(steps, photos, seed)
-            truth = tuple(torch.from_numpy(each[indices]).float() for each in (guesses, counted))
+            truth = tuple(torch.from_numpy(each[indices]).float() for each in (guesses, counted, *taught))
             return torch.from_numpy(inputs), truth
 
         return Lesson(lambda rng: rng.permutation(shape[0]), batch, loss)
@@ -64,6 +71,21 @@ def adapting(
     lesson = paired(_in_colours_of(target, source) if "colour" in methods else source, make_target)
     with adversarial(lesson, network, network.head) if "dann" in methods else nullcontext(lesson) as whole:
         yield whole
+
+
+def _logits(network: Classifier, target: Unlabelled, at_once: int) -> np.ndarray:
+    return np.concatenate([outputs[0] for outputs in network.infer(target.inputs(), at_once)])
+
+
+def _by_dino(network: Classifier, target: Unlabelled, at_once: int) -> np.ndarray:
+    """(photos, classes). Where the two mostly agree the shift is mild, so the network's own guess has a say."""
+    device, own = next(network.parameters()).device, softmax(_logits(network, target, at_once), axis=1)
+    shown = balanced_subset(target.source, SHOWN_TO_DINO * len(target.classes))
+    class_id = np.array([target.classes.index(sample.labels[0]) for sample in shown])
+    known, unknown = features_of(shown, device), features_of(target.samples, device)
+    sharpened = guess_classes(known, class_id, len(target.classes), unknown) ** DINO_POWER
+    say = np.mean(own.argmax(axis=1) == sharpened.argmax(axis=1)) ** 2
+    return say * own + (1 - say) * sharpened / sharpened.sum(axis=1, keepdims=True)
 
 
 def _in_colours_of(target: Unlabelled, source: Lesson) -> Lesson:

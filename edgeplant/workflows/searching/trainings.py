@@ -6,21 +6,19 @@ import logging
 import math
 import shutil
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from edgeplant.data.unlabelled import find_target
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
 from edgeplant.search.space import Settings
 from edgeplant.search.stopping import Curve
 from edgeplant.search.strategy import training_key
 from edgeplant.search.swarm import Accept
-from edgeplant.store.field_settings import UNADAPTED
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.run import UNADAPTED_RUN
 from edgeplant.store.study import OUT_OF_TIME, Trial
 from edgeplant.tasks import PairTask
+from edgeplant.workflows.searching.adaptations import Adaptations
 from edgeplant.workflows.searching.costs import Costs, describe
 from edgeplant.workflows.searching.workshop import Workshop
 
@@ -30,7 +28,6 @@ SCORING_S = 0.2  # at worst, for each megapixel of val: masks are made at the ph
 EXPORT_EPOCHS = 10  # the slowest calibration takes about as long as this many
 TEACHERS, _COMPRESSION = 3, {"model.prune", "train.distill", "train.qat"}
 _TEACHING = 0.3  # a teacher's forward pass, as a share of its own training step
-_ADAPTING = 2.7  # an epoch trains on as many source photos as target ones, and labels the target anew
 _SHAPE = ("name", "stages", "width", "depth", "pretrained")  # in which relatives are equal
 
 
@@ -69,6 +66,7 @@ class Trainings:
         self.away: set[str] = set()  # the keys that a cluster is training
         self.lent: list[int | None] = []  # the parents and teachers of those
         self._recipes: dict[str, Recipe] = {}
+        self._adaptations = Adaptations(recipe.adapt.target, workshop)
 
     def run_of(self, trial: int) -> Path:
         return self.workshop.folder / f"run-{trial}"
@@ -123,7 +121,8 @@ class Trainings:
             most = max(min(most, budget.least_epochs), most // 2)
         epochs = budget.epochs_for(self._epoch_s(recipe, teacher), most, exactly)
         if (adapting_s := self._adapting_s(recipe)) and epochs:
-            epochs *= budget.real_s(epochs * self._epoch_s(recipe, teacher) + adapting_s) < budget.left_s
+            left_s = budget.left_s - self._adaptations.dino_s(recipe) * (not self._adaptations.dino_has_run)
+            epochs *= budget.real_s(epochs * self._epoch_s(recipe, teacher) + adapting_s) < left_s
         return Plan(epochs, parent.trial if parent else None, teacher)
 
     def further(self, training: Training, seconds: float) -> Plan | None:
@@ -145,7 +144,8 @@ class Trainings:
         """How long a worker may be silent before it counts as hung: several times what the job should take."""
         scoring_s = SCORING_S * sum(math.prod(sample.size_wh) for sample in self.workshop.dataset.split("val")) / 1e6
         estimate_s = self._estimate_s(settings, epochs, teacher)
-        return LEAST_PATIENCE_S + 3 * max(estimate_s, self.workshop.budget.real_s(estimate_s)) + epochs * scoring_s
+        most_s = max(estimate_s, self.workshop.budget.real_s(estimate_s))
+        return LEAST_PATIENCE_S + 3 * (most_s + self._adaptations.dino_s(self._recipe(settings))) + epochs * scoring_s
 
     def train(self, workshop: Workshop, settings: Settings, plan: Plan, folder: Path) -> dict[str, Any]:
         """The worker's report, or one of its `failure`. It changes nothing here, so any thread may call it."""
@@ -183,7 +183,9 @@ class Trainings:
         if "failure" in report:
             return self._add(Training(number, plan.epochs, report["failure"], settings, facts))
         facts |= {key: report[key] for key in ("errors", "val_error", "val_loss", "parameters", "flops", "stopped")}
-        if not report["resumed"] and not report["borrowed"]:  # which are quicker than any other will be
+        first_dino = bool(self._adaptations.dino_s(self._recipe(settings))) and not self._adaptations.dino_has_run
+        self._adaptations.dino_has_run |= first_dino
+        if not (report["resumed"] or report["borrowed"] or first_dino):  # which say nothing of what others will take
             estimate_s = self._estimate_s(settings, report["epochs"], plan.teacher)
             self.workshop.budget.note_training(estimate_s, report["seconds"])
         behind = f"after {report['epochs']} of {plan.epochs} epochs it was far behind a model that is no dearer"
@@ -224,18 +226,7 @@ class Trainings:
         return epochs * self._epoch_s(recipe, teacher) + self._adapting_s(recipe)
 
     def _adapting_s(self, recipe: Recipe) -> float:
-        task, settings = self.workshop.task, recipe.adapt
-        if settings.target is None or settings.method == UNADAPTED or isinstance(task, PairTask):
-            return 0.0
-        default = task.adaptation(self.workshop.dataset.multi_label)[1]
-        epochs = (settings.epochs or default.epochs or 0) * (settings.method is None or settings.trains)
-        return (1 + _ADAPTING * epochs) * self._target_share * self._epoch_s(recipe)
-
-    @cached_property
-    def _target_share(self) -> float:
-        """The target's photos for each train photo, or 1 if they are fewer."""
-        assert self.recipe.adapt.target is not None
-        return max(1.0, len(find_target(self.recipe.adapt.target)) / len(self.workshop.dataset.split("train")))
+        return epochs * self._epoch_s(recipe) if (epochs := self._adaptations.in_epochs(recipe)) else 0.0
 
     def _epoch_s(self, recipe: Recipe, teacher: int | None = None) -> float:
         model = recipe.model
