@@ -25,8 +25,8 @@ CASES = {
     "unadapted, no temperature": (WORK / "source-0", PLAIN, CROPS),
     "unadapted, laboratory val": (WORK / "source-0", {"confidence.max_error": 0.1}, CROPS),
     "unadapted, field val": (WORK / "source-0", IN_FIELD, CROPS),
-    "adapted, no temperature": (WORK / "default-0", PLAIN, CROPS),
-    "adapted, field val": (WORK / "default-0", IN_FIELD | {"confidence.max_error": 0.5}, CROPS),
+    "adapted, no temperature": (WORK / "bn+colour-0", PLAIN, CROPS),
+    "adapted, field val": (WORK / "bn+colour-0", IN_FIELD | {"confidence.max_error": 0.5}, CROPS),
     "coffee-symptoms": (COFFEE, {"confidence.max_error": 0.02}, DATA / "coffee-symptoms"),
 }
 
