@@ -21,8 +21,8 @@ from edgeplant.data.groups import linked
 from edgeplant.data.load import load_dataset
 from edgeplant.metrics.label_noise import check_labels, items_of, pictures_of
 from edgeplant.store.data_settings import DataSettings
-from edgeplant.workflows.auditing import PHOTO_SIDE
-from edgeplant.workflows.inspecting import inspect_data
+from edgeplant.workflows._audit import PHOTO_SIDE
+from edgeplant.workflows._inspect import inspect_data
 
 WORK = Path(__file__).resolve().parent / "work" / "audit"
 FLIP_SEEDS = range(100, 110)  # the check's settings were chosen on seeds 0 and 1
@@ -44,8 +44,8 @@ def leaks() -> bool:
     sets = find_duplicates(samples).sets
     ours = {pair for members in sets for pair in combinations(members, 2) if pair[0].split != pair[1].split}
     greys = (cv2.imread(str(sample.path), cv2.IMREAD_GRAYSCALE) for sample in samples)
-    likeness = np.corrcoef([cv2.resize(grey, (16, 16), interpolation=cv2.INTER_AREA).ravel() for grey in greys])
-    alike = ((samples[one], samples[other]) for one, other in np.argwhere(np.triu(likeness, 1) > 0.98))
+    similarity = np.corrcoef([cv2.resize(grey, (16, 16), interpolation=cv2.INTER_AREA).ravel() for grey in greys])
+    alike = ((samples[one], samples[other]) for one, other in np.argwhere(np.triu(similarity, 1) > 0.98))
     crude = {pair for pair in alike if pair[0].split != pair[1].split}
     print(
         f"leaks: {len(sets)} sets; {len(ours)} pairs across splits; crude finds {len(crude)}, {len(crude & ours)} ours"

@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import Any
 
 from edgeplant import workflows
+from edgeplant.pipeline.data import read_for_training
+from edgeplant.pipeline.single_stage import ModelPipeline
 from edgeplant.runtime.manifest import read_manifest
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.training.hardware import choose_hardware
-from edgeplant.workflows.making import Maker
-from edgeplant.workflows.preparing import read_for_training
 
 HERE = Path(__file__).parent
 WORK, TABLE = HERE / "work" / "table", HERE / "table.csv"
@@ -46,7 +46,7 @@ def timed(job: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 def train() -> None:
     base = resolve_recipe(Path(os.environ["EDGEPLANT_DATA"], "coffee-symptoms"))
     base = base.changed({"train.epochs": EPOCHS, "export.calibration": {}})
-    maker, hardware = Maker(*read_for_training(base), WORK), choose_hardware(base.train)
+    maker, hardware = ModelPipeline(*read_for_training(base), WORK), choose_hardware(base.train)
     WORK.mkdir(parents=True, exist_ok=True)
     maker.load([base.changed({"model.imgsz": size}) for size in TRAININGS["model.imgsz"]])
     for values in itertools.product(*TRAININGS.values()):

@@ -15,7 +15,7 @@ from edgeplant.data.dataset import Shape
 from edgeplant.data.load import load_dataset
 from edgeplant.metrics.label_noise import Item, check_labels
 from edgeplant.store.data_settings import DataSettings
-from edgeplant.workflows.auditing import audit
+from edgeplant.workflows._audit import audit
 from tests.pictures import dataset_of, sample, save, texture
 
 RED, GREEN = (-60, -60, 60), (-60, 60, -60)
@@ -28,7 +28,7 @@ def colour_features():
     def extract(pictures):
         return np.array([np.tile(picture.mean(axis=(0, 1)), 100) for picture in pictures])
 
-    with mock.patch("edgeplant.workflows.auditing._extractor", return_value=extract):
+    with mock.patch("edgeplant.workflows._audit._extractor", return_value=extract):
         yield
 
 

@@ -20,8 +20,8 @@ from edgeplant.runtime.outputs import unused_path
 @json_option
 def audit(data: str, out: Path | None, no_label_check: bool, imgsz: int | None, as_json: bool, **flags: Any) -> None:
     """Find duplicates, leaks between splits and likely wrong labels."""
-    from edgeplant.workflows.auditing import EXCLUSIONS, PAGE
-    from edgeplant.workflows.auditing import audit as run_audit
+    from edgeplant.workflows._audit import EXCLUSIONS, PAGE
+    from edgeplant.workflows._audit import audit as run_audit
 
     out = out or unused_path(Path(f"audit-{Path(data).resolve().stem}"))  # an earlier list may have been edited
     found = run_audit(data, out, overrides(flags), label_check=not no_label_check, imgsz=imgsz)

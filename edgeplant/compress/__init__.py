@@ -16,12 +16,12 @@ from edgeplant.store.model_settings import ExportSettings
 
 # Engine -> (our module, the packages that each precision needs).
 CONVERTERS: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
-    "onnxruntime": ("edgeplant.compress.for_onnxruntime", {"fp32": (), "int8": ()}),
+    "onnxruntime": ("edgeplant.compress.converters.onnxruntime", {"fp32": (), "int8": ()}),
     "openvino": (
-        "edgeplant.compress.for_openvino",
+        "edgeplant.compress.converters.openvino",
         {"fp32": ("openvino",), "fp16": ("openvino",), "int8": ("openvino", "nncf")},
     ),
-    "tensorrt": ("edgeplant.compress.for_tensorrt", {"fp32": (), "fp16": (), "int8": ()}),
+    "tensorrt": ("edgeplant.compress.converters.tensorrt", {"fp32": (), "fp16": (), "int8": ()}),
 }
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from edgeplant.data.dataset import SPLITS, Dataset, Sample, Shape, Skipped
-from edgeplant.data.names import fold
+from edgeplant.data.names import normalize_name
 from edgeplant.data.splits import original_first
 
 FEWEST_PHOTOS = 10  # of a class in train, or in the whole dataset if it has no train
@@ -94,7 +94,7 @@ def thin_classes(dataset: Dataset) -> tuple[ThinClass, ...]:
 
 def similar_names(classes: Sequence[str]) -> tuple[tuple[str, str], ...]:
     """Pairs of class names that differ only in case, punctuation, word order, a plural or one slip of spelling."""
-    words = {name: re.findall(r"[^\W_]+|\+", fold(name)) for name in classes}
+    words = {name: re.findall(r"[^\W_]+|\+", normalize_name(name)) for name in classes}
     return tuple((one, other) for one, other in combinations(classes, 2) if _alike(words[one], words[other]))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgeplant.data.dataset import BACKGROUND, Dataset, Sample
 from edgeplant.data.masks import class_mask
-from edgeplant.data.names import fold
+from edgeplant.data.names import normalize_name
 from edgeplant.data.objects import as_objects, object_mask
 from edgeplant.runtime.errors import EdgeplantError, suggest
 from edgeplant.runtime.masks import Mask
@@ -25,7 +25,7 @@ def as_class_maps(dataset: Dataset) -> Dataset:
     """The dataset with BACKGROUND as its class 0. What no outline covers is that."""
     if dataset.kind != "masks":
         dataset = as_objects(dataset, outlined=True)
-        named = (name for name in dataset.classes if fold(name) != BACKGROUND)
+        named = (name for name in dataset.classes if normalize_name(name) != BACKGROUND)
         dataset = replace(dataset, classes=(BACKGROUND, *named))
     if not any(is_leaf(label) for sample in dataset.samples for label in sample.labels):  # declared, but never drawn
         dataset = replace(dataset, classes=tuple(name for name in dataset.classes if not is_leaf(name)))
@@ -58,7 +58,10 @@ def painted(regions: Iterable[tuple[Mask, int]], size_wh: tuple[int, int]) -> tu
 
 def _of_outlines(sample: Sample, classes: tuple[str, ...]) -> np.ndarray:
     regions = (
-        (object_mask(shape, sample.size_wh), 0 if fold(shape.label) == BACKGROUND else classes.index(shape.label))
+        (
+            object_mask(shape, sample.size_wh),
+            0 if normalize_name(shape.label) == BACKGROUND else classes.index(shape.label),
+        )
         for shape in sample.shapes
     )
     return painted(regions, sample.size_wh)[0]
@@ -66,13 +69,13 @@ def _of_outlines(sample: Sample, classes: tuple[str, ...]) -> np.ndarray:
 
 def severity_rule(settings: SeveritySettings, classes: Sequence[str]) -> Severity:
     """Which classes are leaf and which lesion: those that the recipe names, and otherwise by their own names."""
-    known = {fold(name): index for index, name in enumerate(classes) if index}
+    known = {normalize_name(name): index for index, name in enumerate(classes) if index}
 
     def named(key: str, names: Sequence[str] | None) -> set[int]:
         for name in names or ():
-            if fold(name) not in known:
+            if normalize_name(name) not in known:
                 raise EdgeplantError(f"severity.{key}: there is no class {name!r}. {suggest(name, classes[1:])}")
-        return {known[fold(name)] for name in names or ()}
+        return {known[normalize_name(name)] for name in names or ()}
 
     leaf, lesions = named("leaf", settings.leaf), named("lesions", settings.lesions)
     if both := leaf & lesions:

@@ -103,9 +103,9 @@ def _match(thumbnails: Sequence[_Thumbnail]) -> DisjointSet:
             if (one, other) in examined or same.connected(one, other):
                 continue
             examined.add((one, other))
-            likeness = (descriptors[other] @ descriptors[one, :, 0].T).max(axis=(0, 2))
+            similarity = (descriptors[other] @ descriptors[one, :, 0].T).max(axis=(0, 2))
             # An outline may fit either way round, so every orientation that comes close is tried.
-            orientations = np.flatnonzero(likeness >= likeness.max() - 0.03)[:4] + 1
+            orientations = np.flatnonzero(similarity >= similarity.max() - 0.03)[:4] + 1
             if any(_same_picture(thumbnails[one], thumbnails[other], int(turn)) for turn in orientations):
                 same.merge(one, other)
     return same
@@ -130,14 +130,14 @@ def _look_alikes(descriptors: np.ndarray, sets: np.ndarray, random: np.random.Ge
     """
     points = descriptors.reshape(-1, descriptors.shape[-1])
     per_photo = 8 * len(_CUTS)
-    likeness, nearest = np.zeros(len(points), np.float32), np.zeros(len(points), int)
+    similarity, nearest = np.zeros(len(points), np.float32), np.zeros(len(points), int)
     for bucket in _buckets(points, np.arange(len(points)), random):
         owners = bucket // per_photo
         table = points[bucket] @ points[bucket].T
         table[sets[owners] == sets[owners, None]] = 0
-        likeness[bucket], nearest[bucket] = table.max(axis=1), owners[table.argmax(axis=1)]
-    best = likeness.reshape(-1, 8).argmax(axis=1) + np.arange(0, len(points), 8)
-    pairs = ((point // per_photo, int(nearest[point])) for point in best[likeness[best] >= _MIN_LIKENESS].tolist())
+        similarity[bucket], nearest[bucket] = table.max(axis=1), owners[table.argmax(axis=1)]
+    best = similarity.reshape(-1, 8).argmax(axis=1) + np.arange(0, len(points), 8)
+    pairs = ((point // per_photo, int(nearest[point])) for point in best[similarity[best] >= _MIN_LIKENESS].tolist())
     return sorted({(min(pair), max(pair)) for pair in pairs})
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from edgeplant.data.dataset import Dataset, Skipped
-from edgeplant.data.names import fold
+from edgeplant.data.names import normalize_name
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import write_atomic
 from edgeplant.runtime.photos import PHOTO_SUFFIXES
@@ -56,11 +56,15 @@ def apply_exclusions(dataset: Dataset, path: Path) -> Dataset:
     gone = {entry.name for entry in dataset.skipped}.union(dataset.unlabelled)
     alike = defaultdict(list)
     for name in sorted(names | gone):
-        for key in {fold(name), fold(name.rpartition("/")[2]), fold((dataset.root / name).as_posix())}:
+        for key in {
+            normalize_name(name),
+            normalize_name(name.rpartition("/")[2]),
+            normalize_name((dataset.root / name).as_posix()),
+        }:
             alike[key].append(name)
     excluded, unmatched = [], []
     for entry in read_exclusions(path):
-        found = [entry.name] if entry.name in names else alike.get(fold(entry.name), [])
+        found = [entry.name] if entry.name in names else alike.get(normalize_name(entry.name), [])
         if len(found) > 1:
             raise EdgeplantError(f"{path}: {entry.name} could mean {found[0]} or {found[1]}. Write its whole path.")
         if not found:

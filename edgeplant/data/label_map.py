@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from edgeplant.data.dataset import BACKGROUND, Dataset, Sample, Skipped
-from edgeplant.data.names import fold, tidy
+from edgeplant.data.names import normalize_name, tidy
 from edgeplant.runtime.errors import EdgeplantError, suggest
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.store.section import normal_key
@@ -29,11 +29,11 @@ class LabelMap:
 
     def target(self, name: str) -> str | None:
         """A class's new name; None if it is dropped, as every class that the map does not list is."""
-        return self._folded.get(fold(name))
+        return self._folded.get(normalize_name(name))
 
     @cached_property
     def _folded(self) -> dict[str, str | None]:
-        return {fold(name): target for name, target in self.targets.items()}
+        return {normalize_name(name): target for name, target in self.targets.items()}
 
 
 def load_label_map(value: str | dict[str, str | None]) -> LabelMap:
@@ -54,12 +54,12 @@ def load_label_map(value: str | dict[str, str | None]) -> LabelMap:
     return _checked(values, str(path))
 
 
-def toward(settings: DataSettings, classes: Sequence[str]) -> DataSettings:
+def orient_label_map(settings: DataSettings, classes: Sequence[str]) -> DataSettings:
     """For scoring a model with these classes. A map that leads from its names, and to none of them, is turned round."""
     if settings.label_map is None:
         return settings
     label_map, turned = load_label_map(settings.label_map), dict[str, str]()
-    if {fold(target or "") for target in label_map.targets.values()} & set(map(fold, classes)):
+    if {normalize_name(target or "") for target in label_map.targets.values()} & set(map(normalize_name, classes)):
         return settings
     for name in classes:
         if (theirs := label_map.target(name)) and turned.setdefault(theirs, name) != name:
@@ -82,8 +82,8 @@ def _checked(values: Any, source: str) -> LabelMap:
         if isinstance(given, bool) or not isinstance(given, str | int | None):
             raise EdgeplantError(f"{source}: {name!r} should map to one new name or to null, not to {given!r:.60}.")
         target = "" if given is None else tidy(str(given))
-        targets[str(name)] = new = spellings.setdefault(fold(target), target) or None
-        if seen.setdefault(fold(str(name)), new) != new:
+        targets[str(name)] = new = spellings.setdefault(normalize_name(target), target) or None
+        if seen.setdefault(normalize_name(str(name)), new) != new:
             raise EdgeplantError(f"{source} maps {name!r} twice, in two spellings and to two names. Remove one.")
     return LabelMap(source, targets)
 
@@ -93,7 +93,7 @@ def apply_label_map(dataset: Dataset, label_map: LabelMap) -> Dataset:
 
     def target(name: str) -> str | None:
         new = label_map.target(name)
-        if dataset.kind == "masks" and BACKGROUND in (name, fold(new or "")):
+        if dataset.kind == "masks" and BACKGROUND in (name, normalize_name(new or "")):
             return BACKGROUND
         return new
 
@@ -128,10 +128,12 @@ def apply_label_map(dataset: Dataset, label_map: LabelMap) -> Dataset:
 
 def _warn_of_unmatched(dataset: Dataset, label_map: LabelMap) -> None:
     """A key that is no class may be a misspelling of a class that the map would then drop."""
-    known, listed = set(map(fold, dataset.classes)), set(map(fold, label_map.targets))
-    unlisted = [name for name in dataset.classes if fold(name) not in listed]
+    known, listed = set(map(normalize_name, dataset.classes)), set(map(normalize_name, label_map.targets))
+    unlisted = [name for name in dataset.classes if normalize_name(name) not in listed]
     others = []
-    for index, name in enumerate(name for name, new in label_map.targets.items() if new and fold(name) not in known):
+    for index, name in enumerate(
+        name for name, new in label_map.targets.items() if new and normalize_name(name) not in known
+    ):
         if index < _MOST_SUGGESTIONS and (suggestion := suggest(name, unlisted, 0)):
             log.warning("%s: the data has no class %r. %s", label_map.source, name, suggestion)
         else:

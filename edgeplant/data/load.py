@@ -13,7 +13,7 @@ from edgeplant.data.dataset import BACKGROUND, Dataset, Kind, Sample, Skipped
 from edgeplant.data.exclusions import apply_exclusions
 from edgeplant.data.label_map import apply_label_map, load_label_map, relabelled
 from edgeplant.data.masks import instances
-from edgeplant.data.names import fold
+from edgeplant.data.names import normalize_name
 from edgeplant.data.placing import place
 from edgeplant.data.readers.folder import absolute
 from edgeplant.data.readers.reading import Entry, Reading
@@ -166,7 +166,7 @@ def _merge_classes(declared: Sequence[str], samples: Sequence[Sample]) -> tuple[
     """Declared classes in their order, then the rest sorted. `Rust`, `rust` and `rust.` are one class."""
 
     def key(name: str) -> str:
-        return fold(name).rstrip(".")
+        return normalize_name(name).rstrip(".")
 
     used = Counter(label for sample in samples for label in sample.labels)
     by_use = sorted(used, key=lambda name: (-used[name], len(name.encode(errors="replace")), name.swapcase()))

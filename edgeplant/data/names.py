@@ -19,14 +19,14 @@ def tidy(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
-def fold(name: str) -> str:
+def normalize_name(name: str) -> str:
     """The key under which names match, whatever their letter case or character width."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def split_named(word: str) -> str | None:
     """The split that a folder's name or a table's cell stands for."""
-    match = _SPLIT_FOLDER.fullmatch(fold(word))
+    match = _SPLIT_FOLDER.fullmatch(normalize_name(word))
     return _SPLIT_WORDS.get(match[1]) if match else None
 
 
@@ -37,5 +37,5 @@ def split_among(folders: Iterable[str]) -> str | None:
 
 def split_in_stem(stem: str) -> str | None:
     """The one split in a file name such as `instances_val2017`."""
-    splits = {_SPLIT_WORDS[word] for word in re.findall("[a-z]+", fold(stem)) if word in _SPLIT_WORDS}
+    splits = {_SPLIT_WORDS[word] for word in re.findall("[a-z]+", normalize_name(stem)) if word in _SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else None

@@ -10,7 +10,7 @@ import numpy as np
 from edgeplant.data.dataset import BACKGROUND, Dataset, Sample, Shape, Skipped
 from edgeplant.data.load import log_skipped
 from edgeplant.data.masks import decode_rle_columns, instances, shape_mask, warn_of_rectangles
-from edgeplant.data.names import fold
+from edgeplant.data.names import normalize_name
 from edgeplant.data.outlines import clipped_box, pixel_box
 from edgeplant.runtime.errors import EdgeplantError, PhotoError
 from edgeplant.runtime.masks import Mask
@@ -61,7 +61,7 @@ def object_mask(shape: Shape, size_wh: tuple[int, int]) -> Mask:
 
 def _regions_of_masks(dataset: Dataset, leaves: bool) -> Dataset:
     named = [name for name in dataset.classes if name != BACKGROUND]
-    classes = tuple([name for name in named if leaves or fold(name) != LEAF] or named)
+    classes = tuple([name for name in named if leaves or normalize_name(name) != LEAF] or named)
     if len(classes) < len(named):
         log.info("The masks' leaf is no lesion, so it is no object. To find leaves too, rename it with --label-map.")
     samples, skipped = [], []

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
 from edgeplant.data.dataset import Dataset
-from edgeplant.data.names import fold, split_named
+from edgeplant.data.names import normalize_name, split_named
 from edgeplant.data.readers.class_folders import NOT_CLASSES
 from edgeplant.runtime.photos import is_junk
 
@@ -26,16 +26,16 @@ def safe_name(text: str) -> str:
 
 def unique_names(wanted: Mapping[str, str], reserved: Iterable[str] = ()) -> dict[str, str]:
     """Key -> a safe name for its text. The names differ even on a disk that ignores letter case."""
-    taken = set(map(fold, reserved))
+    taken = set(map(normalize_name, reserved))
     copies: Counter[str] = Counter()
     names = {}
     # A text that needs no change has the first claim on its name.
     for key in sorted(wanted, key=lambda key: (safe_name(wanted[key]) != wanted[key], key)):
         name = base = safe_name(wanted[key])
-        while fold(name) in taken:
-            copies[fold(base)] += 1
-            name = f"{base}-{copies[fold(base)] + 1}"
-        taken.add(fold(name))
+        while normalize_name(name) in taken:
+            copies[normalize_name(base)] += 1
+            name = f"{base}-{copies[normalize_name(base)] + 1}"
+        taken.add(normalize_name(name))
         names[key] = name
     return {key: names[key] for key in wanted}
 
@@ -43,7 +43,7 @@ def unique_names(wanted: Mapping[str, str], reserved: Iterable[str] = ()) -> dic
 def class_folders(classes: Iterable[str]) -> dict[str, str]:
     """Class -> a folder that is read back as a class of its own, and not as a split or as `images`."""
     wanted = {name: name for name in classes}
-    reserved = [name for name in map(safe_name, wanted) if split_named(name) or fold(name) in NOT_CLASSES]
+    reserved = [name for name in map(safe_name, wanted) if split_named(name) or normalize_name(name) in NOT_CLASSES]
     return unique_names(wanted, reserved)
 
 
@@ -52,9 +52,9 @@ def photo_stems(dataset: Dataset) -> dict[str, str]:
     stems: dict[str, str] = {}
     for split in dataset.split_sizes():
         paths = {sample.name: PurePosixPath(sample.name) for sample in dataset.split(split)}
-        counts = Counter(fold(path.stem) for path in paths.values())
+        counts = Counter(normalize_name(path.stem) for path in paths.values())
         wanted = {
-            name: path.stem if counts[fold(path.stem)] == 1 else "_".join((*path.parts[:-1], path.stem))
+            name: path.stem if counts[normalize_name(path.stem)] == 1 else "_".join((*path.parts[:-1], path.stem))
             for name, path in paths.items()
         }
         stems |= unique_names(wanted, reserved=["classes"])  # among YOLO labels, classes.txt is LabelImg's list

@@ -60,8 +60,8 @@ def fit_colours(palettes: np.ndarray) -> Colours:
 
     folds = np.arange(len(palettes)) % 4
     held_out = [(palettes[folds == fold], palettes[folds != fold]) for fold in np.unique(folds)]
-    likeness = np.concatenate([(own @ typical(rest if len(rest) else own).T).max(axis=1) for own, rest in held_out])
-    least = min(MOST_LIKENESS, float(np.quantile(likeness, STRANGE_SHARE)))
+    similarity = np.concatenate([(own @ typical(rest if len(rest) else own).T).max(axis=1) for own, rest in held_out])
+    least = min(MOST_LIKENESS, float(np.quantile(similarity, STRANGE_SHARE)))
     green = float(np.quantile(list(map(green_of, palettes)), STRANGE_SHARE / 2)) / 2
     return Colours(tuple(map(tuple, typical(palettes).round(3).tolist())), least, green)
 

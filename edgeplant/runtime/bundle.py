@@ -16,9 +16,10 @@ from edgeplant.runtime.decode import Outputs
 from edgeplant.runtime.engines import Engine, Options, open_engine
 from edgeplant.runtime.errors import DeviceError, EdgeplantError, PhotoError
 from edgeplant.runtime.machine import default_threads
-from edgeplant.runtime.manifest import MANIFEST, Manifest, ModelEntry, read_manifest
-from edgeplant.runtime.overlap import overlapped
+from edgeplant.runtime.manifest import MANIFEST, Manifest, read_manifest
+from edgeplant.runtime.model_entry import ModelEntry
 from edgeplant.runtime.photos import read_header, read_photo
+from edgeplant.runtime.prefetch import prefetched
 from edgeplant.runtime.results import Result
 from edgeplant.runtime.stage import Stage
 
@@ -88,7 +89,7 @@ class Bundle:
 
     def predict_each(self, photos: Iterable[str | os.PathLike[str]]) -> Iterator[Result | PhotoError]:
         """A result for each file, in order, or why it has none. The next few are decoded while the engine runs."""
-        return overlapped(photos, self._predict_file, self.manifest.reduction, self.threads)
+        return prefetched(photos, self._predict_file, self.manifest.reduction, self.threads)
 
     def _predict_file(self, path: Path, photo_wh: tuple[int, int], image: str) -> Result:
         if self.manifest.vote:

@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from edgeplant.runtime import light
+from edgeplant.runtime import illumination
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.photos import read_photo
 
@@ -127,9 +127,9 @@ class Preprocess:
             fx, fy = 0.5 if across > 2 else 1.0, 0.5 if down > 2 else 1.0
             bgr = cv2.resize(bgr, None, fx=fx, fy=fy, interpolation=cv2.INTER_LINEAR)
         rgb = cv2.cvtColor(cv2.resize(bgr, size_wh, interpolation=cv2.INTER_LINEAR), cv2.COLOR_BGR2RGB)
-        rgb = light.grey_world(rgb) if self.grey_world else rgb
-        rgb = light.retinex(rgb) if self.retinex else rgb
-        return light.clahe(rgb, self.clahe) if self.clahe else rgb
+        rgb = illumination.grey_world(rgb) if self.grey_world else rgb
+        rgb = illumination.retinex(rgb) if self.retinex else rgb
+        return illumination.clahe(rgb, self.clahe) if self.clahe else rgb
 
 
 @functools.lru_cache(maxsize=256)

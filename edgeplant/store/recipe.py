@@ -13,8 +13,8 @@ from pydantic import Field
 
 from edgeplant.runtime.errors import EdgeplantError, suggest
 from edgeplant.runtime.files import write_atomic
+from edgeplant.store.adapt_settings import AdaptSettings, ConfidenceSettings, ExternalSettings
 from edgeplant.store.data_settings import DataSettings
-from edgeplant.store.field_settings import AdaptSettings, ConfidenceSettings, ExternalSettings
 from edgeplant.store.lesion_settings import ClassifierSettings, SeveritySettings, VoteSettings
 from edgeplant.store.model_settings import ExportSettings, ModelSettings, TrainSettings
 from edgeplant.store.search_settings import SearchSettings

@@ -15,14 +15,14 @@ from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.results import Result
-from edgeplant.store.field_settings import AdaptSettings
+from edgeplant.store.adapt_settings import AdaptSettings
 from edgeplant.store.model_settings import ModelSettings, TrainSettings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.score import Score
 
 if TYPE_CHECKING:
     from edgeplant.training.adaptation import Unlabelled
-    from edgeplant.training.loop import Lesson
+    from edgeplant.training.loop import TrainSpec
     from edgeplant.training.network import Network
     from edgeplant.training.step import Loss, Targets
 
@@ -63,7 +63,7 @@ class BaseTask(Protocol):
     def check(self, recipe: Recipe) -> None:
         """Refuse a setting that does not apply, and a model that is known not to export as the recipe asks."""
 
-    def is_proven(self, model: ModelSettings) -> bool:
+    def is_known_to_export(self, model: ModelSettings) -> bool:
         """Whether the model may train without a trial export."""
         return True
 
@@ -76,14 +76,14 @@ class BaseTask(Protocol):
         """What is lost when the photos are made into these inputs."""
         return []
 
-    def told(self, recipe: Recipe, classes: Sequence[str]) -> Mapping[str, Any]:
+    def postprocess_overrides(self, recipe: Recipe, classes: Sequence[str]) -> Mapping[str, Any]:
         """The fields of `Postprocess` that the recipe decides. It refuses a class that is not among these."""
         return {}
 
     def score(self, results: Sequence[Result], samples: Sequence[Sample], post: Postprocess) -> Score:
         """Score by `post`'s thresholds. Here and in `tuned`, results were decoded `for_scoring`, by any thresholds."""
 
-    def answer(self, result: Result, post: Postprocess) -> Result:
+    def apply_thresholds(self, result: Result, post: Postprocess) -> Result:
         """What `post` itself would have made of such a result."""
         return result
 
@@ -95,7 +95,7 @@ class BaseTask(Protocol):
         """Whether two answers are the same."""
         return set(first.labels) == set(second.labels)
 
-    def likeness(self, first: Result, second: Result) -> float:
+    def similarity(self, first: Result, second: Result) -> float:
         """How much of two answers is the same, from 0 to 1."""
         ours, theirs = set(first.labels), set(second.labels)
         return len(ours & theirs) / len(ours | theirs) if ours | theirs else 1.0
@@ -107,41 +107,43 @@ class BaseTask(Protocol):
 
 
 class Task(BaseTask, Protocol):
-    """A task of one network. Only `network`, `lesson`, `adapting` and `rehearsal` may import torch."""
+    """A task of one network. Only `network`, the `make_` methods and `dummy_loss_and_targets` may import torch."""
 
     draws_whole_photos: bool = False  # so that a lesson at another input size gives the same batches
 
     def network(self, model: ModelSettings, classes: int) -> Network: ...
 
-    def lesson(self, dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings) -> Lesson:
+    def make_train_spec(
+        self, dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings
+    ) -> TrainSpec:
         """How to learn from the dataset's train split."""
 
-    def adaptation(self, multi_label: bool) -> tuple[Sequence[str], AdaptSettings]:
+    def adaptation_defaults(self, multi_label: bool) -> tuple[Sequence[str], AdaptSettings]:
         """The methods that it has, and its defaults. Their `lr` is a share of the rate that the run was trained at."""
         return (), AdaptSettings()
 
-    def adapting(
-        self, source: Lesson, network: Network, target: Unlabelled, settings: AdaptSettings, train: TrainSettings
-    ) -> AbstractContextManager[Lesson]:
+    def make_adaptation_spec(
+        self, source: TrainSpec, network: Network, target: Unlabelled, settings: AdaptSettings, train: TrainSettings
+    ) -> AbstractContextManager[TrainSpec]:
         """How to learn from the source's lesson and from unlabelled photos at once."""
         raise EdgeplantError(f"The task {self.name} cannot be adapted.")
 
     def inputs_in_epoch(self, dataset: Dataset, preprocess: Preprocess) -> float:
         return sum(len(preprocess.layout(sample.size_wh).windows) for sample in dataset.split("train"))
 
-    def rehearsal(self, photos: int, size_wh: tuple[int, int]) -> tuple[Loss, Targets]:
+    def dummy_loss_and_targets(self, photos: int, size_wh: tuple[int, int]) -> tuple[Loss, Targets]:
         """A loss and made-up targets for a batch, which cost what real ones do."""
 
     def postprocess(self, dataset: Dataset, network: Network) -> Postprocess:
         """The decoding before the recipe has had its say, and before any threshold is chosen."""
 
-    def tuned(self, post: Postprocess, results: Sequence[Result], samples: Sequence[Sample]) -> Postprocess:
+    def tune_thresholds(self, post: Postprocess, results: Sequence[Result], samples: Sequence[Sample]) -> Postprocess:
         """The decoding with its thresholds chosen on these photos."""
         return post
 
 
 @runtime_checkable
-class PairTask(BaseTask, Protocol):
+class TwoStageTask(BaseTask, Protocol):
     """A task of a finder and a classifier, each of which is a `Task`. `model` means the finder."""
 
     def recipes(self, recipe: Recipe) -> dict[str, Recipe]:
@@ -151,7 +153,7 @@ class PairTask(BaseTask, Protocol):
         """A part's own, as its task sees it. Photos that are made for it are kept in `folder`."""
 
 
-def get_task(name: str) -> Task | PairTask:
+def get_task(name: str) -> Task | TwoStageTask:
     if name not in TASKS:
         raise EdgeplantError(f"This release cannot run the task {name}. It has: {', '.join(TASKS)}.")
     return getattr(importlib.import_module(TASKS[name][0]), TASKS[name][1])
@@ -159,11 +161,11 @@ def get_task(name: str) -> Task | PairTask:
 
 def network_task(name: str) -> Task:
     task = get_task(name)
-    assert not isinstance(task, PairTask)
+    assert not isinstance(task, TwoStageTask)
     return task
 
 
-def task_for(dataset: Dataset, wanted: str | None) -> Task | PairTask:
+def task_for(dataset: Dataset, wanted: str | None) -> Task | TwoStageTask:
     """The task that was asked for, or else the one that the annotations imply."""
     outlines = {shape.has_outline for sample in dataset.samples for shape in sample.shapes}
     implied = {"labels": "classify", "shapes": "instances" if outlines == {True} else "detect", "masks": "segment"}

@@ -18,7 +18,7 @@ from edgeplant.data.dataset import Sample
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.results import Result
-from edgeplant.training.loop import Batch, GiveUpError, Lesson
+from edgeplant.training.loop import Batch, GiveUpError, TrainSpec
 from edgeplant.training.network import Network
 
 NORM_INPUTS = 512  # that batch-norm statistics are taken from, at most
@@ -101,22 +101,22 @@ def information_loss(logits: Tensor, diverse: bool) -> Tensor:
     return entropy + (torch.xlogy(mean, mean + 1e-8).sum() + math.log(len(mean)) if diverse else 0.0)
 
 
-def paired(source: Lesson, make_target: Callable[[], Lesson | None]) -> Lesson:
+def paired(source: TrainSpec, make_target: Callable[[], TrainSpec | None]) -> TrainSpec:
     """Each batch has as many source inputs as target ones, and each half goes through the network on its own.
 
     The target's lesson is made anew for every epoch, so its pseudo-labels are the current network's.
     """
-    current: list[Lesson] = []
+    current: list[TrainSpec] = []
     own = len(source.batch(source.draw(np.random.default_rng(0))[:2], 0)[1])
 
     def draw(rng: np.random.Generator) -> np.ndarray:
         if (target := make_target()) is None:
             raise GiveUpError("no guess on the target reaches --threshold")
         current[:] = [target]
-        orders = [[lesson.draw(rng)] for lesson in (source, target)]
+        orders = [[spec.draw(rng)] for spec in (source, target)]
         count = max(len(orders[1][0]), min(len(orders[0][0]), LEAST_DRAWN))
-        for lesson, order in zip((source, target), orders, strict=True):
-            order += [lesson.draw(rng) for _ in range((count - 1) // len(order[0]))]
+        for spec, order in zip((source, target), orders, strict=True):
+            order += [spec.draw(rng) for _ in range((count - 1) // len(order[0]))]
         return np.column_stack([np.resize(np.concatenate(order), count) for order in orders])
 
     def batch(indices: np.ndarray, seed: int) -> Batch:
@@ -129,11 +129,11 @@ def paired(source: Lesson, make_target: Callable[[], Lesson | None]) -> Lesson:
     def loss(network: nn.Module, inputs: Tensor, *rest: Tensor) -> Tensor:
         return source.loss(network, inputs, *rest[:own]) + current[0].loss(network, *rest[own:])
 
-    return Lesson(draw, batch, loss)
+    return TrainSpec(draw, batch, loss)
 
 
 @contextmanager
-def adversarial(lesson: Lesson, network: nn.Module, head: nn.Linear) -> Iterator[Lesson]:
+def adversarial(spec: TrainSpec, network: nn.Module, head: nn.Linear) -> Iterator[TrainSpec]:
     """DANN (Ganin and others, 2016), for a `paired` lesson: a critic tells the halves apart by what `head` is given.
 
     Meanwhile the critic is part of the network, and so of its optimizer and checkpoints.
@@ -144,7 +144,7 @@ def adversarial(lesson: Lesson, network: nn.Module, head: nn.Linear) -> Iterator
     def loss(*arguments: Tensor) -> Tensor:
         seen: list[Tensor] = []
         with head.register_forward_pre_hook(lambda _, given: seen.append(given[0].float())):
-            total = lesson.loss(*arguments)
+            total = spec.loss(*arguments)
         features = torch.cat(seen)
         # The same values, whose gradient comes back reversed.
         said = critic((1 + _REVERSAL) * features.detach() - _REVERSAL * features).float()[:, 0]
@@ -152,6 +152,6 @@ def adversarial(lesson: Lesson, network: nn.Module, head: nn.Linear) -> Iterator
         return total + functional.binary_cross_entropy_with_logits(said, in_target.float())
 
     try:
-        yield Lesson(lesson.draw, lesson.batch, loss)
+        yield TrainSpec(spec.draw, spec.batch, loss)
     finally:
         del network.critic

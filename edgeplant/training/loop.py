@@ -37,7 +37,7 @@ class GiveUpError(Exception):
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainSpec:
     """What a task gives the loop."""
 
     draw: Callable[[np.random.Generator], np.ndarray]  # an epoch's inputs, as indices in order
@@ -46,7 +46,7 @@ class Lesson:
 
 
 @dataclass(frozen=True)
-class Watch:
+class TrainerCallbacks:
     """A caller's say in a training. Each may wait, or raise to end it."""
 
     before_batch: Callable[[], object] = lambda: None
@@ -57,14 +57,14 @@ class Watch:
 @reusing_memory()
 def fit(
     network: nn.Module,
-    lesson: Lesson,
+    spec: TrainSpec,
     validate: Callable[[int], Score],
     settings: TrainSettings,
     hardware: Hardware,
     seed: int,
     checkpoint: Path | None = None,
     val_chooses: bool = True,
-    watch: Watch | None = None,
+    callbacks: TrainerCallbacks | None = None,
     external: Callable[[int], Score] | None = None,
 ) -> list[Epoch]:
     """Train, and leave `network` on the CPU with the weights of the epoch whose val loss was lowest.
@@ -73,7 +73,7 @@ def fit(
     Without `val_chooses`, val is only reported: training runs to the end and keeps its last weights.
     All chance in an epoch comes from `seed` and the epoch's number, so a resumed training equals an unbroken one.
     """
-    stepper, watch = Stepper(network, lesson.loss, settings, hardware), watch or Watch()
+    stepper, callbacks = Stepper(network, spec.loss, settings, hardware), callbacks or TrainerCallbacks()
     history: list[Epoch] = []
     best_weights: dict[str, Tensor] = {}
     if checkpoint and checkpoint.exists():
@@ -82,10 +82,10 @@ def fit(
     while len(history) < settings.epochs and not (val_chooses and _out_of_patience(history, settings.patience)):
         start, number = time.monotonic(), len(history) + 1
         try:
-            train_loss = _train_epoch(stepper, lesson, settings, np.random.default_rng([seed, number]), number, watch)
+            train_loss = _train_epoch(stepper, spec, settings, np.random.default_rng([seed, number]), number, callbacks)
             score = validate(stepper.at_once)
         except GiveUpError as reason:
-            watch.on_giving_up(str(reason))
+            callbacks.on_giving_up(str(reason))
             break
         if not math.isfinite(train_loss + score.loss):
             raise EdgeplantError(f"Training diverged in epoch {number}. Lower --lr from {stepper.peak_lr:g}.")
@@ -104,7 +104,7 @@ def fit(
             f"external test {other.describe()}, " if other else "",
             clock(seconds * (settings.epochs - number)),
         )
-        watch.after_epoch(network, history)
+        callbacks.after_epoch(network, history)
     if val_chooses and len(history) < settings.epochs:
         log.info("Stopped early: val has not improved since epoch %d.", best_epoch(history))
     network.cpu().load_state_dict(best_weights or network.state_dict())
@@ -128,34 +128,39 @@ def _out_of_patience(history: Sequence[Epoch], patience: int) -> bool:
 
 
 def _train_epoch(
-    stepper: Stepper, lesson: Lesson, settings: TrainSettings, rng: np.random.Generator, number: int, watch: Watch
+    stepper: Stepper,
+    spec: TrainSpec,
+    settings: TrainSettings,
+    rng: np.random.Generator,
+    number: int,
+    callbacks: TrainerCallbacks,
 ) -> float:
     torch.manual_seed(int(rng.integers(2**32)))
-    order = lesson.draw(rng)
+    order = spec.draw(rng)
     # Batches of even size: a last one of two or three photos would jolt batch norm.
     groups = np.array_split(order, min(math.ceil(len(order) / settings.batch_size), len(order) // 2))
     jobs = list(zip(groups, rng.integers(2**32, size=len(groups)).tolist(), strict=True))
     stepper.network.train()
     total = 0.0
     with progress(f"Epoch {number}", len(jobs)) as advance:
-        for index, (inputs, targets) in enumerate(_batches(lesson, jobs, stepper.hardware.device.type == "cuda")):
-            watch.before_batch()
+        for index, (inputs, targets) in enumerate(_batches(spec, jobs, stepper.hardware.device.type == "cuda")):
+            callbacks.before_batch()
             done = (number - 1 + (index + 0.5) / len(jobs)) / settings.epochs
             total += stepper.step(inputs, targets, done) * len(inputs)
             advance(1)
     return total / len(order)
 
 
-def _batches(lesson: Lesson, jobs: Sequence[tuple[np.ndarray, int]], ahead: bool) -> Iterator[Batch]:
+def _batches(spec: TrainSpec, jobs: Sequence[tuple[np.ndarray, int]], ahead: bool) -> Iterator[Batch]:
     """The batches in order. With `ahead`, threads make them while a GPU works; a CPU has no cores to spare."""
     if not ahead:
-        yield from (lesson.batch(*job) for job in jobs)
+        yield from (spec.batch(*job) for job in jobs)
         return
     threads = default_threads()
     with ThreadPoolExecutor(threads) as pool:
         coming: deque[Future[Batch]] = deque()
         for job in jobs:
-            coming.append(pool.submit(lesson.batch, *job))
+            coming.append(pool.submit(spec.batch, *job))
             if len(coming) > threads:
                 yield coming.popleft().result()
         yield from (future.result() for future in coming)

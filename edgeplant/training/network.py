@@ -31,7 +31,7 @@ class Network(nn.Module):
         """The weights that have rows for each class: name -> (the first class's first row, rows to a class)."""
         raise NotImplementedError
 
-    def quieten(self) -> None:
+    def suppress_detections(self) -> None:
         """Make an untrained network find as little as a trained one, where its time depends on that."""
 
     def for_export(self) -> Network:
@@ -78,7 +78,7 @@ class Network(nn.Module):
         for module in self.modules():
             _recount(module)
 
-    def take_over(self, weights: Mapping[str, Tensor], rows_of: Sequence[int | None]) -> float:
+    def load_partial_weights(self, weights: Mapping[str, Tensor], rows_of: Sequence[int | None]) -> float:
         """Start from a relative's weights, and return the share of our own that it gave, the classes' rows aside.
 
         `rows_of` gives each of our classes its index among the relative's, or None. Where the relative is wider, its

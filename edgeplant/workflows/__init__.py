@@ -11,52 +11,52 @@ from typing import TYPE_CHECKING, Any
 from edgeplant.runtime.errors import require
 
 if TYPE_CHECKING:
-    from edgeplant.workflows.adapting import adapt as adapt
-    from edgeplant.workflows.auditing import audit as audit
-    from edgeplant.workflows.comparing import compare as compare
-    from edgeplant.workflows.composing import compose as compose
-    from edgeplant.workflows.converting import convert as convert
-    from edgeplant.workflows.cropping import crops as crops
-    from edgeplant.workflows.demonstration import demo as demo
-    from edgeplant.workflows.deploying import check_device as check_device
-    from edgeplant.workflows.deploying import deploy as deploy
-    from edgeplant.workflows.deploying import list_devices as list_devices
-    from edgeplant.workflows.deploying import roll_back as roll_back
-    from edgeplant.workflows.evaluation import evaluate as evaluate
-    from edgeplant.workflows.explaining import explain as explain
-    from edgeplant.workflows.exporting import export as export
-    from edgeplant.workflows.fetching import fetch as fetch
-    from edgeplant.workflows.inspecting import inspect_data as inspect_data
-    from edgeplant.workflows.prediction import predict as predict
-    from edgeplant.workflows.profiling import profile as profile
+    from edgeplant.workflows._adapt import adapt as adapt
+    from edgeplant.workflows._audit import audit as audit
+    from edgeplant.workflows._compare import compare as compare
+    from edgeplant.workflows._compose import compose as compose
+    from edgeplant.workflows._convert import convert as convert
+    from edgeplant.workflows._crops import crops as crops
+    from edgeplant.workflows._demo import demo as demo
+    from edgeplant.workflows._deploy import check_device as check_device
+    from edgeplant.workflows._deploy import deploy as deploy
+    from edgeplant.workflows._deploy import list_devices as list_devices
+    from edgeplant.workflows._deploy import roll_back as roll_back
+    from edgeplant.workflows._evaluate import evaluate as evaluate
+    from edgeplant.workflows._explain import explain as explain
+    from edgeplant.workflows._export import export as export
+    from edgeplant.workflows._fetch import fetch as fetch
+    from edgeplant.workflows._inspect import inspect_data as inspect_data
+    from edgeplant.workflows._predict import predict as predict
+    from edgeplant.workflows._profile import profile as profile
+    from edgeplant.workflows._sweep import sweep as sweep
+    from edgeplant.workflows._train import cross_validate as cross_validate
+    from edgeplant.workflows._train import train as train
     from edgeplant.workflows.searching import search as search
-    from edgeplant.workflows.sweeping import sweep as sweep
-    from edgeplant.workflows.training import cross_validate as cross_validate
-    from edgeplant.workflows.training import train as train
 
 _MODULE_OF = {
-    "adapt": "adapting",
-    "audit": "auditing",
-    "check_device": "deploying",
-    "compare": "comparing",
-    "compose": "composing",
-    "convert": "converting",
-    "crops": "cropping",
-    "cross_validate": "training",
-    "demo": "demonstration",
-    "deploy": "deploying",
-    "evaluate": "evaluation",
-    "explain": "explaining",
-    "export": "exporting",
-    "fetch": "fetching",
-    "inspect_data": "inspecting",
-    "list_devices": "deploying",
-    "predict": "prediction",
-    "profile": "profiling",
-    "roll_back": "deploying",
+    "adapt": "_adapt",
+    "audit": "_audit",
+    "check_device": "_deploy",
+    "compare": "_compare",
+    "compose": "_compose",
+    "convert": "_convert",
+    "crops": "_crops",
+    "cross_validate": "_train",
+    "demo": "_demo",
+    "deploy": "_deploy",
+    "evaluate": "_evaluate",
+    "explain": "_explain",
+    "export": "_export",
+    "fetch": "_fetch",
+    "inspect_data": "_inspect",
+    "list_devices": "_deploy",
+    "predict": "_predict",
+    "profile": "_profile",
+    "roll_back": "_deploy",
     "search": "searching",
-    "sweep": "sweeping",
-    "train": "training",
+    "sweep": "_sweep",
+    "train": "_train",
 }
 __all__ = list(_MODULE_OF)
 

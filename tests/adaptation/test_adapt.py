@@ -14,7 +14,7 @@ from edgeplant.runtime.results import Result
 from edgeplant.store.run import read_run
 from edgeplant.tasks import get_task
 from edgeplant.training import loop
-from edgeplant.workflows.sweeping import agreement
+from edgeplant.workflows._sweep import agreement
 from tests.commands.test_search import write_recipe
 
 BRIEF = {"adapt.epochs": 2}

@@ -7,10 +7,10 @@ import torch
 
 from edgeplant import EdgeplantError, workflows
 from edgeplant.data.unlabelled import read_target
+from edgeplant.pipeline.adapter import unasked
 from edgeplant.store.recipe import Recipe
-from edgeplant.tasks.classify import guessing
+from edgeplant.tasks.classify import pseudo_labels
 from edgeplant.training import dino
-from edgeplant.workflows.adaptation import unasked
 
 
 def clusters(rng, means, counts, shift=0.0):
@@ -22,12 +22,12 @@ def clusters(rng, means, counts, shift=0.0):
 @pytest.mark.parametrize(("counts", "pull"), [([30, 30, 0, 30, 30], 1.5), ([60, 60, 0, 0, 0], 0.3), ([0, 90], 0.3)])
 def test_guesses_see_through_a_shift_and_do_not_invent_absent_classes(seed, counts, pull, monkeypatch):
     """The whole target is pulled towards the last class. No source photo shows the third."""
-    monkeypatch.setattr(guessing, "_COMPARED", 50)
+    monkeypatch.setattr(pseudo_labels, "_COMPARED", 50)
     rng = np.random.default_rng(seed)
     means = rng.normal(size=(5, 40))
     target, truth = clusters(rng, means, counts, pull * means[4])
     order = rng.permutation(len(truth))
-    guesses = guessing.guess_classes(*clusters(rng, means, [60, 10, 0, 10, 10]), 5, target[order])
+    guesses = pseudo_labels.guess_classes(*clusters(rng, means, [60, 10, 0, 10, 10]), 5, target[order])
     assert (guesses.argmax(axis=1) == truth[order]).mean() > 0.95
     assert guesses.sum(axis=1) == pytest.approx(1, abs=1e-5) and not guesses[:, 2].any()
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from edgeplant import workflows
-from edgeplant.compress.pruning import prune, widths_of
+from edgeplant.compress.techniques.pruning import prune, widths_of
 from edgeplant.data.synthetic import draw_leaf
 from edgeplant.store.model_settings import ModelSettings
-from edgeplant.tasks.classify.heat import _Tapped, heat_of
+from edgeplant.tasks.classify.grad_cam import _Tapped, grad_cam
 from edgeplant.tasks.classify.network import Classifier
 from tests.pictures import save, texture
 
@@ -35,7 +35,7 @@ def test_grad_cam_of_a_pooled_head_is_its_class_activation_map(share):
         maps = network.backbone.forward_features(network.normalise(torch.from_numpy(rgb)[None]))[0]
         network.head.weight.abs_()
         cam = cv2.resize(torch.einsum("c,chw->hw", network.head.weight[1], maps).numpy(), (128, 96))
-    assert np.allclose(heat_of(network, rgb, 1), (cam - cam.min()) / np.ptp(cam), atol=1e-3)
+    assert np.allclose(grad_cam(network, rgb, 1), (cam - cam.min()) / np.ptp(cam), atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_every_kind_of_backbone_gives_a_map_of_its_own_answer(name, stages, grid
     with tapped.layer.register_forward_hook(lambda *given: seen.append(tapped.as_maps(given[2]))):
         assert torch.allclose(tapped(pixels.permute(0, 3, 1, 2)), network(pixels), atol=1e-5)
     assert seen[0].shape[2:] == grid
-    assert max(heat_of(network, rgb, class_id).max() for class_id in range(4)) > 0.9
+    assert max(grad_cam(network, rgb, class_id).max() for class_id in range(4)) > 0.9
 
 
 def test_the_command_goes_on_past_a_damaged_photo(run, leaves, tmp_path, cli):

@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 
 import edgeplant
 from edgeplant import workflows
-from edgeplant.runtime import light
+from edgeplant.pipeline.model_io import load_run
+from edgeplant.runtime import illumination
 from edgeplant.runtime.photos import find_photos, read_photo
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.model_settings import TrainSettings
 from edgeplant.store.run import read_run
-from edgeplant.tasks.classify.adapting import recoloured
+from edgeplant.tasks.classify.adaptation_spec import recoloured
 from edgeplant.training.augment import augment, flips_and_light, steps_for
 from edgeplant.training.field_effects import leaf_share
-from edgeplant.workflows.loading import load_run
 from tests.pictures import texture
 
 
@@ -27,11 +27,11 @@ def test_each_correction_undoes_its_own_kind_of_light():
     cast, shaded = (
         (leaf * gain).astype(np.uint8) for gain in (np.array([1.1, 1, 0.85]), np.linspace(0.4, 1, 96)[:, None])
     )
-    assert np.ptp(light.grey_world(cast).mean(axis=(0, 1))) < 1
-    assert apart(light.grey_world(cast), light.grey_world(leaf)) < apart(cast, leaf) / 4
-    assert apart(light.retinex(shaded), light.retinex(leaf)) < apart(shaded, leaf) / 3
+    assert np.ptp(illumination.grey_world(cast).mean(axis=(0, 1))) < 1
+    assert apart(illumination.grey_world(cast), illumination.grey_world(leaf)) < apart(cast, leaf) / 4
+    assert apart(illumination.retinex(shaded), illumination.retinex(leaf)) < apart(shaded, leaf) / 3
     flat = cv2.cvtColor(grey := leaf[..., 1] // 4 + 90, cv2.COLOR_GRAY2RGB)
-    assert np.array_equal(light.clahe(flat, 4)[..., 0], cv2.createCLAHE(2.0, (4, 4)).apply(grey))
+    assert np.array_equal(illumination.clahe(flat, 4)[..., 0], cv2.createCLAHE(2.0, (4, 4)).apply(grey))
 
 
 @given(

@@ -3,15 +3,16 @@
 import pytest
 
 from edgeplant import EdgeplantError, workflows
+from edgeplant.pipeline.external import read_external
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.files import read_document, sha256_of, write_document
-from edgeplant.runtime.manifest import TRAINED_ON, Manifest, ModelEntry
+from edgeplant.runtime.manifest import TRAINED_ON, Manifest
+from edgeplant.runtime.model_entry import ModelEntry
 from edgeplant.runtime.preprocess import Preprocess
-from edgeplant.store.field_settings import ExternalSettings
+from edgeplant.store.adapt_settings import ExternalSettings
 from edgeplant.store.recipe import Recipe
 from edgeplant.tasks import get_task
-from edgeplant.workflows import sweeping
-from edgeplant.workflows.external import read_external
+from edgeplant.workflows import _sweep
 from tests.data.building import write_dataset
 
 BOXES, LABELS = Postprocess("yolo", confidence=0.5), Postprocess("sigmoid", (0.5, 0.5))
@@ -53,6 +54,6 @@ def test_a_sweep_keeps_the_spelling_of_class_names(monkeypatch):
     def prepare(run, target, out, overrides, *_):
         raise LookupError(Recipe().changed(overrides).external.label_map)
 
-    monkeypatch.setattr(sweeping, "prepare", prepare)
+    monkeypatch.setattr(_sweep, "prepare", prepare)
     with pytest.raises(LookupError, match="Leaf-rust"):
-        sweeping.sweep("run", "target", "out", overrides={"external.label_map.Leaf-rust": "rust"})
+        _sweep.sweep("run", "target", "out", overrides={"external.label_map.Leaf-rust": "rust"})

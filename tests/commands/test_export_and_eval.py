@@ -9,7 +9,7 @@ from sklearn.metrics import accuracy_score, f1_score
 
 import edgeplant
 from edgeplant import workflows
-from edgeplant.compress import for_onnxruntime
+from edgeplant.compress.converters import onnxruntime as onnxruntime_converter
 from edgeplant.data.synthetic import CLASSES, draw_leaf
 from edgeplant.runtime.manifest import read_manifest
 from edgeplant.runtime.preprocess import Preprocess
@@ -30,13 +30,13 @@ def test_the_manifest_holds_the_scores_of_what_ships(bundle_of, leaves):
 
 
 def test_calibration_reads_train_evenly_and_a_bad_one_fails_the_gate(cli, run, leaves, tmp_path, monkeypatch):
-    quantize, used = for_onnxruntime.quantize, []
+    quantize, used = onnxruntime_converter.quantize, []
 
     def on_flat_grey(source, target, calibration, inputs, floats):
         used.extend(inputs)
         quantize(source, target, calibration, [np.full_like(inputs[0], (124, 116, 104))])
 
-    monkeypatch.setattr(for_onnxruntime, "quantize", on_flat_grey)
+    monkeypatch.setattr(onnxruntime_converter, "quantize", on_flat_grey)
     out = tmp_path / "bundle"
     result = cli("export", run.folder, "--out", out, "--set", "export.calibration.samples=12", "--json", code=3)
     gate = json.loads(result.stdout)["gate"]

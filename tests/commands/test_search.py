@@ -16,7 +16,7 @@ from edgeplant.store.recipe import Recipe, read_recipe
 from edgeplant.store.study import read_study
 from edgeplant.tasks import get_task
 from edgeplant.training.augment import check_steps, flips_and_light, steps_for
-from edgeplant.workflows import demonstration
+from edgeplant.workflows import _demo
 from edgeplant.workflows.searching.notes import Notes
 from edgeplant.workflows.searching.spaces import (
     can_export,
@@ -224,7 +224,7 @@ def test_the_demo_needs_no_download_and_says_that_it_is_synthetic(cli, tmp_path,
     # It then ends by its work, however slow the machine.
     brief = {"search.trials": 1, "train.epochs": 2, "model.stages": 1, "model.imgsz": 32}
     monkeypatch.setattr(
-        demonstration, "search", lambda data, out, given, started: workflows.search(data, out, given | brief, started)
+        _demo, "search", lambda data, out, given, started: workflows.search(data, out, given | brief, started)
     )
     result = cli("demo")
     assert "synthetic" in result.stdout

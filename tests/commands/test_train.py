@@ -10,13 +10,13 @@ import safetensors.torch
 import torch
 
 from edgeplant import EdgeplantError, workflows
+from edgeplant.pipeline.data import read_for_training
+from edgeplant.pipeline.model_io import new_network
 from edgeplant.runtime import preprocess
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.run import read_run
 from edgeplant.tasks import get_task
 from edgeplant.training import loop
-from edgeplant.workflows.loading import new_network
-from edgeplant.workflows.preparing import read_for_training
 
 FLAGS = ["--no-pretrained", "--stages", 1, "--imgsz", 32, "--gpu", "none"]
 
@@ -93,9 +93,9 @@ def test_oversampling_draws_classes_equally(leaves):
     task, dataset = read_for_training(recipe)
     rare = [sample for sample in dataset.split("train") if sample.labels == ("rust",)][3:]
     dataset = replace(dataset, samples=tuple(sample for sample in dataset.samples if sample not in rare))
-    lesson = task.lesson(dataset, None, task.preprocess(recipe.model), recipe.train)
+    spec = task.make_train_spec(dataset, None, task.preprocess(recipe.model), recipe.train)
     train, rng = dataset.split("train"), np.random.default_rng(0)
-    drawn = [train[index].labels for _ in range(30) for index in lesson.draw(rng)]
+    drawn = [train[index].labels for _ in range(30) for index in spec.draw(rng)]
     assert drawn.count(("rust",)) / len(drawn) == pytest.approx(0.25, abs=0.03)
 
 

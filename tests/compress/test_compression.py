@@ -10,17 +10,17 @@ from edgeplant import EdgeplantError, workflows
 from edgeplant.compress import get_converter
 from edgeplant.compress.onnx_export import export_onnx
 from edgeplant.compress.presets import resolve_calibration
-from edgeplant.compress.pruning import widths_of
-from edgeplant.compress.qat import quantization_aware
-from edgeplant.compress.sensitivity import fewest, ranked_layers
+from edgeplant.compress.techniques.distillation import Teacher, distilling
+from edgeplant.compress.techniques.mixed_precision import fewest, ranked_layers
+from edgeplant.compress.techniques.pruning import widths_of
+from edgeplant.compress.techniques.qat import quantization_aware
+from edgeplant.pipeline.model_io import load_run, new_network
 from edgeplant.runtime.engines import Options, open_engine
 from edgeplant.store.model_settings import ExportSettings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.run import read_run
 from edgeplant.tasks import get_task
-from edgeplant.training.distillation import Teacher, distilling
-from edgeplant.training.loop import Lesson
-from edgeplant.workflows.loading import load_run, new_network
+from edgeplant.training.loop import TrainSpec
 
 PIXELS = torch.randint(256, (4, 32, 32, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
@@ -72,7 +72,7 @@ def test_pruning_distillation_and_qat_give_an_ordinary_run(run, leaves, tmp_path
 def test_the_distillation_loss_is_hintons(shape):
     ours, theirs = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
     teacher = Teacher(torch.nn.Identity(), [2, 0, 1], None, False)
-    loss = distilling(Lesson(None, None, lambda network, x: network(x).sum() * 0 + 1), teacher, 0.75, 2.0).loss
+    loss = distilling(TrainSpec(None, None, lambda network, x: network(x).sum() * 0 + 1), teacher, 0.75, 2.0).loss
     wanted, said = (theirs[:, [2, 0, 1]] / 2).softmax(1), (ours / 2)
     expected = 4 * (functional.cross_entropy(said, wanted) - functional.cross_entropy(wanted.log(), wanted))
     assert loss(lambda x: x, ours, theirs).item() == pytest.approx(0.75 * expected.item() + 0.25, rel=1e-4)

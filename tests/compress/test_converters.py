@@ -12,10 +12,10 @@ import pytest
 from edgeplant import EdgeplantError
 from edgeplant.compress import CONVERTERS, get_converter, onnx_export
 from edgeplant.compress.presets import resolve_calibration
+from edgeplant.pipeline.model_io import load_run
 from edgeplant.runtime.engines import open_engine
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.model_settings import ExportSettings
-from edgeplant.workflows.loading import load_run
 
 
 @pytest.fixture(scope="module")

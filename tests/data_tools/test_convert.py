@@ -14,7 +14,7 @@ from edgeplant.data.load import load_dataset
 from edgeplant.data.masks import class_mask, instances
 from edgeplant.data.writers import WRITERS
 from edgeplant.store.data_settings import DataSettings
-from edgeplant.workflows.converting import convert
+from edgeplant.workflows._convert import convert
 from tests.data_tools.shapes import box, contents, outlined, ring
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgeplant.workflows.cropping import crops
-from edgeplant.workflows.inspecting import inspect_data
+from edgeplant.workflows._crops import crops
+from edgeplant.workflows._inspect import inspect_data
 from tests.data_tools.shapes import box, contents, outlined, ring
 
 

@@ -16,8 +16,8 @@ from PIL import Image
 from edgeplant import EdgeplantError
 from edgeplant.cli.data import fetch as command
 from edgeplant.data.fetch import PUBLIC_DATASETS
-from edgeplant.workflows import fetching as workflow
-from edgeplant.workflows.inspecting import inspect_data
+from edgeplant.workflows import _fetch as workflow
+from edgeplant.workflows._inspect import inspect_data
 
 
 @pytest.fixture

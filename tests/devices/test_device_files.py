@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from edgeplant import EdgeplantError, workflows
 from edgeplant.devices.device import Address, resolve_device
 from edgeplant.devices.link import Survey
+from edgeplant.pipeline.export.device_target import Target
 from edgeplant.store.recipe import Recipe
 from edgeplant.workflows.searching.notes import Notes
 from edgeplant.workflows.searching.spaces import for_device, variables_for, with_usable_engines
-from edgeplant.workflows.targeting import Target
 
 NAMES = st.from_regex(r"[A-Za-z0-9][A-Za-z0-9._-]{0,12}", fullmatch=True)
 

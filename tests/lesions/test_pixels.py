@@ -19,7 +19,7 @@ from edgeplant.runtime.results import Result
 from edgeplant.runtime.segments import ClassMap, Segments, Severity
 from edgeplant.runtime.stage import Stage
 from edgeplant.store.recipe import Recipe
-from edgeplant.tasks.segment.lesson import IGNORE, _crop_on, pixel_loss
+from edgeplant.tasks.segment.train_spec import IGNORE, _crop_on, pixel_loss
 
 CLASSES, RULE = ("background", "leaf", "rust", "miner"), Severity((2, 3), (1,))
 POST, SEEDS = Postprocess("pixels", severity=RULE), st.integers(0, 2**16)

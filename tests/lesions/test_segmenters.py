@@ -31,7 +31,7 @@ def stepped(name, amp=None, **settings):
     network = TASK.network(model := ModelSettings(name=name, pretrained=False, **settings), 3)
     pixels = np.stack([draw_leaf(np.random.default_rng(seed), 3, model.imgsz)[0] for seed in (0, 1)])
     width, height = (64, 32) if network.crop_wh else model.imgsz
-    loss, targets = TASK.rehearsal(2, (width, height))
+    loss, targets = TASK.dummy_loss_and_targets(2, (width, height))
     stepper = Stepper(network.train(), loss, TrainSettings(), Hardware(torch.device("cpu"), amp, ""))
     assert 0 < stepper.step(torch.from_numpy(pixels[:, :height, :width]), targets, 0.5) < 10
     unused = [name for name, weight in network.named_parameters() if weight.requires_grad and weight.grad is None]

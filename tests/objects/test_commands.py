@@ -15,13 +15,13 @@ import torch
 import edgeplant
 from edgeplant import field, workflows
 from edgeplant.data.load import load_dataset
+from edgeplant.pipeline.model_io import new_network
 from edgeplant.runtime.decode.tiles import once_each
 from edgeplant.runtime.manifest import read_manifest
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.run import read_run
 from edgeplant.tasks import get_task
-from edgeplant.workflows.loading import new_network
 from edgeplant.workflows.searching import spaces
 from tests.objects.spots import COLORS, draw_spots, write_spots
 
@@ -205,7 +205,7 @@ def test_a_backbone_that_the_engine_fails_on_is_refused_before_training(spots, s
     def fail(*_):
         raise RuntimeError("no such operator")
 
-    monkeypatch.setattr("edgeplant.compress.for_onnxruntime.quantize", fail)
+    monkeypatch.setattr("edgeplant.compress.converters.onnxruntime.quantize", fail)
     said = cli("train", spots, "--out", tmp_path / "run", *flags(small), code=1).stderr
     assert "yolo-resnet10t cannot be exported to onnxruntime in int8" in said
     assert not (tmp_path / "run").exists()

@@ -17,7 +17,7 @@ from edgeplant.runtime.results import Boxes
 from edgeplant.store.model_settings import TrainSettings
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.tasks import get_task
-from edgeplant.tasks.objects.lesson import DEFAULT_AUGMENTATIONS
+from edgeplant.tasks.objects.train_spec import DEFAULT_AUGMENTATIONS
 from tests.objects.spots import COLORS, draw_spots
 
 sizes = st.tuples(st.integers(1, 900), st.integers(1, 900))
@@ -94,8 +94,8 @@ def test_augmented_labels_lie_on_their_spots(task, tile_wh, spots):
     settings = TrainSettings(
         augmentations=[step for step in DEFAULT_AUGMENTATIONS if "RandomBrightnessContrast" not in step]
     )
-    lesson = kind.lesson(dataset, lambda sample: cache.get(sample, preprocess), preprocess, settings)
-    inputs, targets = lesson.batch(lesson.draw(np.random.default_rng(0))[:40], 0)
+    spec = kind.make_train_spec(dataset, lambda sample: cache.get(sample, preprocess), preprocess, settings)
+    inputs, targets = spec.batch(spec.draw(np.random.default_rng(0))[:40], 0)
     colors, inside, painted = np.array(list(COLORS.values()))[:, ::-1], [], 0
     for index, (pixels, objects) in enumerate(zip(inputs.numpy().astype(int), targets[0].numpy(), strict=True)):
         on_spot = [np.abs(pixels - color).max(axis=2) < 65 for color in colors]

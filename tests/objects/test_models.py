@@ -36,7 +36,7 @@ def stepped(task, name, **settings):
     """A network after a training step, and inputs for it."""
     torch.manual_seed(0)
     model, task = ModelSettings(name=name, pretrained=False, **settings), get_task(task)
-    network, (loss, targets) = task.network(model, 3), task.rehearsal(2, model.imgsz)
+    network, (loss, targets) = task.network(model, 3), task.dummy_loss_and_targets(2, model.imgsz)
     targets[0][1] = -1  # a photo with nothing in it
     rng = np.random.default_rng(0)
     pixels = np.stack([draw_spots(rng, model.imgsz, 3, (6, 14))[0] for _ in range(2)])
@@ -72,7 +72,10 @@ def test_each_design_runs_on_each_engine_in_each_precision(name, tmp_path):
 def test_mixed_precision_gives_nearly_the_same_loss(name):
     task, losses = get_task("instances"), []
     network = task.network(ModelSettings(name=name, pretrained=False, **narrow(name)), 2).train()
-    pixels, (loss, targets) = torch.randint(256, (2, 64, 96, 3), dtype=torch.uint8), task.rehearsal(2, (96, 64))
+    pixels, (loss, targets) = (
+        torch.randint(256, (2, 64, 96, 3), dtype=torch.uint8),
+        task.dummy_loss_and_targets(2, (96, 64)),
+    )
     for dtype in (None, torch.bfloat16):
         with Hardware(torch.device("cpu"), dtype, "").autocast():
             losses.append(loss(network, pixels, *targets).item())

@@ -12,12 +12,12 @@ import torch
 from torchvision.models import detection
 
 import edgeplant
+from edgeplant.pipeline.export.writer import BundleWriter, TrainedModel
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.model_settings import ExportSettings, ModelSettings
 from edgeplant.tasks import get_task
 from edgeplant.tasks.objects import vendor
-from edgeplant.workflows.packing import Packer, Trained
 from tests.objects.spots import COLORS, draw_spots
 
 SIZES_WH = [(320, 180), (150, 233), (97, 61), (700, 500), (320, 160), (128, 192)]
@@ -157,10 +157,12 @@ def test_an_rcnn_answers_as_torchvision_does(task, engine, tmp_path, monkeypatch
 
     model, kind = ModelSettings(name=name[: name.index("_")], imgsz="160x96"), get_task(task)
     network = kind.network(model, 2).eval()
-    network.take_over({key: peer.state_dict()[key] for key in network.class_rows() if key in peer.state_dict()}, [0, 1])
+    network.load_partial_weights(
+        {key: peer.state_dict()[key] for key in network.class_rows() if key in peer.state_dict()}, [0, 1]
+    )
     network.rpn._post_nms_top_n, network.roi_heads.detections_per_img = peer.rpn._post_nms_top_n, 10
-    trained = Trained(network, task, tuple(COLORS), kind.preprocess(model), network.postprocess, frozenset(), {})
-    packer = Packer(trained, lambda _: list(trained.preprocess(pictures[0])), (160, 96), tmp_path / "model.onnx")
+    trained = TrainedModel(network, task, tuple(COLORS), kind.preprocess(model), network.postprocess, frozenset(), {})
+    packer = BundleWriter(trained, lambda _: list(trained.preprocess(pictures[0])), (160, 96), tmp_path / "model.onnx")
     packer.write(ExportSettings(engine=engine, precision="fp32"), None, network.postprocess, tmp_path / "bundle")
     bundle = edgeplant.load(tmp_path / "bundle")
     for photo in pictures:

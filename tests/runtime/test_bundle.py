@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import edgeplant
+from edgeplant.pipeline.model_io import load_run
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.preprocess import Preprocess
-from edgeplant.workflows.loading import load_run
 
 ENGINES = ["onnxruntime", "openvino"]  # tests/devices has TensorRT's
 

@@ -14,7 +14,7 @@ from PIL import Image
 
 import edgeplant
 from edgeplant import workflows
-from edgeplant.runtime import overlap
+from edgeplant.runtime import prefetch
 from edgeplant.runtime.errors import PhotoError
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.run import changes_from, read_run
@@ -88,7 +88,7 @@ def test_many_files_come_back_in_order_with_the_unreadable_in_place(engine, bund
 
 
 def test_photos_too_large_to_hold_together_are_decoded_one_by_one(large, monkeypatch):
-    monkeypatch.setattr(overlap, "MOST_PIXELS", 5_000_000)
+    monkeypatch.setattr(prefetch, "MOST_PIXELS", 5_000_000)
     alone, photos = threading.Lock(), list(large.rglob("*.jpg"))
 
     def predict(*_):
@@ -96,4 +96,4 @@ def test_photos_too_large_to_hold_together_are_decoded_one_by_one(large, monkeyp
         time.sleep(0.01)
         alone.release()
 
-    assert len(list(overlap.overlapped(photos, predict, lambda _: 1, 4))) == 4
+    assert len(list(prefetch.prefetched(photos, predict, lambda _: 1, 4))) == 4

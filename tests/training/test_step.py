@@ -8,7 +8,7 @@ from torch import nn
 
 from edgeplant import EdgeplantError, workflows
 from edgeplant.store.model_settings import TrainSettings
-from edgeplant.tasks.classify.lesson import make_loss
+from edgeplant.tasks.classify.train_spec import make_loss
 from edgeplant.training import hardware
 from edgeplant.training.augment import augment, check_steps
 from edgeplant.training.step import WARM_UP_SHARE, Stepper, cosine_schedule

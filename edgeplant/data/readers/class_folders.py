@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from edgeplant.data.dataset import Skipped
-from edgeplant.data.names import fold, split_among, split_named, tidy
+from edgeplant.data.names import normalize_name, split_among, split_named, tidy
 from edgeplant.data.readers.folder import Folder, shared_depth
 from edgeplant.data.readers.reading import Entry, Reading, log, mentions
 from edgeplant.runtime.errors import EdgeplantError
@@ -28,12 +28,15 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
     wrappers = min(shared_depth(deciding), min(map(len, deciding), default=1) - 1)
     level = _class_level(folder, {path[wrappers:] for path in deciding}, settings)
     labels = {place: "/".join(path[wrappers:][level]) for place, path in paths.items()}
-    known = {fold(labels[place]) for place in in_splits or paths}
+    known = {normalize_name(labels[place]) for place in in_splits or paths}
     for photo in folder.photos:
         place = folder.parts(photo)
-        if fold(labels.get(place, "")) in ("unlabeled", "unlabelled"):  # Roboflow's folder for what has no class yet
+        if normalize_name(labels.get(place, "")) in (
+            "unlabeled",
+            "unlabelled",
+        ):  # Roboflow's folder for what has no class yet
             continue
-        if place in labels and fold(labels[place]) in known:
+        if place in labels and normalize_name(labels[place]) in known:
             reading.entries.append(Entry(photo, photo.parent, split=split_among(place), labels=(labels[place],)))
         else:
             reading.other_images.add(photo)
@@ -47,7 +50,7 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
 
 
 def _class_path(place: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(tidy(part) for part in place if not split_named(part) and fold(part) not in NOT_CLASSES)
+    return tuple(tidy(part) for part in place if not split_named(part) and normalize_name(part) not in NOT_CLASSES)
 
 
 def _class_level(folder: Folder, paths: Collection[tuple[str, ...]], settings: DataSettings) -> slice:
@@ -55,8 +58,14 @@ def _class_level(folder: Folder, paths: Collection[tuple[str, ...]], settings: D
     nested = sorted(path for path in paths if len(path) > 1)
     if nested and not settings.class_folder:
         choice = "Set data.class_folder to first, last or all, as in --set data.class_folder=last."
-        tops_of = Counter(inner for _, inner in {(fold(path[0]), fold(path[-1])) for path in nested})
-        if max(tops_of.values()) > 1 and len(nested) == len(paths) and fold(settings.group_by or "") != "folder":
+        tops_of = Counter(
+            inner for _, inner in {(normalize_name(path[0]), normalize_name(path[-1])) for path in nested}
+        )
+        if (
+            max(tops_of.values()) > 1
+            and len(nested) == len(paths)
+            and normalize_name(settings.group_by or "") != "folder"
+        ):
             raise EdgeplantError(f"{folder.root} has nested folders, such as {'/'.join(nested[0])}, and either "
                                  f"level could be the class. {choice}")  # fmt: skip
         log.warning(

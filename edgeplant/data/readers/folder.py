@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from edgeplant.data.names import fold, split_among, split_in_stem, split_named
+from edgeplant.data.names import normalize_name, split_among, split_in_stem, split_named
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.photos import is_photo, walk_files
 
@@ -45,7 +45,7 @@ class Folder:
         self._by_stem: dict[tuple[str, str], list[Path]] = defaultdict(list)
         for photo in self.photos:
             for folder in {"", *self._folders_of(photo)}:
-                self._by_stem[fold(photo.stem), folder].append(photo)
+                self._by_stem[normalize_name(photo.stem), folder].append(photo)
         self._photo_folders = {folder for _, folder in self._by_stem} - ANNOTATION_FOLDERS - {""}
 
     @classmethod
@@ -53,7 +53,7 @@ class Folder:
         """The folder for a DATA argument. A file in `annotations/` has its photos one level up."""
         if path.is_dir():
             return cls(path, walk_files(path))
-        root = path.parent.parent if fold(path.parent.name) in ANNOTATION_FOLDERS else path.parent
+        root = path.parent.parent if normalize_name(path.parent.name) in ANNOTATION_FOLDERS else path.parent
         return cls(root, walk_files(root), path)
 
     @cached_property
@@ -119,7 +119,7 @@ class Folder:
             return outside
         stem, suffix = (name.stem, name.suffix) if is_photo(name) else (name.name, "")
         folders = (*self._folders_of(file), *map(_folder_key, name.parts[-2:-1]))
-        hints = (*map(_folder_key, name.parts[:-1]), fold(file.stem), split or split_in_stem(file.stem) or "")
+        hints = (*map(_folder_key, name.parts[:-1]), normalize_name(file.stem), split or split_in_stem(file.stem) or "")
         return self._closest(stem, suffix, folders, file, where, hints) or outside
 
     def _closest(
@@ -127,18 +127,18 @@ class Folder:
     ) -> Path | None:
         # An annotation under day1/ or train/ never takes a photo from day2/ or val/, even if its own is gone.
         required = self._photo_folders.intersection(folders)
-        shortest = min((self._by_stem.get((fold(stem), folder), []) for folder in ("", *required)), key=len)
+        shortest = min((self._by_stem.get((normalize_name(stem), folder), []) for folder in ("", *required)), key=len)
         photos = [photo for photo in shortest if required.issubset(self._folders_of(photo))]
         if len(photos) < 2:
             return photos[0] if photos else None
 
-        def likeness(photo: Path) -> tuple[int, ...]:
+        def similarity(photo: Path) -> tuple[int, ...]:
             shared = len({*folders, *hints}.intersection(self._folders_of(photo)))
             same_type = photo.suffix.lower() == suffix.lower()
             return photo not in self.masks, same_type, shared, photo.parent == file.parent, photo.stem == stem
 
-        best, second, *_ = sorted(photos, key=likeness, reverse=True)
-        if likeness(best) == likeness(second):
+        best, second, *_ = sorted(photos, key=similarity, reverse=True)
+        if similarity(best) == similarity(second):
             raise EdgeplantError(f"{where} could mean {best} or {second}. Rename one, or name the photo's folder.")
         return best
 
@@ -149,4 +149,4 @@ class Folder:
 
 
 def _folder_key(name: str) -> str:
-    return split_named(name) or fold(name)
+    return split_named(name) or normalize_name(name)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from edgeplant.data.dataset import BACKGROUND
-from edgeplant.data.names import fold
+from edgeplant.data.names import normalize_name
 from edgeplant.data.readers.class_names import find_name_files, read_names
 from edgeplant.data.readers.folder import Folder
 from edgeplant.data.readers.reading import blaming, class_name, log, mentions, number
@@ -105,7 +105,7 @@ def _is_blurred(numbers: frozenset[int]) -> bool:
 def _legend(pairs: Iterable[tuple[Value, Any]]) -> Legend:
     """Black is background unless it is given a name."""
     names = {value: class_name(name) for value, name in pairs}
-    names = {value: BACKGROUND if fold(name) in _BACKGROUNDS else name for value, name in names.items()}
+    names = {value: BACKGROUND if normalize_name(name) in _BACKGROUNDS else name for value, name in names.items()}
     black = names.get(0) or names.get((0, 0, 0)) or BACKGROUND
     return Legend(tuple(dict.fromkeys((BACKGROUND, *names.values()))), {0: black, (0, 0, 0): black, **names})
 
@@ -114,7 +114,7 @@ def _numbered(given: Sequence[str], masks: Iterable[MaskValues]) -> Legend:
     """Names in the order of their pixel values, which count from 1 unless the background is among them."""
     masks = list(masks)
     names = [name for name in given if name != "__ignore__"]  # LabelMe's value -1
-    names = names if _BACKGROUNDS.intersection(map(fold, names)) else [BACKGROUND, *names]
+    names = names if _BACKGROUNDS.intersection(map(normalize_name, names)) else [BACKGROUND, *names]
     pairs: dict[Value, str] = dict(enumerate(names))
     if len(names) == 2:
         colours = {colour for mask in masks if mask.numbers is None for colour in mask.colours} - {(0, 0, 0)}
@@ -170,7 +170,7 @@ def _legend_in(file: Path) -> Legend | None:
 
 def _legend_in_table(file: Path) -> Legend | None:
     def key(cell: str) -> str:
-        return re.sub(r"[\W_]", "", fold(cell))
+        return re.sub(r"[\W_]", "", normalize_name(cell))
 
     table = read_table(file, lambda cells: len({"pixelvalue", "class", "name", "r"}.intersection(map(key, cells))) > 1)
     if table is None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from edgeplant.data.names import fold, split_named, tidy
+from edgeplant.data.names import normalize_name, split_named, tidy
 from edgeplant.data.readers.folder import Folder
 from edgeplant.data.readers.reading import Entry, Reading, blaming, class_name, log, mentions
 from edgeplant.runtime.errors import EdgeplantError, suggest
@@ -29,10 +29,10 @@ _FLAGS = {**dict.fromkeys(("1", "true", "yes", "x"), True), **dict.fromkeys(("0"
 def read_roboflow(folder: Folder, settings: DataSettings) -> Reading:
     reading = Reading("labels")
     for file in folder.annotations(".csv"):
-        if fold(file.stem).endswith("_classes"):
+        if normalize_name(file.stem).endswith("_classes"):
             if (table := read_table(file, _is_header)) and _column(file, table.header, _LABEL[:5]) is None:
                 _read_flags(folder, file, table, reading)
-            elif not table and fold(file.stem) == "_classes":
+            elif not table and normalize_name(file.stem) == "_classes":
                 raise EdgeplantError(f"{file} has no header such as `filename, rust, healthy`. Add one.")
     return reading
 
@@ -68,10 +68,10 @@ def read_plain(folder: Folder, settings: DataSettings) -> Reading:
 
 
 def _read_labels(folder: Folder, file: Path, table: Table, label: int, reading: Reading) -> None:
-    alone = {fold(cells[label]) for _, cells in table.rows}
+    alone = {normalize_name(cells[label]) for _, cells in table.rows}
     for photo, line, split, cells in _photo_rows(folder, file, table, reading):
         with blaming(f"{file}, line {line}"):
-            names = [class_name(name) for name in _listed(cells[label], alone) if fold(name) not in _NO_LABEL]
+            names = [class_name(name) for name in _listed(cells[label], alone) if normalize_name(name) not in _NO_LABEL]
         reading.multi_label |= len(names) > 1
         if names:
             reading.entries.append(Entry(photo, file, line, split, tuple(names)))
@@ -83,18 +83,22 @@ def _listed(cell: str, alone: set[str]) -> list[str]:
     """The names in a cell. A comma can be part of one, as in `Pepper, bell`, so it parts only a list or known names."""
     if bracketed := re.fullmatch(r"\[([^][]*)\]", cell):  # MakeSense's, or Python's
         return [name.strip(" '\"") for name in bracketed[1].split(",")]
-    return cell.split(",") if "," in cell and alone.issuperset(map(fold, cell.split(","))) else re.split("[;|]", cell)
+    return (
+        cell.split(",")
+        if "," in cell and alone.issuperset(map(normalize_name, cell.split(",")))
+        else re.split("[;|]", cell)
+    )
 
 
 def _read_flags(folder: Folder, file: Path, table: Table, reading: Reading) -> None:
     classes = _class_columns(file, table)
-    if len(set(map(fold, classes.values()))) < len(classes):
+    if len(set(map(normalize_name, classes.values()))) < len(classes):
         raise EdgeplantError(f"{file}: two columns have the same class name. Correct the header.")
     known = {*classes, _column(file, table.header, _PHOTO), _column(file, table.header, _SPLIT)}
     if unread := [name for index, name in enumerate(table.header) if index not in known]:
         log.warning("%s: these columns are not read as classes, which hold 0 or 1: %s.", file, unread)
     # Roboflow adds the column Unlabeled for photos that nobody has labelled yet.
-    reading.classes += [name for name in classes.values() if fold(name) != "unlabeled"]
+    reading.classes += [name for name in classes.values() if normalize_name(name) != "unlabeled"]
     for photo, line, split, cells in _photo_rows(folder, file, table, reading):
         flags = {name: _flag(cells[index]) for index, name in classes.items()}
         if (bad := next((index for index, name in classes.items() if flags[name] is None), None)) is not None:
@@ -103,7 +107,7 @@ def _read_flags(folder: Folder, file: Path, table: Table, reading: Reading) -> N
         if "" in marks and "0" in marks:
             raise EdgeplantError(f"{file}, line {line}: a cell is empty or missing. Write 0 or 1 for each class.")
         labels = tuple(name for name, flag in flags.items() if flag)
-        if not any(marks) or list(map(fold, labels)) == ["unlabeled"]:
+        if not any(marks) or list(map(normalize_name, labels)) == ["unlabeled"]:
             reading.listed[photo] = split
         else:
             reading.entries.append(Entry(photo, file, line, split, labels))
@@ -189,4 +193,4 @@ def _flag(cell: str) -> bool | None:
 
 
 def _key(column: str) -> str:
-    return re.sub(r"[\W_]", "", fold(column))
+    return re.sub(r"[\W_]", "", normalize_name(column))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeplant.data.dataset import Shape
-from edgeplant.data.names import fold
+from edgeplant.data.names import normalize_name
 from edgeplant.data.readers.folder import Folder
 from edgeplant.data.readers.reading import (
     Entry,
@@ -110,18 +110,25 @@ def _from_csv(file: Path) -> list[_Regions]:
 
 
 def _column(name: str) -> str:
-    return fold(name).lstrip("#").replace(" ", "_").replace("file_name", "filename")
+    return normalize_name(name).lstrip("#").replace(" ", "_").replace("file_name", "filename")
 
 
 def _class_attribute(file: Path, photos: list[_Regions], settings: DataSettings) -> str | None:
     """Users name their own attributes. None if the regions have none, as in projects with one class."""
     regions = [attributes for photo in photos for _, _, attributes in photo.regions]
-    names = {fold(name): name for attributes in regions for name, value in attributes.items() if value not in ("", {})}
+    names = {
+        normalize_name(name): name
+        for attributes in regions
+        for name, value in attributes.items()
+        if value not in ("", {})
+    }
     if regions and not names and not settings.label_column:
         log.warning("The regions in %s have no class, so each is a %r.", file, _UNNAMED)
     if not regions or not (names or settings.label_column):
         return None
-    wanted = [fold(settings.label_column)] if settings.label_column else [*names] if len(names) == 1 else _LABEL
+    wanted = (
+        [normalize_name(settings.label_column)] if settings.label_column else [*names] if len(names) == 1 else _LABEL
+    )
     if len(found := [names[name] for name in wanted if name in names]) != 1:
         raise EdgeplantError(
             f"The regions in {file} have the attributes {', '.join(names.values()):.200}. "
@@ -143,7 +150,7 @@ def _shape(label: str, geometry: dict[str, Any]) -> Shape | None:
     def numbers(*keys: str) -> list[float]:
         return [number(geometry[key]) for key in keys]
 
-    kind = fold(geometry["name"])
+    kind = normalize_name(geometry["name"])
     if kind == "rect":
         x, y, width, height = numbers("x", "y", "width", "height")
         return box(label, x, y, x + width, y + height)

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
 from edgeplant.data.dataset import SPLITS, Shape
-from edgeplant.data.names import fold, split_named
+from edgeplant.data.names import normalize_name, split_named
 from edgeplant.data.readers.folder import Folder
 from edgeplant.data.readers.reading import (
     Entry,
@@ -70,12 +70,12 @@ def image_sets(folder: Folder, task: str) -> dict[tuple[Path, str], str]:
                 name = Path(text.replace("\\", "/"))
                 name = name.with_suffix("") if is_photo(name) else name
                 for key in (name.name, "/".join(name.parts[-2:])):  # with its folder too, since stems can repeat
-                    splits[file.parents[2], fold(key)] = split if split in SPLITS else "train"
+                    splits[file.parents[2], normalize_name(key)] = split if split in SPLITS else "train"
     return splits
 
 
 def listed_split(splits: dict[tuple[Path, str], str], photo: Path) -> str | None:
-    keys = (fold(f"{photo.parent.name}/{photo.stem}"), fold(photo.stem)) if splits else ()
+    keys = (normalize_name(f"{photo.parent.name}/{photo.stem}"), normalize_name(photo.stem)) if splits else ()
     return next(filter(None, (splits.get((above, key)) for key in keys for above in photo.parents)), None)
 
 

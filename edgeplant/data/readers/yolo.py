@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgeplant.data.dataset import Shape
-from edgeplant.data.names import fold, split_named
+from edgeplant.data.names import normalize_name, split_named
 from edgeplant.data.readers.class_names import find_name_files, read_names
 from edgeplant.data.readers.folder import Folder
 from edgeplant.data.readers.reading import Entry, Reading, blaming, box, log, number, outline, points_of
@@ -23,7 +23,7 @@ _FARTHEST = 2.0  # a fraction may stray outside the photo, which the audit repor
 def read(folder: Folder, settings: DataSettings) -> Reading:
     reading = Reading("shapes")
     configs = find_configs(folder)
-    texts = {fold(str(path)): path for path in folder.files if path.suffix.lower() == ".txt"}
+    texts = {normalize_name(str(path)): path for path in folder.files if path.suffix.lower() == ".txt"}
     homes = set()
     for config in configs:
         if config.photos and _read_listed(config, settings.classes or config.names, texts, reading):
@@ -68,7 +68,7 @@ def _label_file(photo: Path, texts: dict[str, Path]) -> Path | None:
     for path in (*swapped[-1:], photo.with_name(name), photo.parent / "labels" / name):
         if path.is_file():
             return path
-        if found := texts.get(fold(str(path))):
+        if found := texts.get(normalize_name(str(path))):
             return found
     return None
 

@@ -15,7 +15,7 @@ from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.decode.labels import thresholded
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.results import Result
-from edgeplant.store.field_settings import METHODS, AdaptSettings
+from edgeplant.store.adapt_settings import METHODS, AdaptSettings
 from edgeplant.store.model_settings import ModelSettings, TrainSettings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.score import Score
@@ -24,7 +24,7 @@ from edgeplant.tasks import SEGMENT_KEYS, VOTE_KEYS, Pixels, Task, refuse_keys
 if TYPE_CHECKING:
     from edgeplant.tasks.classify.network import Classifier
     from edgeplant.training.adaptation import Unlabelled
-    from edgeplant.training.loop import Lesson
+    from edgeplant.training.loop import TrainSpec
     from edgeplant.training.network import Network
     from edgeplant.training.step import Loss, Targets
 
@@ -62,31 +62,33 @@ class Classify(Task):
 
         return Classifier(model, classes)
 
-    def lesson(self, dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings) -> Lesson:
-        from edgeplant.tasks.classify.lesson import make_lesson
+    def make_train_spec(
+        self, dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings
+    ) -> TrainSpec:
+        from edgeplant.tasks.classify.train_spec import make_train_spec
 
-        return make_lesson(dataset, pixels, preprocess.size_wh, settings)
+        return make_train_spec(dataset, pixels, preprocess.size_wh, settings)
 
-    def adaptation(self, multi_label: bool) -> tuple[Sequence[str], AdaptSettings]:
+    def adaptation_defaults(self, multi_label: bool) -> tuple[Sequence[str], AdaptSettings]:
         """With several labels to a photo, the least entropy is to find nothing, and `dino` guesses only one."""
         method = "bn+colour" if multi_label else "bn+colour+dino"
         default = AdaptSettings(method=method, threshold=0.9, epochs=3, lr=1.0, augment_preset="field")
         return [name for name in METHODS if name not in ("entropy", "dino") or not multi_label], default
 
-    def adapting(
-        self, source: Lesson, network: Network, target: Unlabelled, settings: AdaptSettings, train: TrainSettings
-    ) -> AbstractContextManager[Lesson]:
-        from edgeplant.tasks.classify.adapting import adapting
+    def make_adaptation_spec(
+        self, source: TrainSpec, network: Network, target: Unlabelled, settings: AdaptSettings, train: TrainSettings
+    ) -> AbstractContextManager[TrainSpec]:
+        from edgeplant.tasks.classify.adaptation_spec import make_adaptation_spec
 
-        return adapting(source, cast("Classifier", network), target, settings, train)
+        return make_adaptation_spec(source, cast("Classifier", network), target, settings, train)
 
-    def rehearsal(self, photos: int, size_wh: tuple[int, int]) -> tuple[Loss, Targets]:
+    def dummy_loss_and_targets(self, photos: int, size_wh: tuple[int, int]) -> tuple[Loss, Targets]:
         return lambda network, inputs: network(inputs).float().square().mean(), ()
 
     def postprocess(self, dataset: Dataset, network: Network) -> Postprocess:
         return Postprocess("sigmoid", (0.5,) * len(dataset.classes)) if dataset.multi_label else Postprocess("softmax")
 
-    def tuned(self, post: Postprocess, results: Sequence[Result], samples: Sequence[Sample]) -> Postprocess:
+    def tune_thresholds(self, post: Postprocess, results: Sequence[Result], samples: Sequence[Sample]) -> Postprocess:
         if not post.thresholds:
             return post
         truth = label_matrix((sample.labels for sample in samples), results[0].classes)
@@ -94,10 +96,13 @@ class Classify(Task):
         return replace(post, thresholds=best_thresholds(probabilities, truth, post.thresholds))
 
     def score(self, results: Sequence[Result], samples: Sequence[Sample], post: Postprocess) -> Score:
-        labels, answers = [sample.labels for sample in samples], [self.answer(result, post) for result in results]
+        labels, answers = (
+            [sample.labels for sample in samples],
+            [self.apply_thresholds(result, post) for result in results],
+        )
         return score_labels(answers, labels, post.kind == "sigmoid" or any(len(each) != 1 for each in labels))
 
-    def answer(self, result: Result, post: Postprocess) -> Result:
+    def apply_thresholds(self, result: Result, post: Postprocess) -> Result:
         return thresholded(result.probabilities, post.thresholds, result.classes) if post.thresholds else result
 
 

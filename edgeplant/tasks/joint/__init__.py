@@ -21,7 +21,7 @@ from edgeplant.tasks.classify import TASK as CLASSIFY
 from edgeplant.tasks.objects import DETECT, families
 
 if TYPE_CHECKING:
-    from edgeplant.training.loop import Lesson
+    from edgeplant.training.loop import TrainSpec
     from edgeplant.training.network import Network
     from edgeplant.training.step import Loss, Targets
 
@@ -39,8 +39,8 @@ class Joint(Task):
         refuse_keys(recipe, (*COMPRESSION_KEYS, *LABEL_KEYS, "adapt."), "the task joint")
         _task_of(recipe.model).check(recipe)
 
-    def is_proven(self, model: ModelSettings) -> bool:
-        return _task_of(model).is_proven(model)
+    def is_known_to_export(self, model: ModelSettings) -> bool:
+        return _task_of(model).is_known_to_export(model)
 
     def view(self, dataset: Dataset) -> Dataset:
         return replace(DETECT.view(dataset), multi_label=True)
@@ -51,11 +51,17 @@ class Joint(Task):
     def network(self, model: ModelSettings, classes: int) -> Network:
         return _task_of(model).network(model, classes)
 
-    def lesson(self, dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings) -> Lesson:
-        return (DETECT if preprocess.resize == "letterbox" else CLASSIFY).lesson(dataset, pixels, preprocess, settings)
+    def make_train_spec(
+        self, dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings
+    ) -> TrainSpec:
+        return (DETECT if preprocess.resize == "letterbox" else CLASSIFY).make_train_spec(
+            dataset, pixels, preprocess, settings
+        )
 
-    def rehearsal(self, photos: int, size_wh: tuple[int, int]) -> tuple[Loss, Targets]:
-        (finding, targets), (labelling, _) = (task.rehearsal(photos, size_wh) for task in (DETECT, CLASSIFY))
+    def dummy_loss_and_targets(self, photos: int, size_wh: tuple[int, int]) -> tuple[Loss, Targets]:
+        (finding, targets), (labelling, _) = (
+            task.dummy_loss_and_targets(photos, size_wh) for task in (DETECT, CLASSIFY)
+        )
         return (
             lambda net, inputs, *rest: finding(net, inputs, *rest) if _finds(net) else labelling(net, inputs),
             targets,
@@ -64,7 +70,7 @@ class Joint(Task):
     def postprocess(self, dataset: Dataset, network: Network) -> Postprocess:
         return (DETECT if _finds(network) else CLASSIFY).postprocess(replace(dataset, multi_label=True), network)
 
-    def tuned(self, post: Postprocess, results: Sequence[Result], samples: Sequence[Sample]) -> Postprocess:
+    def tune_thresholds(self, post: Postprocess, results: Sequence[Result], samples: Sequence[Sample]) -> Postprocess:
         """One threshold for all classes on either side, since a detector has no more."""
         truth = label_matrix((sample.labels for sample in samples), results[0].classes)
         best = best_common_threshold(np.array([result.probabilities for result in results]), truth)
@@ -75,11 +81,11 @@ class Joint(Task):
         )
 
     def score(self, results: Sequence[Result], samples: Sequence[Sample], post: Postprocess) -> Score:
-        answers = [replace(result, labels=self.answer(result, post).labels) for result in results]
+        answers = [replace(result, labels=self.apply_thresholds(result, post).labels) for result in results]
         return replace(score_labels(answers, [sample.labels for sample in samples], True), task=self.name)
 
-    def answer(self, result: Result, post: Postprocess) -> Result:
-        return (CLASSIFY if post.thresholds else DETECT).answer(result, post)
+    def apply_thresholds(self, result: Result, post: Postprocess) -> Result:
+        return (CLASSIFY if post.thresholds else DETECT).apply_thresholds(result, post)
 
 
 def _task_of(model: ModelSettings) -> Task:

@@ -16,7 +16,7 @@ from edgeplant.runtime.vote import CLASSIFIER, FINDER
 from edgeplant.store.model_settings import ModelSettings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.score import Score
-from edgeplant.tasks import COMPRESSION_KEYS, LABEL_KEYS, VOTE_KEYS, PairTask, Task, network_task, refuse_keys
+from edgeplant.tasks import COMPRESSION_KEYS, LABEL_KEYS, VOTE_KEYS, Task, TwoStageTask, network_task, refuse_keys
 from edgeplant.tasks.lesion_vote import datasets
 from edgeplant.tasks.objects import families
 
@@ -39,7 +39,7 @@ _SHARED = (
 )
 
 
-class LesionVote(PairTask):
+class LesionVote(TwoStageTask):
     name = "lesion-vote"
     metrics: tuple[str, ...] = ("accuracy", "macro_f1")
 
@@ -57,8 +57,8 @@ class LesionVote(PairTask):
         for part in self.recipes(recipe).values():
             network_task(str(part.task)).check(part)
 
-    def is_proven(self, model: ModelSettings) -> bool:
-        return _finder_task(model).is_proven(model)
+    def is_known_to_export(self, model: ModelSettings) -> bool:
+        return _finder_task(model).is_known_to_export(model)
 
     def view(self, dataset: Dataset) -> Dataset:
         return datasets.as_leaves(dataset)

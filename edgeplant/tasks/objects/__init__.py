@@ -19,7 +19,7 @@ from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.results import Boxes, Result
-from edgeplant.store.field_settings import AdaptSettings
+from edgeplant.store.adapt_settings import AdaptSettings
 from edgeplant.store.model_settings import ModelSettings, TrainSettings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.score import Score
@@ -39,7 +39,7 @@ from edgeplant.tasks.objects import families
 if TYPE_CHECKING:
     from edgeplant.tasks.objects.finder import Finder
     from edgeplant.training.adaptation import Unlabelled
-    from edgeplant.training.loop import Lesson
+    from edgeplant.training.loop import TrainSpec
     from edgeplant.training.network import Network
     from edgeplant.training.step import Loss, Targets
 
@@ -65,7 +65,7 @@ class FindObjects(Task):
             raise EdgeplantError(f"train.imbalance is none or oversample for the task {self.name}, and not weights.")
         families.check(recipe, self.outlined)
 
-    def is_proven(self, model: ModelSettings) -> bool:
+    def is_known_to_export(self, model: ModelSettings) -> bool:
         return families.find(model.name, self.outlined)[2] is None  # timm has more backbones than tests can try
 
     def view(self, dataset: Dataset) -> Dataset:
@@ -92,18 +92,20 @@ class FindObjects(Task):
     def network(self, model: ModelSettings, classes: int) -> Network:
         return families.build(model, classes, self.outlined)
 
-    def lesson(self, dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings) -> Lesson:
-        from edgeplant.tasks.objects.lesson import make_lesson
+    def make_train_spec(
+        self, dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings
+    ) -> TrainSpec:
+        from edgeplant.tasks.objects.train_spec import make_train_spec
 
-        return make_lesson(dataset, pixels, preprocess, settings, self.outlined)
+        return make_train_spec(dataset, pixels, preprocess, settings, self.outlined)
 
-    def adaptation(self, multi_label: bool) -> tuple[Sequence[str], AdaptSettings]:
+    def adaptation_defaults(self, multi_label: bool) -> tuple[Sequence[str], AdaptSettings]:
         return ("bn", "pseudo"), AdaptSettings(method="bn+pseudo", threshold=0.5, epochs=4, lr=0.1)
 
-    def adapting(
-        self, source: Lesson, network: Network, target: Unlabelled, settings: AdaptSettings, train: TrainSettings
-    ) -> AbstractContextManager[Lesson]:
-        from edgeplant.tasks.objects.adapting import self_taught
+    def make_adaptation_spec(
+        self, source: TrainSpec, network: Network, target: Unlabelled, settings: AdaptSettings, train: TrainSettings
+    ) -> AbstractContextManager[TrainSpec]:
+        from edgeplant.tasks.objects.adaptation_spec import self_taught
         from edgeplant.training.adaptation import paired
 
         return nullcontext(paired(source, lambda: self_taught(network, target, settings, train, self.outlined)))
@@ -113,15 +115,15 @@ class FindObjects(Task):
         objects = np.concatenate([objects_in_windows(sample, preprocess) for sample in dataset.split("train")])
         return min(len(objects), 1.5 * np.count_nonzero(objects)) if preprocess.tile_wh else len(objects)
 
-    def rehearsal(self, photos: int, size_wh: tuple[int, int]) -> tuple[Loss, Targets]:
-        from edgeplant.tasks.objects.lesson import made_up_targets, own_loss
+    def dummy_loss_and_targets(self, photos: int, size_wh: tuple[int, int]) -> tuple[Loss, Targets]:
+        from edgeplant.tasks.objects.train_spec import made_up_targets, own_loss
 
         return own_loss, made_up_targets(photos, size_wh, self.outlined)
 
     def postprocess(self, dataset: Dataset, network: Network) -> Postprocess:
         return cast("Finder", network).postprocess
 
-    def tuned(self, post: Postprocess, results: Sequence[Result], samples: Sequence[Sample]) -> Postprocess:
+    def tune_thresholds(self, post: Postprocess, results: Sequence[Result], samples: Sequence[Sample]) -> Postprocess:
         assert post.confidence is not None
         return replace(post, confidence=best_confidence(judge(results, samples), post.confidence))
 
@@ -129,7 +131,7 @@ class FindObjects(Task):
         assert post.confidence is not None
         return score_objects(self.name, judge(results, samples), results[0].classes, post.confidence)
 
-    def answer(self, result: Result, post: Postprocess) -> Result:
+    def apply_thresholds(self, result: Result, post: Postprocess) -> Result:
         return result.above(post.confidence)
 
     def truth(self, sample: Sample, like: Result) -> Result:
@@ -143,7 +145,7 @@ class FindObjects(Task):
         assert first.boxes is not None and second.boxes is not None
         return same_objects(first.boxes, second.boxes)
 
-    def likeness(self, first: Result, second: Result) -> float:
+    def similarity(self, first: Result, second: Result) -> float:
         assert first.boxes is not None and second.boxes is not None
         return shared_objects(first.boxes, second.boxes)
 

@@ -26,7 +26,7 @@ class Finder(Network):
         raise NotImplementedError
 
     def take_coco(self, name: str, weights: Mapping[str, Tensor], published_size: bool) -> None:
-        share = self.take_over(weights, rows_of=())
+        share = self.load_partial_weights(weights, rows_of=())
         if not published_size:
             log.warning(
                 "At this width and depth, %s's COCO weights are cut to fit, and give %.0f%% of the network's. "

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, cat, nn
 
-from edgeplant.data.names import fold
+from edgeplant.data.names import normalize_name
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.model_settings import ModelSettings
 from edgeplant.tasks import WeightsUnavailableError, backbones
@@ -176,7 +176,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     names = yolo.names if isinstance(yolo.names, dict) else dict(enumerate(yolo.names))
     classes = tuple(str(names.get(index, index)) for index in range(yolo.model[-1].nc))
     name = Path(str(yolo.yaml.get("yaml_file", path.name))).stem
-    if len(set(map(fold, classes))) < len(classes):
+    if len(set(map(normalize_name, classes))) < len(classes):
         raise EdgeplantError(f"{path} gives two classes one name, and classes are matched by name. Rename one in it.")
     side = 32 * math.ceil(np.max(settings.get("imgsz") or 640) / 32)  # its trainer makes a square of the longer side
     return Checkpoint(yolo, name, heads[kind], classes, (side, side))

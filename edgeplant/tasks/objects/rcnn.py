@@ -133,7 +133,7 @@ class Rcnn(Finder):
     def stages(self, pixels: Tensor) -> list[Tensor]:
         return self.backbone.stages(pixels)
 
-    def quieten(self) -> None:
+    def suppress_detections(self) -> None:
         self.roi_heads.box_predictor.cls_score.bias.data[0] += 10
 
     def class_rows(self) -> dict[str, tuple[int, int]]:

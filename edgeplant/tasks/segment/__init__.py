@@ -18,7 +18,7 @@ from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.results import Result
 from edgeplant.runtime.segments import Segments, Severity
-from edgeplant.store.field_settings import AdaptSettings
+from edgeplant.store.adapt_settings import AdaptSettings
 from edgeplant.store.model_settings import ModelSettings, TrainSettings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.score import Score
@@ -27,7 +27,7 @@ from edgeplant.tasks.segment import families
 
 if TYPE_CHECKING:
     from edgeplant.training.adaptation import Unlabelled
-    from edgeplant.training.loop import Lesson
+    from edgeplant.training.loop import TrainSpec
     from edgeplant.training.network import Network
     from edgeplant.training.step import Loss, Targets
 
@@ -52,7 +52,7 @@ class Segment(Task):
             raise EdgeplantError("train.imbalance is oversample or none for the task segment, and not weights.")
         families.check(recipe)
 
-    def is_proven(self, model: ModelSettings) -> bool:
+    def is_known_to_export(self, model: ModelSettings) -> bool:
         return (families.find(model.name).encoder or "resnet").startswith("resnet")
 
     def view(self, dataset: Dataset) -> Dataset:
@@ -73,31 +73,33 @@ class Segment(Task):
     def network(self, model: ModelSettings, classes: int) -> Network:
         return families.build(model, classes)
 
-    def lesson(self, dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings) -> Lesson:
-        from edgeplant.tasks.segment.lesson import make_lesson
+    def make_train_spec(
+        self, dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings
+    ) -> TrainSpec:
+        from edgeplant.tasks.segment.train_spec import make_train_spec
 
-        return make_lesson(dataset, pixels, preprocess, settings)
+        return make_train_spec(dataset, pixels, preprocess, settings)
 
-    def adaptation(self, multi_label: bool) -> tuple[Sequence[str], AdaptSettings]:
+    def adaptation_defaults(self, multi_label: bool) -> tuple[Sequence[str], AdaptSettings]:
         return ("bn", "pseudo"), AdaptSettings(method="bn+pseudo", threshold=0.9, epochs=4, lr=0.1)
 
-    def adapting(
-        self, source: Lesson, network: Network, target: Unlabelled, settings: AdaptSettings, train: TrainSettings
-    ) -> AbstractContextManager[Lesson]:
-        from edgeplant.tasks.segment.adapting import self_taught
+    def make_adaptation_spec(
+        self, source: TrainSpec, network: Network, target: Unlabelled, settings: AdaptSettings, train: TrainSettings
+    ) -> AbstractContextManager[TrainSpec]:
+        from edgeplant.tasks.segment.adaptation_spec import self_taught
         from edgeplant.training.adaptation import paired
 
         return nullcontext(paired(source, lambda: self_taught(network, target, settings, train)))
 
-    def rehearsal(self, photos: int, size_wh: tuple[int, int]) -> tuple[Loss, Targets]:
-        from edgeplant.tasks.segment.lesson import made_up_targets, pixel_loss
+    def dummy_loss_and_targets(self, photos: int, size_wh: tuple[int, int]) -> tuple[Loss, Targets]:
+        from edgeplant.tasks.segment.train_spec import made_up_targets, pixel_loss
 
         return pixel_loss, made_up_targets(photos, size_wh)
 
     def postprocess(self, dataset: Dataset, network: Network) -> Postprocess:
         return Postprocess("pixels", severity=Severity(tuple(range(1, len(dataset.classes)))))
 
-    def told(self, recipe: Recipe, classes: Sequence[str]) -> Mapping[str, Any]:
+    def postprocess_overrides(self, recipe: Recipe, classes: Sequence[str]) -> Mapping[str, Any]:
         return {"severity": severity_rule(recipe.severity, classes)}
 
     def score(self, results: Sequence[Result], samples: Sequence[Sample], post: Postprocess) -> Score:
@@ -114,7 +116,7 @@ class Segment(Task):
         counts = ours.class_map.against(theirs.class_map, len(ours.classes))
         return bool(ours.grade == theirs.grade and counts.trace() >= SAME_PIXELS * counts.sum())
 
-    def likeness(self, first: Result, second: Result) -> float:
+    def similarity(self, first: Result, second: Result) -> float:
         """The mean IoU of the classes that either has."""
         counts = _segments(first).class_map.against(_segments(second).class_map, len(first.classes))
         union = counts.sum(axis=0) + counts.sum(axis=1) - counts.diagonal()

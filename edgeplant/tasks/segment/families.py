@@ -35,7 +35,7 @@ FAMILIES = {
     "swin-unet": Family("swin_unet", "SwinUnet", 4, pretrained=True),
     "fdunet-lrsa": Family("fdunet", "FdUnetLrsa", 3, pretrained=False),
 }
-LIGHT = Family("light", "LightUnet", 4, pretrained=True)  # `unet-ENCODER`, or the encoder's name alone
+LIGHT = Family("lightweight", "LightUnet", 4, pretrained=True)  # `unet-ENCODER`, or the encoder's name alone
 
 
 def find(name: str) -> Family:

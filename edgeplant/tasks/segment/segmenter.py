@@ -22,6 +22,6 @@ class Segmenter(Network):
         return {"head.weight": (0, 1), "head.bias": (0, 1)}
 
     @torch.no_grad()
-    def quieten(self) -> None:
+    def suppress_detections(self) -> None:
         assert self.head.bias is not None
         self.head.bias[0] += 100

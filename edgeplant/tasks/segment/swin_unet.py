@@ -41,7 +41,7 @@ class SwinUnet(Segmenter):
         self.allow_crops(PATCH << (len(dims) - 1))
         if model.pretrained:
             weights = backbones.create(SWIN, (224, 224), True).state_dict()
-            self.take_over(weights | {f"up_{name}": tensor for name, tensor in weights.items()}, rows_of=())
+            self.load_partial_weights(weights | {f"up_{name}": tensor for name, tensor in weights.items()}, rows_of=())
 
     def train(self, mode: bool = True) -> SwinUnet:
         """Crops need attention masks of their own size; an export needs fixed ones."""

@@ -13,6 +13,8 @@ from typing import Any
 
 from edgeplant import __version__
 from edgeplant.data.unlabelled import digest_of
+from edgeplant.pipeline.data import continuing, other_inputs, read_for_training
+from edgeplant.pipeline.external import target_of
 from edgeplant.report.study import Niches, write_report
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
 from edgeplant.runtime.outputs import check_out
@@ -25,8 +27,6 @@ from edgeplant.store import study as studies
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.run import CHECKPOINT, WEIGHTS
 from edgeplant.store.study import Study
-from edgeplant.workflows.external import target_of
-from edgeplant.workflows.preparing import continuing, other_inputs, read_for_training
 from edgeplant.workflows.searching import finishing, spaces
 from edgeplant.workflows.searching.cluster import Cluster, workers_of
 from edgeplant.workflows.searching.exploring import Exploration, Step

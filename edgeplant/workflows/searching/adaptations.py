@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 from edgeplant.data.unlabelled import find_target
-from edgeplant.store.field_settings import UNADAPTED, AdaptSettings
+from edgeplant.store.adapt_settings import UNADAPTED, AdaptSettings
 from edgeplant.store.recipe import Recipe
-from edgeplant.tasks import PairTask
+from edgeplant.tasks import TwoStageTask
 from edgeplant.workflows.searching.workshop import Workshop
 
 _ADAPTING = 2.7  # an epoch trains on as many source photos as target ones, and labels the target anew
@@ -40,9 +40,9 @@ class Adaptations:
     def _default(self, recipe: Recipe) -> AdaptSettings | None:
         """The task's, if the recipe adapts at all."""
         task = self._workshop.task
-        if recipe.adapt.target is None or recipe.adapt.method == UNADAPTED or isinstance(task, PairTask):
+        if recipe.adapt.target is None or recipe.adapt.method == UNADAPTED or isinstance(task, TwoStageTask):
             return None
-        return task.adaptation(self._workshop.dataset.multi_label)[1]
+        return task.adaptation_defaults(self._workshop.dataset.multi_label)[1]
 
     @cached_property
     def _target_share(self) -> float:

@@ -15,7 +15,7 @@ from edgeplant.runtime.units import format_size_wh, parse_size_wh
 from edgeplant.search.budget import LEAST_EPOCHS, TRAININGS
 from edgeplant.search.space import holds
 from edgeplant.store.recipe import Recipe
-from edgeplant.tasks import BaseTask, PairTask
+from edgeplant.tasks import BaseTask, TwoStageTask
 from edgeplant.workflows.searching.notes import Notes
 from edgeplant.workflows.searching.spaces import Variables, choices_of, without_choices
 from edgeplant.workflows.searching.workshop import Workshop
@@ -71,7 +71,7 @@ def _pretrained(variables: Variables, recipe: Recipe, task: BaseTask) -> Iterato
     if first := True in choices_of(variables, recipe, "model.pretrained"):
         yield "model.name", {"model.pretrained": True, "classifier.pretrained": False}
     own = choices_of(variables, recipe, "classifier.pretrained")
-    if isinstance(task, PairTask) and (True in own or (first and None in own)):
+    if isinstance(task, TwoStageTask) and (True in own or (first and None in own)):
         yield "classifier.name", {"model.pretrained": False, "classifier.pretrained": True}
 
 

@@ -9,6 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgeplant.devices.retry import retried
+from edgeplant.pipeline.eval_model import open_bundle
+from edgeplant.pipeline.evaluator import score_split
+from edgeplant.pipeline.export.confidence import fit_confidence
+from edgeplant.pipeline.external import read_external
+from edgeplant.pipeline.inference import in_model_classes
 from edgeplant.report.confidence import mistakes_picture
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
 from edgeplant.runtime.files import write_atomic
@@ -19,11 +24,6 @@ from edgeplant.store import run as runs
 from edgeplant.store import study as studies
 from edgeplant.store.score import Score
 from edgeplant.store.study import Outcome, Trial
-from edgeplant.workflows.confidence import fit_confidence
-from edgeplant.workflows.evaluation import score_split
-from edgeplant.workflows.external import read_external
-from edgeplant.workflows.scorable import open_bundle
-from edgeplant.workflows.scoring import in_model_classes
 from edgeplant.workflows.searching.notes import Notes
 from edgeplant.workflows.searching.spaces import candidate
 from edgeplant.workflows.searching.transfer import Transfer

@@ -10,20 +10,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgeplant.data.dataset import Dataset
-from edgeplant.data.names import fold
+from edgeplant.data.names import normalize_name
 from edgeplant.devices.device import resolve_device, resolve_text
 from edgeplant.devices.link import Link, Survey, link_to
+from edgeplant.pipeline.data import leak_warnings
+from edgeplant.pipeline.export.confidence import check_confidence
+from edgeplant.pipeline.export.device_target import DeviceTarget
+from edgeplant.pipeline.external import read_external, target_of
 from edgeplant.runtime.errors import EdgeplantError, require, suggest
-from edgeplant.store.field_settings import AdaptSettings
+from edgeplant.store.adapt_settings import AdaptSettings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.search_settings import SCORES
-from edgeplant.tasks import BaseTask, PairTask
-from edgeplant.workflows.confidence import check_confidence
-from edgeplant.workflows.external import read_external, target_of
-from edgeplant.workflows.preparing import leak_warnings
+from edgeplant.tasks import BaseTask, TwoStageTask
 from edgeplant.workflows.searching import spaces
 from edgeplant.workflows.searching.notes import Notes
-from edgeplant.workflows.targeting import Target
 
 _FEW_BUILDS_S = 3600.0
 
@@ -61,7 +61,7 @@ def plan(
     """The recipe with its defaults, the variables that the task and the device leave, and what the device reported."""
     asks_energy = "energy" in recipe.search.axes or recipe.search.limits.max_energy_mj
     needs_survey = recipe.search.device or asks_energy or recipe.export.engine == "tensorrt"
-    target = Target.of(link.device, link) if needs_survey else None
+    target = DeviceTarget.of(link.device, link) if needs_survey else None
     survey = target.survey if target else None
     if asks_energy and survey and not survey.sensors["energy"]:
         raise EdgeplantError(
@@ -72,13 +72,13 @@ def plan(
     if recipe.search.algorithm == "qd" and len(set(recipe.search.axes[1:3]) - set(SCORES)) < 2:
         raise EdgeplantError("qd lays its grid over two costs. List two in search.objectives.")
     if recipe.train.teacher:
-        require("edgeplant.workflows.teaching").teacher_of(recipe, task.name, dataset.classes)
+        require("edgeplant.pipeline.distill").teacher_of(recipe, task.name, dataset.classes)
     if recipe.search.metric not in (None, *task.metrics):
         raise EdgeplantError(f"The task {task.name} has no {recipe.search.metric}. {suggest('', task.metrics)}")
     variables = spaces.shaped_like_photos(spaces.variables_for(recipe, overrides), recipe, dataset, link.device.camera)
     _check_field(recipe, variables, task, dataset, overrides, notes)
     if target:
-        if isinstance(task, PairTask) and not link.runs_the_runtime:
+        if isinstance(task, TwoStageTask) and not link.runs_the_runtime:
             raise EdgeplantError("A vote needs our runtime on the phone. Reach it through Termux and SSH, and not adb.")
         engine = None if "export.engine" in variables else recipe.export.engine
         recipe = recipe.with_defaults({"export.engine": target.engines[0]} if engine else {})
@@ -128,8 +128,8 @@ def _check_field(
 
 def _min_recall(recipe: Recipe, dataset: Dataset) -> dict[str, float]:
     """The recall limits, under the dataset's own spelling of each class."""
-    in_val = {fold(label): label for sample in dataset.split("val") for label in sample.labels}
+    in_val = {normalize_name(label): label for sample in dataset.split("val") for label in sample.labels}
     for name in recipe.search.limits.min_recall:
-        if fold(name) not in in_val:
+        if normalize_name(name) not in in_val:
             raise EdgeplantError(f"--min-recall: no val photo has the class {name!r}. {suggest(name, in_val.values())}")
-    return {in_val[fold(name)]: recall for name, recall in recipe.search.limits.min_recall.items()}
+    return {in_val[normalize_name(name)]: recall for name, recall in recipe.search.limits.min_recall.items()}

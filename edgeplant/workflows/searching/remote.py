@@ -15,13 +15,13 @@ from typing import Any
 
 from edgeplant import __version__
 from edgeplant.data.dataset import Dataset
+from edgeplant.pipeline.external import target_of
 from edgeplant.runtime.agent.lock import alone
 from edgeplant.runtime.child import ChildTimeoutError
 from edgeplant.runtime.errors import DeviceError, EdgeplantError, require
 from edgeplant.store import run as runs
 from edgeplant.store.recipe import read_recipe
 from edgeplant.store.study import run_for
-from edgeplant.workflows.external import target_of
 from edgeplant.workflows.searching.workshop import Workshop
 
 Files = dict[str, bytes]  # by path within a folder

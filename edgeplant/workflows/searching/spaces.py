@@ -12,6 +12,7 @@ import numpy as np
 from edgeplant.compress import CONVERTERS, missing_for
 from edgeplant.compress.presets import resolve_calibration
 from edgeplant.data.dataset import Dataset
+from edgeplant.pipeline.export.device_target import DeviceTarget
 from edgeplant.runtime.errors import EdgeplantError, suggest
 from edgeplant.runtime.units import format_size_wh, parse_size_wh
 from edgeplant.search.space import Space, holds, values_of
@@ -22,7 +23,6 @@ from edgeplant.store.shipped import find_file
 from edgeplant.store.text import read_yaml
 from edgeplant.tasks import TASKS, get_task
 from edgeplant.workflows.searching.notes import Notes
-from edgeplant.workflows.targeting import Target
 
 Variables = dict[str, VariableSettings]
 _NOT_VARIABLES: tuple[str, ...] = ("train.gpu", "train.cache_mb", "train.limit", "train.augmentations", "train.init")
@@ -122,7 +122,7 @@ def without_choices(variables: Variables, name: str, gone: Collection[Any]) -> V
     return variables | {name: variables[name].model_copy(update={"choices": kept})}
 
 
-def for_device(variables: Variables, recipe: Recipe, target: Target, notes: Notes) -> Variables:
+def for_device(variables: Variables, recipe: Recipe, target: DeviceTarget, notes: Notes) -> Variables:
     """The default space's engines are the device's, in FP16 too where that is fast. Of others, it must have one."""
     if "export.engine" not in variables:
         target.check(recipe)

@@ -17,7 +17,7 @@ from edgeplant.search.swarm import Accept
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.run import UNADAPTED_RUN
 from edgeplant.store.study import OUT_OF_TIME, Trial
-from edgeplant.tasks import PairTask
+from edgeplant.tasks import TwoStageTask
 from edgeplant.workflows.searching.adaptations import Adaptations
 from edgeplant.workflows.searching.costs import Costs, describe
 from edgeplant.workflows.searching.workshop import Workshop
@@ -240,7 +240,7 @@ class Trainings:
 
     def _is_relative(self, training: Training, recipe: Recipe) -> bool:
         """A vote's parts are shared whole, and a transformer's weights may be tied to their input size."""
-        if not recipe.search.warm_start or isinstance(self.workshop.task, PairTask):
+        if not recipe.search.warm_start or isinstance(self.workshop.task, TwoStageTask):
             return False
         ours, theirs = recipe.model, self._recipe(training.settings).model
         fits = ours.imgsz == theirs.imgsz or (ours.name, ours.stages) not in self.costs.of_one_size

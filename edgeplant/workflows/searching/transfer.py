@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgeplant.data.load import load_dataset
+from edgeplant.pipeline.eval_model import open_bundle
+from edgeplant.pipeline.evaluator import score_split
+from edgeplant.pipeline.external import settings_of
+from edgeplant.pipeline.inference import in_model_classes
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.recipe import Recipe
 from edgeplant.tasks import BaseTask
-from edgeplant.workflows.evaluation import score_split
-from edgeplant.workflows.external import settings_of
-from edgeplant.workflows.scorable import open_bundle
-from edgeplant.workflows.scoring import in_model_classes
 
 
 class Transfer:

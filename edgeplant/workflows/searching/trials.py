@@ -172,7 +172,7 @@ class TrialRunner:
             raise EdgeplantError(
                 f"{recipe.model.name} cannot be exported to {recipe.export.engine} in {recipe.export.precision}."
             )
-        unproven = export_key not in self.exports and not self.workshop.task.is_proven(recipe.model)
+        unproven = export_key not in self.exports and not self.workshop.task.is_known_to_export(recipe.model)
         if key not in self.timings and (unproven or limits.max_latency_ms or limits.max_size_mb):
             self.exports.setdefault(export_key, not unproven)
             self.timings[key] = None, self.measure([self._untrained(settings)], TIMING_S, False)[0]

@@ -23,6 +23,7 @@ from typing import Any, cast
 import numpy as np
 
 from edgeplant.compress.onnx_export import measure
+from edgeplant.pipeline.two_stage import pipeline_for
 from edgeplant.runtime.child import take_stdout
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.search.stopping import Curve, is_hopeless
@@ -30,9 +31,8 @@ from edgeplant.store.recipe import Recipe
 from edgeplant.store.run import Epoch, read_run
 from edgeplant.tasks import WeightsUnavailableError, get_task
 from edgeplant.training.hardware import choose_hardware
-from edgeplant.training.loop import Watch
+from edgeplant.training.loop import TrainerCallbacks
 from edgeplant.training.network import Network
-from edgeplant.workflows.pairs import maker_for
 from edgeplant.workflows.searching.spaces import candidate, choices_of
 from edgeplant.workflows.searching.transfer import Transfer
 from edgeplant.workflows.searching.workshop import is_full_disk
@@ -71,7 +71,7 @@ class Worker:
         self.hardware = choose_hardware(self.recipe.train)
         shutil.rmtree(scratch := Path(job).with_name("scratch"), ignore_errors=True)
         scratch.mkdir()
-        self.maker = maker_for(get_task(str(self.recipe.task)), dataset, scratch)
+        self.pipeline = pipeline_for(get_task(str(self.recipe.task)), dataset, scratch)
         return {"hardware": self.hardware.description, "gpu": self.hardware.device.type == "cuda"}
 
     def ready(self) -> Answer:
@@ -79,34 +79,34 @@ class Worker:
 
     def has_weights(self, settings: dict[str, Any]) -> Answer:
         try:
-            self.maker.build(self.recipe.changed(settings))
+            self.pipeline.build(self.recipe.changed(settings))
         except WeightsUnavailableError:
             return {"available": False}
         return {"available": True}
 
     def pace(self, settings: dict[str, Any]) -> Answer:
         recipe = self.recipe.changed(settings)
-        return {"seconds": self.maker.epoch_seconds(recipe, self.hardware), "one_size": self.maker.takes_one_size}
+        return {"seconds": self.pipeline.epoch_seconds(recipe, self.hardware), "one_size": self.pipeline.takes_one_size}
 
     def load(self, sizes: list[tuple[int, int]]) -> Answer:
         """Decode the photos once for all these input sizes, in the way of each model that is searched."""
         known, names = (
-            len(self.maker.dataset.skipped),
+            len(self.pipeline.dataset.skipped),
             choices_of(self.recipe.search.space or {}, self.recipe, "model.name"),
         )
         if sizes:
-            self.maker.load(
+            self.pipeline.load(
                 [self.recipe.changed({"model.imgsz": size, "model.name": name}) for size in sizes for name in names]
             )
-        return {"skipped": [[entry.name, entry.reason] for entry in self.maker.dataset.skipped[known:]]}
+        return {"skipped": [[entry.name, entry.reason] for entry in self.pipeline.dataset.skipped[known:]]}
 
     def draft(self, settings: dict[str, Any], folder: str) -> Answer:
-        self.maker.draft(candidate(self.recipe, settings), Path(folder))
+        self.pipeline.draft(candidate(self.recipe, settings), Path(folder))
         return {}
 
     def train(self, settings: dict[str, Any], folder: str, rivals: Sequence[dict[str, Any]] = ()) -> Answer:
         start, recipe = time.monotonic(), candidate(self.recipe, settings)
-        metrics, several = self.maker.task.metrics, self.maker.dataset.multi_label
+        metrics, several = self.pipeline.task.metrics, self.pipeline.dataset.multi_label
         metric = recipe.search.metric or ("macro_f1" if several and "macro_f1" in metrics else metrics[0])
         report: Answer = {
             "errors": [],
@@ -126,7 +126,9 @@ class Worker:
                 raise _HopelessError
 
         try:
-            run = self.maker.train(recipe, Path(folder), self.hardware, watch=Watch(self._before_batch, judge))
+            run = self.pipeline.train(
+                recipe, Path(folder), self.hardware, callbacks=TrainerCallbacks(self._before_batch, judge)
+            )
             score = run.unexported_val
             report |= {
                 "val_error": 1 - score.metrics[recipe.search.metric or score.main_metric],
@@ -135,12 +137,12 @@ class Worker:
             report["epochs"] = run.provenance.get("adaptation", {}).get("after_epoch", len(run.history))
         except _HopelessError:
             report |= {"stopped": True, "epochs": len(report["errors"])}
-        return report | {"seconds": time.monotonic() - start, "borrowed": self.maker.borrowed}
+        return report | {"seconds": time.monotonic() - start, "borrowed": self.pipeline.borrowed}
 
     def export(self, settings: dict[str, Any], run: str, folder: str) -> Answer:
-        self.maker.bundle(read_run(Path(run)), candidate(self.recipe, settings), Path(folder))
+        self.pipeline.bundle(read_run(Path(run)), candidate(self.recipe, settings), Path(folder))
         if self.recipe.search.transfer and self._transfer is None:
-            self._transfer = Transfer(self.recipe, self.maker.task, self.maker.dataset.classes)
+            self._transfer = Transfer(self.recipe, self.pipeline.task, self.pipeline.dataset.classes)
         return {"transfer": self._transfer and self._transfer.score(Path(folder))}
 
 

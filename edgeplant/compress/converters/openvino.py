@@ -1,0 +1,88 @@
+"""OpenVINO's files, with INT8 by NNCF."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+import openvino as ov
+
+from edgeplant.compress.converters.graphs import after_last_weights, by_layer
+from edgeplant.compress.presets import Calibration
+
+FILES = ("model.xml", "model.bin")
+_WEIGHTED = ("Convolution", "ConvolutionBackpropData", "GroupConvolution", "MatMul")
+_RANGE_ESTIMATORS = {"minmax": "MINMAX", "average": "MEAN_MINMAX", "percentile": "MEAN_QUANTILE"}
+
+
+def convert(source: Path, target: Path, precision: str = "fp32") -> None:
+    ov.save_model(ov.convert_model(source), target, compress_to_fp16=precision == "fp16")
+
+
+def quantize(
+    source: Path, target: Path, calibration: Calibration, inputs: Sequence[np.ndarray], floats: Sequence[str] = ()
+) -> None:
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF imports it, and it asks for CUDA
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():  # NNCF logs and draws bars on stdout
+        warnings.simplefilter("ignore")
+        import nncf
+        from nncf.quantization import advanced_parameters as advanced
+        from nncf.quantization.range_estimator import RangeEstimatorParametersSet
+
+        logging.getLogger("nncf").setLevel(logging.ERROR)
+        model = ov.convert_model(source)
+        quantized = nncf.quantize(
+            model,
+            nncf.Dataset(inputs, lambda pixels: pixels[None].copy()),
+            preset=nncf.QuantizationPreset.PERFORMANCE if calibration.symmetric else nncf.QuantizationPreset.MIXED,
+            target_device=nncf.TargetDevice.CPU,
+            ignored_scope=nncf.IgnoredScope(names=_float_nodes(model, source, floats), validate=False),
+            subset_size=len(inputs),
+            fast_bias_correction=calibration.bias_correction != "full",
+            advanced_parameters=nncf.AdvancedQuantizationParameters(
+                overflow_fix=advanced.OverflowFix.ENABLE if calibration.reduce_range else advanced.OverflowFix.DISABLE,
+                disable_bias_correction=calibration.bias_correction == "none",
+                weights_quantization_params=advanced.QuantizationParameters(per_channel=calibration.per_channel),
+                activations_range_estimator_params=getattr(
+                    RangeEstimatorParametersSet, _RANGE_ESTIMATORS[calibration.method]
+                ),
+            ),
+        )
+    ov.save_model(quantized, target, compress_to_fp16=False)
+
+
+def layer_precisions(model_file: Path) -> list[str]:
+    model = ov.Core().read_model(model_file.read_bytes(), model_file.with_suffix(".bin").read_bytes())
+    layers = [node for node in model.get_ordered_ops() if node.get_type_name() in _WEIGHTED]
+    return [_stored_as(layer.input_value(1).get_node()) for layer in layers]
+
+
+def _float_nodes(model: ov.Model, source: Path, floats: Sequence[str]) -> list[str]:
+    """What decodes the outputs, and the ONNX file's layers `floats`."""
+    nodes = {node.get_friendly_name(): node for node in model.get_ordered_ops()}
+    sources = {
+        name: [value.get_node().get_friendly_name() for value in node.input_values()]
+        for name, node in nodes.items()
+        if node.get_type_name() != "ShapeOf"
+    }
+    weighted = {name for name, node in nodes.items() if node.get_type_name() in _WEIGHTED}
+    ends = [result.get_friendly_name() for result in model.get_results()]
+    ends += [sources[name][1] for name, node in nodes.items() if node.get_type_name() == "ROIAlign"]
+    # A layer keeps its ONNX name or its output's, with an ending where the bias has been split off.
+    names = {name for node in onnx.load(source).graph.node if node.name in floats for name in (node.name, *node.output)}
+    asked = (own for layer, own in by_layer(sources, weighted).items() if layer.removesuffix("/WithoutBiases") in names)
+    return sorted(after_last_weights(sources, weighted, ends)[0].union(*asked))
+
+
+def _stored_as(weights: ov.Node) -> str:
+    """Follow a layer's second input back through its scaling and reshaping, to what is stored."""
+    while weights.get_type_name() in ("Convert", "Subtract", "Multiply", "Reshape", "Transpose", "VariadicSplit"):
+        weights = weights.input_value(0).get_node()
+    kind = "i8" if weights.get_type_name() == "FakeQuantize" else weights.get_output_element_type(0).get_type_name()
+    return {"i8": "int8", "u8": "int8", "f16": "fp16"}.get(kind, "fp32")

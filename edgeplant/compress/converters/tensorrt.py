@@ -1,0 +1,45 @@
+"""TensorRT's file: ONNX, from which the device builds its plan. Precision is in the graph, as version 11 requires."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnxruntime import quantization
+
+from edgeplant.compress.converters import onnxruntime as onnxruntime_converter
+from edgeplant.compress.presets import Calibration
+
+FILES = onnxruntime_converter.FILES
+layer_precisions = onnxruntime_converter.layer_precisions
+# With more, YOLO11 fails to build. TensorRT carries INT8 through pooling and the like by itself.
+_QUANTIZED = ("Conv", "Add")
+
+
+def convert(source: Path, target: Path, precision: str = "fp32") -> None:
+    model = onnx.load(source)
+    if precision == "fp16":
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+        from onnxruntime.transformers.onnx_model import OnnxModel
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of each weight too small for FP16
+            halved = OnnxModel(convert_float_to_float16(model, keep_io_types=True))
+        halved.topological_sort()  # its casts come last, and TensorRT 8 reads nodes in order
+        model = halved.model
+    onnx.save(model, target)
+
+
+def quantize(
+    source: Path, target: Path, calibration: Calibration, inputs: Sequence[np.ndarray], floats: Sequence[str] = ()
+) -> None:
+    """Signed and symmetric, with float biases and weights, and a pair of Q and DQ nodes before each input."""
+    extras = {"WeightSymmetric": True, "QuantizeBias": False, "AddQDQPairToWeight": True, "DedicatedQDQPair": True}
+    onnxruntime_converter.write_qdq(
+        *(source, target, calibration, inputs, _QUANTIZED, quantization.QuantType.QInt8),
+        extras={**extras, "OpTypesToExcludeOutputQuantization": list(_QUANTIZED)},
+        floats=floats,
+    )

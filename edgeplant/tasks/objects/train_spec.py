@@ -1,0 +1,143 @@
+"""Batches for finding objects: a photo's windows, each with what lies in it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgeplant.data.dataset import Dataset, Sample
+from edgeplant.data.objects import object_mask
+from edgeplant.runtime.masks import Mask
+from edgeplant.runtime.preprocess import PADDING, Preprocess, Window
+from edgeplant.runtime.progress import track
+from edgeplant.store.model_settings import TrainSettings
+from edgeplant.tasks import Pixels
+from edgeplant.training.augment import Steps, check_steps, pipeline, steps_for
+from edgeplant.training.loop import Batch, TrainSpec, oversampled
+from edgeplant.training.step import Targets
+
+LEAST_VISIBLE = 0.15  # of an object that a tile or a crop cuts; less is no longer asked for
+EMPTY_TILES = 0.25  # in an epoch, for each tile that has an object
+# The zoom and shift crop. Rotation is slight, since the box around a turned object is only a guess.
+_AFFINE = {"scale": (0.8, 1.25), "keep_ratio": True, "translate_percent": (-0.1, 0.1), "rotate": (-10, 10)}
+DEFAULT_AUGMENTATIONS: Steps = [
+    {"HorizontalFlip": {}},
+    {"VerticalFlip": {"p": 0.25}},
+    {"Affine": {**_AFFINE, "rotate_method": "ellipse", "fill": PADDING, "p": 0.7}},
+    {"RandomBrightnessContrast": {"brightness_limit": 0.15, "contrast_limit": 0.15}},
+]
+_BOXES = {"format": "albumentations", "clip": True, "filter_invalid_bboxes": True, "min_visibility": LEAST_VISIBLE}
+
+
+@dataclass(frozen=True)
+class View:
+    sample: Sample
+    window: int
+    class_id: np.ndarray
+    xyxy: np.ndarray  # as shares of the input's sides
+    owners_png: np.ndarray | None  # each pixel's object, counted from 1; packed, it takes a few kilobytes
+
+
+def own_loss(network: Any, pixels: Tensor, *targets: Tensor) -> Tensor:
+    return network.loss(pixels, *targets)
+
+
+def make_train_spec(
+    dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings, outlined: bool
+) -> TrainSpec:
+    steps = steps_for(settings, DEFAULT_AUGMENTATIONS)
+    check_steps(steps, preprocess.size_wh, "mask" if outlined else "bboxes")
+    train = track(dataset.split("train"), "Placing labels", len(dataset.split("train")))
+    views = [view for sample in train for view in _views(sample, dataset.classes, preprocess, outlined)]
+    truth = np.array([np.isin(np.arange(len(dataset.classes)), view.class_id) for view in views])
+
+    def draw(rng: np.random.Generator) -> np.ndarray:
+        chosen = np.arange(len(views))
+        if preprocess.tile_wh:  # most tiles are empty, so each epoch takes a few others of those
+            busy, empty = np.flatnonzero(truth.any(axis=1)), np.flatnonzero(~truth.any(axis=1))
+            chosen = np.concatenate([busy, rng.permutation(empty)[: max(2, math.ceil(EMPTY_TILES * len(busy)))]])
+        return (
+            chosen[oversampled(truth[chosen], rng)] if settings.imbalance == "oversample" else rng.permutation(chosen)
+        )
+
+    def batch(indices: np.ndarray, seed: int) -> Batch:
+        transform = pipeline(steps, seed, None if outlined else _BOXES)
+        examples = [_example(views[i], pixels(views[i].sample)[views[i].window], transform) for i in indices]
+        images, objects, owners = zip(*examples, strict=True)
+        return torch.from_numpy(np.stack(images)), _targets(objects, owners if outlined else None)
+
+    return TrainSpec(draw, batch, own_loss)
+
+
+def made_up_targets(photos: int, size_wh: tuple[int, int], outlined: bool) -> Targets:
+    objects = np.array([[0, *np.multiply((x, x, x + 0.2, x + 0.2), size_wh * 2)] for x in (0.1, 0.4, 0.7)])
+    owners = np.zeros(size_wh[::-1], np.uint16)
+    for number, (left, top, right, bottom) in enumerate(objects[:, 1:].astype(int), 1):
+        owners[top:bottom, left:right] = number
+    return _targets([objects] * photos, [owners] * photos if outlined else None)
+
+
+def _views(sample: Sample, classes: Sequence[str], preprocess: Preprocess, outlined: bool) -> Iterator[View]:
+    shapes = [shape for shape in sample.shapes if not shape.crowd]
+    shapes.sort(key=lambda shape: -_areas(np.array(shape.xyxy)))  # so that small ones are painted over large ones
+    class_id = np.array([classes.index(shape.label) for shape in shapes], int)
+    xyxy = np.array([shape.xyxy for shape in shapes]).reshape(-1, 4)
+    masks = [object_mask(shape, sample.size_wh) for shape in shapes] if outlined else []
+    for number, window in enumerate(preprocess.layout(sample.size_wh).windows):
+        inside = window.clip(xyxy)
+        kept = np.flatnonzero(_areas(inside) > LEAST_VISIBLE * np.minimum(_areas(xyxy), _areas(np.array(window.xyxy))))
+        owners = _paint([masks[index] for index in kept], window, preprocess.size_wh) if outlined else None
+        shares = window.to_input(inside[kept]) / (preprocess.size_wh * 2)
+        yield View(sample, number, class_id[kept], shares, None if owners is None else cv2.imencode(".png", owners)[1])
+
+
+def _paint(masks: Sequence[Mask], window: Window, input_wh: tuple[int, int]) -> np.ndarray:
+    """Each input pixel takes the object that lies under its centre."""
+    owners = np.zeros(input_wh[::-1], np.uint16)
+    shown = owners[window.corner_xy[1] :, window.corner_xy[0] :]
+    xs, ys = (((np.arange(window.size_wh[i]) + 0.5) / window.scale[i]).astype(int) + window.xyxy[i] for i in (0, 1))
+    for number, mask in enumerate(masks, 1):
+        (x, y), (width, height) = mask.corner_xy, mask.size_wh
+        columns, rows = slice(*np.searchsorted(xs, (x, x + width))), slice(*np.searchsorted(ys, (y, y + height)))
+        shown[rows, columns][mask.patch()[np.ix_(ys[rows] - y, xs[columns] - x)]] = number
+    return owners
+
+
+def _example(view: View, image: np.ndarray, transform: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """An augmented input, its objects as rows of a class and a box, and its pixels' owners."""
+    size_wh = image.shape[1::-1]
+    if view.owners_png is None:
+        changed = transform(image=image.copy(), bboxes=np.column_stack([view.xyxy, view.class_id]).astype(np.float32))
+        rows = np.reshape(changed["bboxes"], (-1, 5))
+        objects = np.column_stack([rows[:, 4], rows[:, :4] * (size_wh * 2)])
+        return cv2.resize(changed["image"], size_wh), objects[(objects[:, 3:] > objects[:, 1:3]).all(axis=1)], None
+
+    from scipy.ndimage import find_objects
+
+    changed = transform(image=image.copy(), mask=cv2.imdecode(view.owners_png, cv2.IMREAD_UNCHANGED))
+    owners = cv2.resize(changed["mask"], size_wh, interpolation=cv2.INTER_NEAREST_EXACT)
+    # Boxes come from the masks, so they stay tight however those were turned.
+    spans = {index: span for index, span in enumerate(find_objects(owners, len(view.class_id))) if span}
+    objects = np.array([[view.class_id[i], x.start, y.start, x.stop, y.stop] for i, (y, x) in spans.items()])
+    renumbered = np.zeros(2**16, np.uint16)
+    renumbered[[index + 1 for index in spans]] = np.arange(1, len(spans) + 1)
+    return cv2.resize(changed["image"], size_wh), objects.reshape(-1, 5), renumbered[owners]
+
+
+def _targets(objects: Sequence[np.ndarray], owners: Sequence[np.ndarray] | None) -> Targets:
+    padded = np.full((len(objects), max(1, *map(len, objects)), 5), -1, np.float32)
+    for rows, own in zip(padded, objects, strict=True):
+        rows[: len(own)] = own
+    masks = () if owners is None else (torch.from_numpy(np.stack(owners).astype(np.int32)),)
+    return torch.from_numpy(padded), *masks
+
+
+def _areas(xyxy: np.ndarray) -> Any:
+    return (xyxy[..., 2:] - xyxy[..., :2]).prod(axis=-1)

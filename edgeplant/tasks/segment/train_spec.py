@@ -1,0 +1,99 @@
+"""A segmenter's batches and loss. Lesions cover little of a photo, so it learns from crops, most of them on one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from edgeplant.data.class_maps import class_map
+from edgeplant.data.dataset import Dataset, Sample
+from edgeplant.runtime.preprocess import Preprocess
+from edgeplant.runtime.progress import track
+from edgeplant.runtime.segments import ClassMap
+from edgeplant.store.model_settings import TrainSettings
+from edgeplant.tasks import Pixels
+from edgeplant.training.augment import check_steps, flips_and_light, pipeline, steps_for
+from edgeplant.training.loop import Batch, TrainSpec
+from edgeplant.training.step import Targets, crops_of
+
+IGNORE = 255  # the class of the padding, and of what is not known
+
+
+@dataclass(frozen=True)
+class View:
+    sample: Sample
+    window: int
+    truth: ClassMap  # at the input's size
+
+
+def make_train_spec(dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings) -> TrainSpec:
+    train = track(dataset.split("train"), "Placing labels", len(dataset.split("train")))
+    views = [view for sample in train for view in _views(sample, dataset.classes, preprocess)]
+    return lesson_of(views, len(dataset.classes), pixels, preprocess, settings)
+
+
+def lesson_of(
+    views: Sequence[View], classes: int, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings
+) -> TrainSpec:
+    crop_wh, crops = crops_of(settings, preprocess.size_wh)
+    check_steps(steps := steps_for(settings, flips_and_light(crop_wh)), crop_wh, "mask")
+    areas = np.array([view.truth.areas(IGNORE + 1)[:classes] for view in views], float)
+    # The chance that a crop is placed on each class of each view.
+    chances = areas
+    if settings.imbalance == "oversample":  # a class's share falls with the root of its area
+        chances = (areas > 0) / np.maximum((areas > 0).sum(axis=0) * np.sqrt(areas.sum(axis=0)), 1)
+
+    def draw(rng: np.random.Generator) -> np.ndarray:
+        return rng.choice(chances.size, max(2, round(crops * len(views))), p=chances.ravel() / chances.sum())
+
+    def batch(indices: np.ndarray, seed: int) -> Batch:
+        transform, rng, images, masks = pipeline(steps, seed), np.random.default_rng([seed, 1]), [], []
+        for index, class_id in zip(*np.divmod(indices, classes), strict=True):
+            view = views[index]
+            part = _crop_on(view.truth, class_id, crop_wh, rng)
+            changed = transform(image=pixels(view.sample)[view.window][part].copy(), mask=view.truth.pixels()[part])
+            images.append(cv2.resize(changed["image"], crop_wh))
+            masks.append(cv2.resize(changed["mask"], crop_wh, interpolation=cv2.INTER_NEAREST_EXACT))
+        return torch.from_numpy(np.stack(images)), (torch.from_numpy(np.stack(masks)),)
+
+    return TrainSpec(draw, batch, pixel_loss)
+
+
+def pixel_loss(network: nn.Module, pixels: Tensor, truth: Tensor) -> Tensor:
+    """Cross-entropy, and a soft Dice over the batch that weighs classes alike. `truth` is (batch, height, width)."""
+    # Enlarged as the runtime does it.
+    logits = functional.interpolate(network(pixels).float().contiguous(), truth.shape[1:], mode="bilinear")
+    logs, known = logits.log_softmax(dim=1), (truth != IGNORE)[:, None]
+    true = (truth[:, None] == torch.arange(logits.shape[1], device=truth.device)[:, None, None]).float()
+    said, over = logs.exp() * known, (0, 2, 3)
+    dice = (2 * (said * true).sum(over) + 1) / (said.sum(over) + true.sum(over) + 1)
+    return -(logs * true).sum() / known.sum().clamp(min=1) + 1 - dice.mean()
+
+
+def made_up_targets(photos: int, size_wh: tuple[int, int]) -> Targets:
+    return (torch.randint(2, (photos, size_wh[1], size_wh[0]), dtype=torch.uint8),)
+
+
+def _views(sample: Sample, classes: tuple[str, ...], preprocess: Preprocess) -> Iterator[View]:
+    whole = class_map(sample, classes).resized(sample.size_wh).pixels()
+    for number, window in enumerate(preprocess.layout(sample.size_wh).windows):
+        (left, top, right, bottom), (x, y), (width, height) = window.xyxy, window.corner_xy, window.size_wh
+        truth = np.full(preprocess.size_wh[::-1], IGNORE, np.uint8)
+        shown = cv2.resize(whole[top:bottom, left:right], window.size_wh, interpolation=cv2.INTER_NEAREST_EXACT)
+        truth[y : y + height, x : x + width] = shown
+        yield View(sample, number, ClassMap.of(truth))
+
+
+def _crop_on(truth: ClassMap, class_id: int, crop_wh: tuple[int, int], rng: np.random.Generator) -> tuple[slice, slice]:
+    """The rows and columns of a crop that has a random pixel of the class at a random place."""
+    counted = np.cumsum(truth.lengths() * (truth.class_id == class_id))
+    run = np.searchsorted(counted, nth := rng.integers(counted[-1]), side="right")
+    y, x = divmod(truth.ends[run] - (counted[run] - nth), truth.size_wh[0])
+    left, top = np.clip((x, y) - rng.integers(crop_wh), 0, np.subtract(truth.size_wh, crop_wh))
+    return slice(top, top + crop_wh[1]), slice(left, left + crop_wh[0])
