@@ -2,6 +2,8 @@ import functools
 import os
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -79,3 +81,15 @@ def bundle_of(run, tmp_path_factory):
         return folder
 
     return export
+
+
+@pytest.fixture(scope="session")
+def dusk(tmp_path_factory):
+    """Other drawn leaves, in dim blue light, where `run` fails."""
+    from edgeplant.data.synthetic import draw_dataset
+
+    folder = tmp_path_factory.mktemp("drawn") / "dusk"
+    draw_dataset(folder, {"train": 16, "val": 15, "test": 10}, seed=1)
+    for path in folder.rglob("*.jpg"):
+        cv2.imwrite(str(path), (cv2.imread(str(path)) * 0.55 + np.array([70, 25, 5])).astype(np.uint8))
+    return folder

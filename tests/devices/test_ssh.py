@@ -20,9 +20,9 @@ from edgeplant.runtime.files import sha256_of
 from edgeplant.store.study import read_trials
 from edgeplant.workflows.searching.progress import sole_use
 from edgeplant.workflows.searching.trials import TrialRunner
-from tests.commands.test_predict_and_profile import base_install
 from tests.devices.conftest import write_script
 from tests.field.scenes import held, leaf, write_video
+from tests.support.base_install import base_install
 
 
 def edited(bundle, folder, **changes):

@@ -1,4 +1,4 @@
-"""The TensorRT engine against a stand-in, and on a GPU where there is one. `tests/portable.py` builds real plans."""
+"""The TensorRT engine against a stand-in, and on a GPU where there is one. `tests/support/portable.py` builds real plans."""
 
 import enum
 import gc
@@ -16,9 +16,9 @@ from edgeplant.runtime.bundle import Bundle, as_scored
 from edgeplant.runtime.engines import Options, cuda
 from edgeplant.runtime.references import replay
 from tests.devices.conftest import STAND_INS
-from tests.objects.conftest import SMALL
-from tests.objects.spots import write_spots
-from tests.portable import assert_builds_a_plan
+from tests.support.portable import assert_builds_a_plan
+from tests.tasks.objects.conftest import SMALL
+from tests.tasks.objects.spots import write_spots
 
 PRECISIONS = ["fp32", "fp16", "int8"]
 

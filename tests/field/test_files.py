@@ -19,10 +19,10 @@ import pytest
 import edgeplant
 from edgeplant import EdgeplantError, field
 from edgeplant.field import snapshots
-from tests.base_install import BASE_INSTALL, base_install
 from tests.field import servers
 from tests.field.scenes import TRUSTING, held, leaf, rows, until, write_video
 from tests.field.test_positions import NOON, gpx, photo_with
+from tests.support.base_install import BASE_INSTALL, base_install
 
 
 @pytest.fixture

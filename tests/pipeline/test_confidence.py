@@ -14,7 +14,7 @@ from edgeplant.data.synthetic import draw_dataset
 from edgeplant.metrics.confidence import fit_temperature, fit_threshold, reliability
 from edgeplant.runtime.manifest import read_manifest
 from tests.field.scenes import rows
-from tests.pictures import save, texture
+from tests.support.pictures import save, texture
 
 
 def test_the_temperature_undoes_a_known_overconfidence():

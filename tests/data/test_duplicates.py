@@ -7,7 +7,7 @@ import pytest
 from edgeplant.data import duplicates
 from edgeplant.data.duplicates import find_duplicates
 from edgeplant.runtime.photos import find_photos
-from tests.pictures import sample, save, texture
+from tests.support.pictures import sample, save, texture
 
 EDITS = {
     **{f"turned {turns}": lambda photo, turns=turns: np.rot90(photo, turns) for turns in range(4)},

@@ -11,8 +11,8 @@ from edgeplant.tasks import get_task
 from edgeplant.tasks.objects.families import FAMILIES, find
 from edgeplant.training.hardware import Hardware
 from edgeplant.training.step import Stepper
-from tests.objects.spots import draw_spots
-from tests.portable import assert_runs_everywhere
+from tests.support.portable import assert_runs_everywhere
+from tests.tasks.objects.spots import draw_spots
 
 EVERY = [
     (task, name.replace("*", "resnet18"))

@@ -16,7 +16,7 @@ from edgeplant.data.load import load_dataset
 from edgeplant.metrics.label_noise import Item, check_labels
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.workflows._audit import audit
-from tests.pictures import dataset_of, sample, save, texture
+from tests.support.pictures import dataset_of, sample, save, texture
 
 RED, GREEN = (-60, -60, 60), (-60, 60, -60)
 

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from tests.objects.spots import COLORS, draw_spots
+from tests.tasks.objects.spots import COLORS, draw_spots
 
 NAMES = ("leaf", *COLORS)
 

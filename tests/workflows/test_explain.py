@@ -11,7 +11,7 @@ from edgeplant.data.synthetic import draw_leaf
 from edgeplant.store.model_settings import ModelSettings
 from edgeplant.tasks.classify.grad_cam import _Tapped, grad_cam
 from edgeplant.tasks.classify.network import Classifier
-from tests.pictures import save, texture
+from tests.support.pictures import save, texture
 
 
 def test_the_heat_lies_on_the_diseased_one_of_two_leaves(run, tmp_path):

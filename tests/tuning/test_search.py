@@ -6,7 +6,6 @@ import shutil
 
 import psutil
 import pytest
-import yaml
 
 import edgeplant
 from edgeplant import EdgeplantError, workflows
@@ -27,16 +26,9 @@ from edgeplant.workflows.searching.spaces import (
 )
 from edgeplant.workflows.searching.trials import TrialRunner
 from edgeplant.workflows.searching.workshop import Workshop
+from tests.support.recipes import write_recipe
 
 ODD_CLASS = "=<img src=x> $a^$"
-
-
-def write_recipe(folder, data, space, epochs=4):
-    model = {"pretrained": False, "stages": 1, "imgsz": 32}
-    recipe = {"data": str(data), "model": model, "train": {"epochs": epochs, "lr": 0.004}, "search": {"space": space}}
-    recipe["export"] = {"max_drop": 100}
-    (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
-    return folder / "recipe.yaml"
 
 
 @pytest.fixture(scope="module")

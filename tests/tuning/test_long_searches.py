@@ -13,8 +13,8 @@ from edgeplant.runtime.errors import DeviceError
 from edgeplant.store import study as studies
 from edgeplant.store.study import read_study, read_trials
 from edgeplant.workflows.searching import exploring
-from tests.commands.test_search import write_recipe
 from tests.field.scenes import until
+from tests.support.recipes import write_recipe
 
 
 def test_a_search_goes_on_after_a_kill_and_a_full_disk_and_is_extended(leaves, tmp_path, monkeypatch):
@@ -77,7 +77,7 @@ def in_a_network_of_its_own(*arguments):
     wrapper = ["unshare", "--user", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
     if not all(map(shutil.which, ("unshare", "ip"))) or subprocess.run([*wrapper, "true"]).returncode:
         pytest.skip("it needs unshare with network namespaces, and iproute2")
-    command = [*wrapper, "sh", "-c", 'ip link set lo up && "$@"', "-", sys.executable, "-m", "tests.ray_scenes"]
+    command = [*wrapper, "sh", "-c", 'ip link set lo up && "$@"', "-", sys.executable, "-m", "tests.tuning.ray_scenes"]
     done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, timeout=500)
     assert done.returncode == 0, done.stderr[-4000:]
     return json.loads(done.stdout.splitlines()[-1]), done.stderr

@@ -14,9 +14,9 @@ from edgeplant.data.class_maps import class_map
 from edgeplant.data.load import load_dataset
 from edgeplant.runtime.manifest import read_manifest
 from edgeplant.store.data_settings import DataSettings
-from tests.commands.test_predict_and_profile import base_install
-from tests.lesions.drawn import draw_leaf
-from tests.portable import assert_builds_a_plan
+from tests.support.base_install import base_install
+from tests.support.portable import assert_builds_a_plan
+from tests.tasks.segment.drawn import draw_leaf
 
 MAIN = {"segment": "lesion_iou", "lesion-vote": "accuracy"}
 

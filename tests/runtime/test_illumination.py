@@ -15,7 +15,7 @@ from edgeplant.store.run import read_run
 from edgeplant.tasks.classify.adaptation_spec import recoloured
 from edgeplant.training.augment import augment, flips_and_light, steps_for
 from edgeplant.training.field_effects import leaf_share
-from tests.pictures import texture
+from tests.support.pictures import texture
 
 
 def apart(first, second):

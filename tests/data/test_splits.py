@@ -15,7 +15,7 @@ from edgeplant.data.groups import assign_groups
 from edgeplant.data.load import load_dataset
 from edgeplant.data.splits import assign_folds, assign_splits, deal_folds, position
 from edgeplant.store.data_settings import DataSettings
-from tests.pictures import dataset_of, sample, save, texture
+from tests.support.pictures import dataset_of, sample, save, texture
 
 
 def split_of(samples, **settings):

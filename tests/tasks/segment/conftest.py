@@ -3,8 +3,8 @@ import functools
 import pytest
 
 from edgeplant import workflows
-from tests.exports import exporter
-from tests.lesions.drawn import write_leaves
+from tests.support.exports import exporter
+from tests.tasks.segment.drawn import write_leaves
 
 # Networks that learn the drawn leaves in seconds, and need no download.
 FINDER = {"model.name": "unet-resnet10t", "model.pretrained": False, "model.stages": 1, "model.imgsz": "64x48"}

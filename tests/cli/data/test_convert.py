@@ -15,7 +15,7 @@ from edgeplant.data.masks import class_mask, instances
 from edgeplant.data.writers import WRITERS
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.workflows._convert import convert
-from tests.data_tools.shapes import box, contents, outlined, ring
+from tests.cli.data.shapes import box, contents, outlined, ring
 
 
 def load(root):

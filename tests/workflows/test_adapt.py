@@ -15,7 +15,7 @@ from edgeplant.store.run import read_run
 from edgeplant.tasks import get_task
 from edgeplant.training import loop
 from edgeplant.workflows._sweep import agreement
-from tests.commands.test_search import write_recipe
+from tests.support.recipes import write_recipe
 
 BRIEF = {"adapt.epochs": 2}
 

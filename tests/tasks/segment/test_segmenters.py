@@ -12,8 +12,8 @@ from edgeplant.tasks import get_task
 from edgeplant.tasks.segment.families import FAMILIES
 from edgeplant.training.hardware import Hardware
 from edgeplant.training.step import Stepper, with_defaults
-from tests.lesions.drawn import draw_leaf
-from tests.portable import assert_runs_everywhere
+from tests.support.portable import assert_runs_everywhere
+from tests.tasks.segment.drawn import draw_leaf
 
 TASK = get_task("segment")
 LIGHT = [

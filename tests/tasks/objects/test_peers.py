@@ -18,7 +18,7 @@ from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.model_settings import ExportSettings, ModelSettings
 from edgeplant.tasks import get_task
 from edgeplant.tasks.objects import vendor
-from tests.objects.spots import COLORS, draw_spots
+from tests.tasks.objects.spots import COLORS, draw_spots
 
 SIZES_WH = [(320, 180), (150, 233), (97, 61), (700, 500), (320, 160), (128, 192)]
 

@@ -3,8 +3,8 @@ import functools
 import pytest
 
 from edgeplant import workflows
-from tests.exports import exporter
-from tests.objects.spots import write_spots
+from tests.support.exports import exporter
+from tests.tasks.objects.spots import write_spots
 
 # Networks that learn the spots in seconds, and need no download.
 SMALL = {"model.pretrained": False, "model.stages": 2, "model.width": 0.25, "model.imgsz": "96x64"}

@@ -18,7 +18,7 @@ from edgeplant.store.model_settings import TrainSettings
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.tasks import get_task
 from edgeplant.tasks.objects.train_spec import DEFAULT_AUGMENTATIONS
-from tests.objects.spots import COLORS, draw_spots
+from tests.tasks.objects.spots import COLORS, draw_spots
 
 sizes = st.tuples(st.integers(1, 900), st.integers(1, 900))
 tiles = st.tuples(st.integers(40, 300), st.integers(40, 300))

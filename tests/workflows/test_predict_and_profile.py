@@ -9,7 +9,7 @@ import edgeplant
 from edgeplant.runtime.agent.timing import Plan, measure
 from edgeplant.runtime.benchmark import warnings_for
 from edgeplant.runtime.child import Child
-from tests.base_install import base_install
+from tests.support.base_install import base_install
 
 
 def test_predict_gives_a_line_for_each_photo_and_goes_on_past_a_bad_one(cli, bundle_of, leaves, tmp_path):

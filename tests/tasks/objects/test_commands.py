@@ -23,7 +23,7 @@ from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.run import read_run
 from edgeplant.tasks import get_task
 from edgeplant.workflows.searching import spaces
-from tests.objects.spots import COLORS, draw_spots, write_spots
+from tests.tasks.objects.spots import COLORS, draw_spots, write_spots
 
 TASKS = ("detect", "instances")
 
