@@ -28,7 +28,7 @@ from edgeplant.store.run import Epoch, Run
 from edgeplant.store.score import Score
 from edgeplant.tasks import Task
 from edgeplant.training import dino
-from edgeplant.training.adaptation_defaults import Spread, Unlabelled, batch_norms, take_statistics
+from edgeplant.training.adaptation import Spread, Unlabelled, batch_norms, take_statistics
 from edgeplant.training.hardware import Hardware
 from edgeplant.training.loop import GiveUpError, TrainerCallbacks, fit
 from edgeplant.training.network import Network

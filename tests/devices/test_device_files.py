@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from edgeplant import EdgeplantError, workflows
 from edgeplant.devices.device import Address, resolve_device
 from edgeplant.devices.link import Survey
-from edgeplant.pipeline.export.device_target import Target
+from edgeplant.pipeline.export.device_target import DeviceTarget
 from edgeplant.store.recipe import Recipe
 from edgeplant.workflows.searching.notes import Notes
 from edgeplant.workflows.searching.spaces import for_device, variables_for, with_usable_engines
@@ -83,7 +83,7 @@ def test_the_default_space_follows_the_devices_engines():
     works = {"version": "1", "providers": ["GPU.0"]}
     packages = {"tensorrt": works, "openvino": {"problem": "not installed", "install": None}, "onnxruntime": works}
     target, recipe = (
-        Target(resolve_device("local"), Survey({"cpu_kind": "arm64"}, packages, {})),
+        DeviceTarget(resolve_device("local"), Survey({"cpu_kind": "arm64"}, packages, {})),
         Recipe(task="classify"),
     )
     variables = with_usable_engines(for_device(variables_for(recipe, []), recipe, target, Notes()), recipe, Notes())

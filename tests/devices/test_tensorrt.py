@@ -1,4 +1,4 @@
-"""The TensorRT engine against a stand-in, and on a GPU where there is one. `tests/support/portable.py` builds real plans."""
+"""The TensorRT engine against a stand-in, and on a GPU where there is one. The converter tests build real plans."""
 
 import enum
 import gc
