@@ -92,6 +92,18 @@ class Dataset:
         counts = Counter(sample.split for sample in self.samples)
         return {split: counts[split] for split in SPLITS if counts[split]}
 
+    def split_lists(self) -> dict[str, dict[str, str]]:
+        """Return split -> photo name -> digest, which is how a run records its split."""
+        return {split: {sample.name: sample.digest for sample in self.split(split)} for split in SPLITS}
+
+    def with_splits(self, recorded: Mapping[str, Mapping[str, str]]) -> Dataset:
+        """Return this dataset with every photo that a run's `split_lists` name back in the split that it had there."""
+        split_of = {photo: split for split in SPLITS for photo in recorded.get(split, {}).items()}
+        samples = tuple(
+            replace(sample, split=split_of.get((sample.name, sample.digest), sample.split)) for sample in self.samples
+        )
+        return replace(self, samples=samples)
+
     def without(self, skipped: Iterable[Skipped]) -> Dataset:
         """This dataset with some photos moved to `skipped`."""
         gone = {entry.name: entry for entry in skipped}

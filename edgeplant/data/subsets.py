@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice, zip_longest
 
 import numpy as np
 
-from edgeplant.data.dataset import Sample
+from edgeplant.data.dataset import Dataset, Sample
 from edgeplant.data.masks import class_mask
 from edgeplant.runtime.preprocess import Preprocess
 
@@ -21,6 +22,15 @@ def balanced_subset(samples: Sequence[Sample], count: int) -> list[Sample]:
             by_class[label].append(sample)
     turns = zip_longest(*(by_class[label] for label in sorted(by_class)))
     return list(dict.fromkeys(sample for turn in turns for sample in turn if sample is not None))[:count]
+
+
+def limit_train(dataset: Dataset, count: int | None) -> Dataset:
+    """Return the dataset with a balanced subset of at most `count` train photos, or whole if `count` is None."""
+    if count is None:
+        return dataset
+    kept = set(balanced_subset(dataset.split("train"), count))
+    samples = tuple(sample for sample in dataset.samples if sample.split != "train" or sample in kept)
+    return replace(dataset, samples=samples)
 
 
 def balanced_inputs(samples: Sequence[Sample], preprocess: Preprocess, count: int) -> list[tuple[Sample, int]]:

@@ -1,0 +1,81 @@
+"""Matching a dataset's classes to those of a trained model."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from edgeplant.data.dataset import BACKGROUND, Dataset, Kind, Sample, Skipped
+from edgeplant.data.names import normalize_name
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.vote import LEAF, is_leaf
+
+log = logging.getLogger("edgeplant")
+_MAX_LISTED = 8  # class names in one message
+
+
+def in_model_classes(dataset: Dataset, classes: Sequence[str], remedy: str = "--label-map") -> Dataset:
+    """Return the dataset with a model's class list, matched by name in any letter case.
+
+    Labels that the model lacks are counted in `dropped`. A photo that is left with none of its labels is skipped.
+    `remedy` is the flag that messages suggest for renaming classes.
+    """
+    spellings = {normalize_name(name): name for name in classes}
+    labels = [label for sample in dataset.samples for label in sample.labels]
+    dataset_names = set(labels) | (set(dataset.classes) - {BACKGROUND})
+    if not any(normalize_name(name) in spellings for name in dataset_names):
+        raise EdgeplantError(
+            f"The model's classes ({_listed(classes)}) and those of {dataset.root} ({_listed(dataset.classes)}) share "
+            f"no name. Give {remedy} FILE to say which is which."
+        )
+
+    # A mask's pixels become leaf once their lesion's class is taken away, if both sides have that class.
+    fallback = BACKGROUND
+    if any(map(is_leaf, dataset.classes)):
+        fallback = spellings.get(LEAF, BACKGROUND)
+
+    samples = []
+    skipped = []
+    for sample in dataset.samples:
+        renamed = _respelled(sample, spellings, fallback)
+        if not renamed.labels and _needs_a_label(sample, dataset.kind):
+            skipped.append(Skipped(sample.name, f"the model has no class {sample.labels[0]!r}"))
+        samples.append(renamed)
+
+    unknown = Counter(label for label in labels if normalize_name(label) not in spellings)
+    if unknown:
+        log.warning(
+            "The model lacks %s; those labels are left out. %s can rename them.", _listed(list(unknown)), remedy
+        )
+    dropped = Counter(dataset.dropped) + unknown
+    return replace(dataset, classes=tuple(classes), samples=tuple(samples), dropped=dict(dropped)).without(skipped)
+
+
+def _respelled(sample: Sample, spellings: Mapping[str, str], fallback: str) -> Sample:
+    """Return the sample in the model's spellings. Other labels and shapes go; other mask values become `fallback`."""
+    labels = tuple(spellings[key] for key in map(normalize_name, sample.labels) if key in spellings)
+    shapes = []
+    for shape in sample.shapes:
+        if label := spellings.get(normalize_name(shape.label)):
+            shapes.append(replace(shape, label=label))
+    mask = sample.mask
+    if mask is not None:
+        legend = {value: spellings.get(normalize_name(name), fallback) for value, name in mask.legend.items()}
+        mask = replace(mask, legend=legend)
+    return replace(sample, labels=labels, shapes=tuple(shapes), mask=mask)
+
+
+def _needs_a_label(sample: Sample, kind: Kind) -> bool:
+    """Tell whether the photo would mislead without its labels. One that only outlines a leaf is a true negative."""
+    if kind == "labels":
+        return bool(sample.labels)
+    return not all(map(is_leaf, sample.labels))
+
+
+def _listed(names: Sequence[str]) -> str:
+    text = ", ".join(names[:_MAX_LISTED])
+    if len(names) > _MAX_LISTED:
+        text += f" and {len(names) - _MAX_LISTED} more"
+    return text
