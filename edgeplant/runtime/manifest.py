@@ -8,7 +8,9 @@ from typing import Any
 
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import read_document, sha256_of, write_document
+from edgeplant.runtime.gate import Gate
 from edgeplant.runtime.model_entry import ModelEntry
+from edgeplant.runtime.provenance import ExportInfo
 from edgeplant.runtime.vote import Vote
 
 FORMAT_VERSION = 1
@@ -40,6 +42,23 @@ class Manifest:
     @property
     def precision(self) -> str:
         return "+".join(dict.fromkeys(model.precision for model in self.models))
+
+    @property
+    def gate_passed(self) -> bool | None:
+        """Whether it passed its gate, or None if it has not been scored. A composed bundle passes if both parts did."""
+        return self.gate["passed"] if self.gate else None
+
+    @property
+    def gate_result(self) -> Gate | None:
+        """Its comparison with FP32. None if it has not been scored, as a bundle from `compose` has not."""
+        if not self.gate or "metric" not in self.gate:
+            return None
+        return Gate.from_dict(self.gate)
+
+    @property
+    def export_info(self) -> ExportInfo:
+        """Its `provenance` as a typed value."""
+        return ExportInfo.from_dict(self.provenance)
 
     def reduction(self, photo_wh: tuple[int, int]) -> int:
         """By how much a JPEG of this size shrinks as it is decoded. A vote cuts its lesions from a whole decode."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -34,6 +35,18 @@ _USER_NAMED = (
     "search.limits.min_recall",
     "search.weights",
 )
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A setting that differs between two recipes. As text, it is a clause for an error message."""
+
+    key: str  # dotted
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        return f"{self.key} was {self.old!r} and is now {self.new!r}"
 
 
 class Recipe(Section):
@@ -66,10 +79,11 @@ class Recipe(Section):
         """Every setting by its dotted key, or only those that are not defaults left unsaid."""
         return _flatten(self.model_dump(mode="json", exclude_unset=only_given))
 
-    def differences(self, other: Recipe) -> list[str]:
-        ours, theirs = self.flat(), other.flat()
-        keys = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
-        return [f"{key} was {ours.get(key)!r} and is now {theirs.get(key)!r}" for key in keys]
+    def differences(self, other: Recipe) -> list[Difference]:
+        """The settings that differ, with this recipe's value as the old one and `other`'s as the new."""
+        old = self.flat()
+        new = other.flat()
+        return [Difference(key, old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)]
 
     def save(self, path: Path, leave_out: tuple[str, ...] = ()) -> None:
         """Write every setting, defaults too, so that a later release with other defaults reads the same recipe."""

@@ -12,7 +12,8 @@ from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import read_document, write_csv, write_document
 from edgeplant.runtime.manifest import MANIFEST
-from edgeplant.store.recipe import Recipe, read_recipe
+from edgeplant.runtime.provenance import AdaptationInfo, RunInfo
+from edgeplant.store.recipe import Difference, Recipe, read_recipe
 from edgeplant.store.score import Score
 
 FORMAT_VERSION = 1
@@ -23,6 +24,9 @@ EARLIER = (
 )
 UNADAPTED_RUN = "unadapted"  # inside a run of `train --uda`: the run that it was adapted from
 SplitLists = dict[str, dict[str, str]]  # split -> photo name -> digest
+# What may change when a run resumes. `adapt.target` is known by its photos, and not by its path.
+_FREE_KEYS = ("description", "data.root", "train.gpu", "train.amp", "train.cache_mb", "adapt.target", "external.val")
+_FREE_SECTIONS = ("export.", "search.", "confidence.")
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,16 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if key not in ("folder", "recipe")}
+
+    @property
+    def info(self) -> RunInfo:
+        """Its `provenance` as a typed value."""
+        return RunInfo.from_dict(self.provenance)
+
+    @property
+    def adaptation(self) -> AdaptationInfo | None:
+        """How it was adapted to target photos, or None if it was not."""
+        return self.info.adaptation
 
     @property
     def external_test(self) -> Score | None:
@@ -95,7 +109,7 @@ def is_run(folder: Path) -> bool:
     return (folder / RECORD).is_file()
 
 
-def changes_from(folder: Path, recipe: Recipe) -> list[str]:
+def changes_from(folder: Path, recipe: Recipe) -> list[Difference]:
     """How a recipe differs from that of the run in `folder`, which may be older than `model.reduced_jpeg`."""
     stored = read_recipe(folder / RECIPE).with_defaults({"model.reduced_jpeg": recipe.model.reduced_jpeg})
     return that_matter(stored.differences(recipe))
@@ -111,7 +125,7 @@ def begin_run(folder: Path, recipe: Recipe, splits: SplitLists, fingerprint: str
     if is_run(folder):
         record = read_document(folder / RECORD, FORMAT_VERSION)
         if record["finished"] or (folder / CHECKPOINT).exists():  # with neither, there is nothing to lose
-            differences = changes_from(folder, recipe)
+            differences = [str(each) for each in changes_from(folder, recipe)]
             if not is_same_data(record["provenance"]["dataset"], fingerprint):
                 differences.append("the dataset's photos, labels or split have changed")
             if differences:
@@ -125,19 +139,9 @@ def begin_run(folder: Path, recipe: Recipe, splits: SplitLists, fingerprint: str
     return False
 
 
-def that_matter(differences: Sequence[str]) -> list[str]:
-    """A run may resume on other hardware, or after its dataset has moved."""
-    free: tuple[str, ...] = (
-        "description ",
-        "data.root ",
-        "train.gpu ",
-        "train.amp ",
-        "train.cache_mb ",
-        "export.",
-        "search.",
-    )
-    free += ("adapt.target ", "confidence.", "external.val ")  # the target is known by its photos
-    return [line for line in differences if not line.startswith(free)]
+def that_matter(differences: Sequence[Difference]) -> list[Difference]:
+    """Return the differences that forbid resuming. A run may resume on other hardware, or after its data has moved."""
+    return [each for each in differences if each.key not in _FREE_KEYS and not each.key.startswith(_FREE_SECTIONS)]
 
 
 def _what_instead(folder: Path) -> str:

@@ -86,10 +86,9 @@ def begin_sweep(folder: Path, asked: dict[str, Any], recipe: Recipe) -> Sweep | 
         write_document(folder / RECORD, FORMAT_VERSION, {"finished": False})
         return None
     differences = [f"its {key} have changed" for key in asked if asked[key] != record["asked"][key]]
-    settings = runs.changes_from(folder, recipe)
-    if differences := differences + [
-        line for line in settings if not line.startswith(tuple(f"adapt.{name} " for name in (*AXES, "augment_preset")))
-    ]:
+    swept = {f"adapt.{name}" for name in (*AXES, "augment_preset")}
+    differences += [str(each) for each in runs.changes_from(folder, recipe) if each.key not in swept]
+    if differences:
         raise EdgeplantError(f"{folder} holds another sweep: {'; '.join(differences)}. Choose another --out.")
     rows = (row | {key: row[key] and Score.from_dict(row[key]) for key in _SCORES} for row in record["candidates"])
     return Sweep(folder, tuple(Candidate(**row) for row in rows), record["target_photos"], asked)

@@ -75,7 +75,7 @@ def test_so_does_a_run_without_it_which_still_counts_as_the_same_run(run, tmp_pa
     old = read_run(path.parent).recipe
     assert run.recipe.model.reduced_jpeg and not old.model.reduced_jpeg
     assert changes_from(path.parent, old) == changes_from(path.parent, run.recipe) == []
-    assert changes_from(run.folder, old) == ["model.reduced_jpeg was True and is now False"]
+    assert list(map(str, changes_from(run.folder, old))) == ["model.reduced_jpeg was True and is now False"]
 
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
