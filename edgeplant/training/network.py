@@ -15,6 +15,12 @@ from edgeplant.runtime.decode import Outputs
 from edgeplant.runtime.errors import EdgeplantError
 
 
+def blank_batch(size_wh: tuple[int, int]) -> Tensor:
+    """Return a batch of one black input, (1, height, width, 3) uint8."""
+    width, height = size_wh
+    return torch.zeros(1, height, width, 3, dtype=torch.uint8)
+
+
 class Network(nn.Module):
     """(batch, height, width, 3) uint8 RGB -> raw outputs. Normalisation is inside, so it is exported."""
 

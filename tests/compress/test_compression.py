@@ -12,7 +12,7 @@ from edgeplant.compress.onnx_export import export_onnx
 from edgeplant.compress.presets import resolve_calibration
 from edgeplant.compress.techniques.distillation import Teacher, distilling
 from edgeplant.compress.techniques.mixed_precision import fewest, ranked_layers
-from edgeplant.compress.techniques.pruning import widths_of
+from edgeplant.compress.techniques.pruning import shrink_to
 from edgeplant.compress.techniques.qat import quantization_aware
 from edgeplant.pipeline.model_io import load_run, new_network
 from edgeplant.runtime.engines import Options, open_engine
@@ -23,6 +23,11 @@ from edgeplant.tasks import get_task
 from edgeplant.training.loop import TrainSpec
 
 PIXELS = torch.randint(256, (4, 32, 32, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+
+
+def widths_of(network):
+    layers = torch.nn.Conv2d | torch.nn.Linear
+    return {name: len(module.weight) for name, module in network.named_modules() if isinstance(module, layers)}
 
 
 def built(name, task="classify", **model):
@@ -45,7 +50,7 @@ def test_a_pruned_network_is_narrow_in_whole_blocks_and_loads_again(name, task):
     before, after = widths_of(whole), widths_of(pruned)
     assert all(count % 8 == 0 or count == before[layer] for layer, count in after.items())
     assert sum(p.numel() for p in pruned.parameters()) < 0.45 * sum(p.numel() for p in whole.parameters())
-    whole.shrink_to(pruned.state_dict())
+    shrink_to(whole, pruned.state_dict())
     whole.load_state_dict(pruned.state_dict())
     assert torch.equal(whole(PIXELS), pruned(PIXELS))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,13 +14,36 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 from edgeplant.compress.converters.onnxruntime import WEIGHTED, inline_shared_weights, layers_of
-from edgeplant.compress.presets import Calibration
+from edgeplant.compress.presets import Calibration, resolve_calibration
+from edgeplant.compress.techniques.base import FailedExport
 from edgeplant.runtime.machine import default_threads
 from edgeplant.runtime.progress import track
 
+log = logging.getLogger("edgeplant")
+_MOST_RANKING_INPUTS = 64
 Range = tuple[np.ndarray, np.ndarray]  # the low and high end: of a tensor, or of each channel
 PROBES = 16  # inputs
 _ROUNDED = ("Conv", "Add", "Mul", "HardSwish", "Relu", "Clip", "Concat", "GlobalAveragePool")
+
+
+def fewest_float_layers(failed: FailedExport) -> list[str]:
+    """Return the fewest of the most sensitive layers that pass the gate in float, or else those with the least drop."""
+    calibration = resolve_calibration(failed.settings)
+    assert calibration is not None
+    inputs = failed.calibration_inputs(min(_MOST_RANKING_INPUTS, calibration.samples))
+    ranked = ranked_layers(failed.onnx_file, calibration, inputs)
+    excess_by_count = {0: failed.excess_points}
+
+    def passes(count: int) -> bool:
+        log.info("Trying with %d of %d layers in float.", count, len(ranked))
+        excess_by_count[count] = failed.excess_with(ranked[:count])
+        return excess_by_count[count] <= 0
+
+    # With more than half in float, it would be INT8 in name only.
+    count = fewest(passes, most=max(1, len(ranked) // 2))
+    if count is None:
+        count = min(excess_by_count, key=lambda tried: excess_by_count[tried])
+    return ranked[:count]
 
 
 def ranked_layers(source: Path, calibration: Calibration, inputs: Sequence[np.ndarray]) -> list[str]:

@@ -4,62 +4,119 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import torch
-import torch_pruning
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from edgeplant.runtime.errors import EdgeplantError
-from edgeplant.training.network import Network
+from edgeplant.compress.techniques.base import Shapes
+from edgeplant.runtime.errors import EdgeplantError, require
+from edgeplant.training.network import Network, blank_batch
 
-_FEWEST = 8
+if TYPE_CHECKING:
+    from torch_pruning import DependencyGraph, Group
+
+# Widths are multiples of 16, which fill AVX-512's and TensorRT's blocks, or of 8 in a narrow layer, which fill AVX2's.
+_WIDE_BLOCK = 16
+_NARROW_BLOCK = 8
+_NARROW_BELOW = 32
+_FEWEST_CHANNELS = 8
 
 
-def widths_of(network: nn.Module) -> dict[str, int]:
-    """The output channels of each layer that has any."""
-    return {name: len(m.weight) for name, m in network.named_modules() if isinstance(m, nn.Conv2d | nn.Linear)}
-
-
-def kept_of(channels: int, share: float) -> int:
-    """In steps of 16, which fill AVX-512's and TensorRT's blocks, or of 8 for a narrow layer, which fill AVX2's."""
+def channels_to_keep(channels: int, share: float) -> int:
+    """Return the width, in whole blocks, that is left when `share` of the channels is removed."""
     wanted = channels * (1 - share)
-    step = 16 if wanted >= 32 else 8
-    return min(channels, max(_FEWEST, round(wanted / step) * step))
+    block = _NARROW_BLOCK if wanted < _NARROW_BELOW else _WIDE_BLOCK
+    return min(channels, max(_FEWEST_CHANNELS, round(wanted / block) * block))
 
 
-def prune(network: Network, share: float, size_wh: tuple[int, int], whole: Mapping[str, int]) -> None:
-    """Leave each layer without this share of the channels that it has in `whole`, the unpruned network's widths.
+def prune(network: Network, share: float, size_wh: tuple[int, int], original: Shapes) -> None:
+    """Leave each layer without this share of the channels that it has in `original`, the unpruned network's shapes.
 
     Layers that are tied, as by a residual sum, lose the same channels: those whose weights are least in all of them.
     """
-    blank = torch.zeros(1, size_wh[1], size_wh[0], 3, dtype=torch.uint8)
-    names, modules = {module: name for name, module in network.named_modules()}, dict(network.named_modules())
-    heads = [modules[name.rpartition(".")[0]] for name in network.class_rows()]
-    heads += [module for name, module in modules.items() if name.endswith("qkv")]  # which are split by a fixed count
-    if any(isinstance(module, nn.LayerNorm | nn.GroupNorm) for module in names):
+    if any(isinstance(module, nn.LayerNorm | nn.GroupNorm) for module in network.modules()):
         raise EdgeplantError("Only networks of convolutions and batch norm can be pruned. Leave --prune out.")
+    blank = blank_batch(size_wh)
     try:
         with warnings.catch_warnings(), torch.enable_grad():
             warnings.simplefilter("ignore")
-            expected = network.eval()(blank).shape
-            graph = torch_pruning.DependencyGraph().build_dependency(network, example_inputs=blank, verbose=False)
-            importance = torch_pruning.importance.GroupMagnitudeImportance(p=2)
-            for group in graph.get_all_groups(ignored_layers=heads, root_module_types=(nn.Conv2d, nn.Linear)):
-                layer, cut = group[0].dep.target.module, group[0].dep.handler
-                extra = len(layer.weight) - kept_of(whole[names[layer]], share)
-                if extra > 0 and (scores := importance(_without_gates(group, graph))) is not None:
-                    least = sorted(scores.argsort()[:extra].tolist())
-                    _without_gates(graph.get_pruning_group(layer, cut, least), graph).prune()
-            if network(blank).shape != expected:
+            expected_shape = network.eval()(blank).shape
+            _remove_channels(network, share, blank, original)
+            if network(blank).shape != expected_shape:
                 raise ValueError("its output changes shape")
     except (RuntimeError, ValueError, IndexError, AssertionError) as error:
         raise EdgeplantError(f"This network cannot be pruned ({str(error)[:200]}). Leave --prune out.") from error
 
 
-def _without_gates(group: torch_pruning.Group, graph: torch_pruning.DependencyGraph) -> torch_pruning.Group:
-    """A gate's few channels are broadcast over many, which torch-pruning takes for a tie between them."""
+def shrink_to(network: Network, weights: Mapping[str, Tensor]) -> None:
+    """Give the network the widths of a pruned one like it, whose weights then fit. It keeps its own classes."""
+    class_rows = network.class_rows()
+    for name, tensor in network.state_dict().items():
+        if name not in weights or tensor.ndim == 0:
+            continue
+        shape = tuple(weights[name].shape)
+        if name in class_rows:
+            shape = (len(tensor), *shape[1:])
+        if shape == tensor.shape:
+            continue
+        module_name, _, attribute = name.rpartition(".")
+        module = network.get_submodule(module_name)
+        narrowed = tensor[tuple(slice(size) for size in shape)].clone()
+        if isinstance(getattr(module, attribute), nn.Parameter):
+            narrowed = nn.Parameter(narrowed)
+        setattr(module, attribute, narrowed)
+    for module in network.modules():
+        _update_channel_counts(module)
+
+
+def _remove_channels(network: Network, share: float, example: Tensor, original: Shapes) -> None:
+    torch_pruning = require("torch_pruning")  # slow to import, and not needed to load a pruned run
+    modules = dict(network.named_modules())
+    names = {module: name for name, module in modules.items()}
+    ignored = [modules[name.rpartition(".")[0]] for name in network.class_rows()]
+    ignored += [module for name, module in modules.items() if name.endswith("qkv")]  # which are split by a fixed count
+    graph = torch_pruning.DependencyGraph().build_dependency(network, example_inputs=example, verbose=False)
+    importance = torch_pruning.importance.GroupMagnitudeImportance(p=2)
+    for group in graph.get_all_groups(ignored_layers=ignored, root_module_types=(nn.Conv2d, nn.Linear)):
+        root = group[0].dep
+        layer = root.target.module
+        original_width = original[f"{names[layer]}.weight"][0]
+        surplus = len(layer.weight) - channels_to_keep(original_width, share)
+        if surplus <= 0:
+            continue
+        scores = importance(_without_gates(group, graph))
+        if scores is not None:
+            weakest = sorted(scores.argsort()[:surplus].tolist())
+            _without_gates(graph.get_pruning_group(layer, root.handler, weakest), graph).prune()
+
+
+def _without_gates(group: Group, graph: DependencyGraph) -> Group:
+    """Drop attention gates: their few channels are broadcast over many, which torch-pruning takes for a tie."""
     for item in list(group.items):
-        layer, outputs = item.dep.target.module, graph.is_out_channel_pruning_fn(item.dep.handler)
-        if outputs and isinstance(layer, nn.Conv2d) and len(layer.weight) < _FEWEST:
+        layer = item.dep.target.module
+        prunes_outputs = graph.is_out_channel_pruning_fn(item.dep.handler)
+        if prunes_outputs and isinstance(layer, nn.Conv2d) and len(layer.weight) < _FEWEST_CHANNELS:
             group.items.remove(item)
     return group
+
+
+def _update_channel_counts(module: nn.Module) -> None:
+    """Make a layer's attributes agree with the shapes of its weights."""
+    if isinstance(module, nn.Conv2d):
+        is_depthwise = module.groups == module.out_channels > 1
+        if is_depthwise:
+            module.groups = len(module.weight)
+        module.out_channels = len(module.weight)
+        module.in_channels = module.weight.shape[1] * module.groups
+    elif isinstance(module, nn.ConvTranspose2d):
+        module.in_channels, module.out_channels = module.weight.shape[:2]
+    elif isinstance(module, nn.Linear):
+        module.out_features, module.in_features = module.weight.shape
+    elif isinstance(module, _BatchNorm) and module.running_mean is not None:
+        module.num_features = len(module.running_mean)
+
+
+def widths_of(network: nn.Module) -> Shapes:
+    return {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}

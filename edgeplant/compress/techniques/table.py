@@ -1,0 +1,111 @@
+"""The table of compression techniques. A new one is a module beside this, and a row here. No torch is imported."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+from edgeplant.compress.techniques.base import FailedExport, Shapes, Technique
+from edgeplant.store.recipe import Recipe
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from edgeplant.compress.techniques.distillation import Teacher
+    from edgeplant.training.loop import TrainSpec
+    from edgeplant.training.network import Network
+
+
+class Pruning(Technique):
+    """Structured pruning removes a share of each layer's channels before training."""
+
+    name = "pruning"
+    switch = "model.prune"
+
+    def is_used(self, recipe: Recipe) -> bool:
+        return recipe.model.prune > 0
+
+    def describe(self, recipe: Recipe) -> str:
+        return f"pruned by {recipe.model.prune:.0%}"
+
+    def epoch_cost(self, recipe: Recipe, timed: Recipe) -> float:
+        return (1 - recipe.model.prune) / (1 - timed.model.prune)
+
+    def why_cannot_start_from(self, recipe: Recipe, parent: Recipe) -> str | None:
+        if recipe.model.prune < parent.model.prune:
+            return f"--init continues a run that is pruned by {parent.model.prune}, so --prune cannot be less."
+        return None
+
+    def continues(self, recipe: Recipe, parent: Recipe) -> bool:
+        return recipe.model.prune == parent.model.prune
+
+    def transform(self, network: Network, recipe: Recipe, original: Shapes) -> None:
+        from edgeplant.compress.techniques.pruning import prune
+
+        prune(network, recipe.model.prune, recipe.model.imgsz, original)
+
+    def restore(self, network: Network, weights: Mapping[str, Tensor]) -> None:
+        from edgeplant.compress.techniques.pruning import shrink_to
+
+        shrink_to(network, weights)
+
+
+class Distillation(Technique):
+    """Distillation trains on a teacher's answers as well as on the labels."""
+
+    name = "distillation"
+    switch = "train.distill"
+    other_keys = ("train.teacher", "train.temperature")
+    default_share = 0.7  # of the loss
+
+    def is_used(self, recipe: Recipe) -> bool:
+        if recipe.train.distill is None:
+            return recipe.train.teacher is not None
+        return recipe.train.distill > 0
+
+    def wrap_spec(self, spec: TrainSpec, recipe: Recipe, load_teacher: Callable[[], Teacher]) -> TrainSpec:
+        from edgeplant.compress.techniques.distillation import distilling
+
+        share = self.default_share if recipe.train.distill is None else recipe.train.distill
+        return distilling(spec, load_teacher(), share, recipe.train.temperature)
+
+
+class QuantizationAwareTraining(Technique):
+    """Quantization-aware training rounds weights and activations as INT8 will."""
+
+    name = "qat"
+    switch = "train.qat"
+
+    def is_used(self, recipe: Recipe) -> bool:
+        return bool(recipe.train.qat)
+
+    def epoch_cost(self, recipe: Recipe, timed: Recipe) -> float:
+        return 2.0 if self.is_used(recipe) else 1.0
+
+    def training_context(self, network: Network, recipe: Recipe) -> AbstractContextManager[None]:
+        from edgeplant.compress.techniques.qat import quantization_aware
+
+        return quantization_aware(network, by_channel=recipe.train.qat == "by-channel")
+
+
+class MixedPrecision(Technique):
+    """Mixed precision returns the most sensitive layers of an INT8 export to float, until it passes its gate."""
+
+    name = "mixed precision"
+    stage = "export"
+    switch = "export.mixed"
+
+    def is_used(self, recipe: Recipe) -> bool:
+        return recipe.export.mixed
+
+    def float_layers(self, failed: FailedExport) -> Sequence[str]:
+        if not failed.settings.mixed:
+            return ()
+        from edgeplant.compress.techniques.mixed_precision import fewest_float_layers
+
+        return fewest_float_layers(failed)
+
+
+# Hooks run in this order.
+TECHNIQUES: tuple[Technique, ...] = (Pruning(), Distillation(), QuantizationAwareTraining(), MixedPrecision())
