@@ -1,4 +1,4 @@
-"""`edgeplant data`: look at, convert, crop and fetch datasets."""
+"""The `edgeplant data` commands inspect, convert, crop and fetch datasets."""
 
 from __future__ import annotations
 
@@ -68,10 +68,26 @@ def convert(source: str, to: str, out: Path, as_json: bool, **flags: Any) -> Non
 @click.option("--healthy-class", metavar="NAME", help="The class of those crops.  [default: healthy]")
 @data_options
 @json_option
-def crops(source: str, out: Path, as_json: bool, **flags: Any) -> None:
+def crops(
+    source: str,
+    out: Path,
+    margin: float,
+    min_size: int,
+    healthy: int,
+    healthy_class: str | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
     """Cut lesions into a SPLIT/CLASS/ dataset."""
-    settings = {name: flags.pop(name) for name in ("margin", "min_size", "healthy", "healthy_class")}
-    result = workflows.crops(source, out, **settings, overrides=overrides(flags))
+    result = workflows.crops(
+        source,
+        out,
+        margin=margin,
+        min_size=min_size,
+        healthy=healthy,
+        healthy_class=healthy_class,
+        overrides=overrides(flags),
+    )
     if as_json:
         return _print_result(result)
     totals = {split: sum(counts.values()) for split, counts in result.classes_by_split.items()}
@@ -94,7 +110,9 @@ def fetch(name: str, out: Path | None, url: str | None, as_json: bool) -> None:
     bracol-leaves     whole coffee leaves with one label each
     bracol-lesions    whole coffee leaves with leaf and symptom masks
     """
-    result = workflows.fetch(name, out or Path(name.lower()), url)
+    if out is None:
+        out = Path(name.lower())
+    result = workflows.fetch(name, out, url)
     if as_json:
         return _print_result(result)
     click.echo(f"Wrote {result.images:,} photos to {result.out}, {len(result.renamed):,} of them renamed.\n")
@@ -106,7 +124,15 @@ def _print_result(result: Any) -> None:
     print_json({key: str(value) if isinstance(value, Path) else value for key, value in fields.items()})
 
 
-def _print_counts(title: str, by_split: Mapping[str, Mapping[str, int]], last: str, totals: Mapping[str, int]) -> None:
-    rows = [(name, [counts[name] for counts in by_split.values()]) for name in next(iter(by_split.values()), ())]
-    rows.append((last, list(totals.values())))
-    print_table([title, *by_split, "all"], ([name, *(f"{n:,}" for n in (*row, sum(row)))] for name, row in rows))
+def _print_counts(
+    title: str, by_split: Mapping[str, Mapping[str, int]], totals_title: str, totals: Mapping[str, int]
+) -> None:
+    """Print a row for each class and one of totals, with a column for each split and one for their sum."""
+
+    def row(name: str, counts: list[int]) -> list[str]:
+        return [name, *(f"{count:,}" for count in counts), f"{sum(counts):,}"]
+
+    classes = next(iter(by_split.values()), ())
+    rows = [row(name, [counts[name] for counts in by_split.values()]) for name in classes]
+    rows.append(row(totals_title, list(totals.values())))
+    print_table([title, *by_split, "all"], rows)

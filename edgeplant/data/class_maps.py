@@ -1,4 +1,4 @@
-"""A dataset as a class for every pixel, from masks or from outlines."""
+"""View a dataset as a class for every pixel, from its masks or its outlines."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _decoded: WeakKeyDictionary[Sample, tuple[tuple[str, ...], ClassMap]] = WeakKeyD
 
 
 def as_class_maps(dataset: Dataset) -> Dataset:
-    """The dataset with BACKGROUND as its class 0. What no outline covers is that."""
+    """Return the dataset with BACKGROUND as its class 0, which every pixel outside the outlines has."""
     if dataset.kind != "masks":
         dataset = as_objects(dataset, outlined=True)
         named = (name for name in dataset.classes if normalize_name(name) != BACKGROUND)
@@ -35,49 +35,54 @@ def as_class_maps(dataset: Dataset) -> Dataset:
 
 
 def class_map(sample: Sample, classes: tuple[str, ...]) -> ClassMap:
-    """A photo's true classes, at its mask's own size. It is decoded once, since every epoch's score needs it."""
+    """Return a photo's true classes, at its mask's own size. The result is cached, since every epoch needs it."""
     if sample not in _decoded or _decoded[sample][0] != classes:
-        pixels = class_mask(sample, classes, own_size=True) if sample.mask else _of_outlines(sample, classes)
+        pixels = class_mask(sample, classes, own_size=True) if sample.mask else _paint_outlines(sample, classes)
         _decoded[sample] = classes, ClassMap.of(pixels)
     return _decoded[sample][1]
 
 
-def painted(regions: Iterable[tuple[Mask, int]], size_wh: tuple[int, int]) -> tuple[np.ndarray, int]:
-    """(height, width) uint8 from regions with their class indices, and how many of them lie on another.
+def paint_regions(regions: Iterable[tuple[Mask, int]], size_wh: tuple[int, int]) -> tuple[np.ndarray, int]:
+    """Paint regions with their class indices. Returns (height, width) uint8, and how many regions lie on another.
 
     Large ones go first, so that a leaf does not hide its lesions.
     """
-    pixels, overlapping = np.zeros(size_wh[::-1], np.uint8), 0
-    for mask, class_id in sorted(regions, key=lambda each: -each[0].area):
-        (x, y), (width, height) = mask.corner_xy, mask.size_wh
-        under, inside = pixels[y : y + height, x : x + width], mask.patch()
-        overlapping += bool(under[inside].any())
+    pixels = np.zeros(size_wh[::-1], np.uint8)
+    overlapping = 0
+    for mask, class_id in sorted(regions, key=lambda region: -region[0].area):
+        x, y = mask.corner_xy
+        width, height = mask.size_wh
+        under = pixels[y : y + height, x : x + width]
+        inside = mask.patch()
+        if under[inside].any():
+            overlapping += 1
         under[inside] = class_id
     return pixels, overlapping
 
 
-def _of_outlines(sample: Sample, classes: tuple[str, ...]) -> np.ndarray:
-    regions = (
-        (
-            object_mask(shape, sample.size_wh),
-            0 if normalize_name(shape.label) == BACKGROUND else classes.index(shape.label),
-        )
-        for shape in sample.shapes
-    )
-    return painted(regions, sample.size_wh)[0]
+def _paint_outlines(sample: Sample, classes: tuple[str, ...]) -> np.ndarray:
+    regions = []
+    for shape in sample.shapes:
+        class_id = 0 if normalize_name(shape.label) == BACKGROUND else classes.index(shape.label)
+        regions.append((object_mask(shape, sample.size_wh), class_id))
+    pixels, _ = paint_regions(regions, sample.size_wh)
+    return pixels
 
 
 def severity_rule(settings: SeveritySettings, classes: Sequence[str]) -> Severity:
-    """Which classes are leaf and which lesion: those that the recipe names, and otherwise by their own names."""
+    """Decide which classes are leaf and which are lesion: as the recipe says, or else by their names."""
     known = {normalize_name(name): index for index, name in enumerate(classes) if index}
 
-    def named(key: str, names: Sequence[str] | None) -> set[int]:
-        for name in names or ():
+    def indices_of(key: str, names: Sequence[str] | None) -> set[int]:
+        if names is None:
+            return set()
+        for name in names:
             if normalize_name(name) not in known:
                 raise EdgeplantError(f"severity.{key}: there is no class {name!r}. {suggest(name, classes[1:])}")
-        return {known[normalize_name(name)] for name in names or ()}
+        return {known[normalize_name(name)] for name in names}
 
-    leaf, lesions = named("leaf", settings.leaf), named("lesions", settings.lesions)
+    leaf = indices_of("leaf", settings.leaf)
+    lesions = indices_of("lesions", settings.lesions)
     if both := leaf & lesions:
         raise EdgeplantError(f"{classes[min(both)]!r} is in severity.leaf and in severity.lesions. Choose one.")
     if settings.leaf is None:

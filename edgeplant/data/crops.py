@@ -1,4 +1,4 @@
-"""Where to cut lesions, and healthy tissue, from a photo."""
+"""Decide where to cut lesions, and healthy tissue, from a photo."""
 
 from __future__ import annotations
 
@@ -14,15 +14,16 @@ from edgeplant.data.dataset import Sample, Shape
 from edgeplant.data.masks import instances, shape_mask
 from edgeplant.data.outlines import pixel_box
 from edgeplant.runtime.errors import EdgeplantError
-from edgeplant.runtime.vote import HEALTHY, crop_box
-from edgeplant.runtime.vote import is_leaf as is_leaf
-from edgeplant.runtime.vote import is_lesion as is_lesion
+from edgeplant.runtime.vote import HEALTHY, crop_box, is_leaf, is_lesion
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom in whole pixels; the last two are exclusive
+_HEALTHY_CROPS_ACROSS = 8  # in a photo with no lesion to take the size from, this many fit along its shorter side
 
 
 @dataclass(frozen=True)
 class CropSettings:
+    """The options of `edgeplant data crops`, checked on creation."""
+
     margin: float = 0.1  # added on each side, as a share of the lesion's width or height
     min_size: int = 8  # pixels, of the lesion's shorter side before the margin
     healthy: int = 0  # crops of healthy tissue to cut from each photo
@@ -43,7 +44,7 @@ class CropSettings:
 def plan_crops(
     sample: Sample, settings: CropSettings, on_leaf: bool, avoid: Sequence[Shape] = ()
 ) -> tuple[list[tuple[str, Box]], Counter[str]]:
-    """The class and box of each crop, and the count of those not made, by reason.
+    """Return the class and box of each crop, and the count of those not made, by reason.
 
     Healthy crops touch no lesion, whether or not it is cut, and nothing in `avoid`. With `on_leaf`, they lie
     wholly on the class `leaf`. They depend on this photo alone, so they stay put as the dataset grows.
@@ -69,7 +70,10 @@ def plan_crops(
         leaves = [shape for shape in shapes if is_leaf(shape.label)] if on_leaf else None
         blocked = _unhealthy(sample.size_wh, [*lesions, *avoid], leaves)
         # Lesion-sized, or a classifier could tell the two apart by scale.
-        sizes = [(box[2] - box[0], box[3] - box[1]) for _, box in crops] or [(min(sample.size_wh) // 8,) * 2]
+        sizes = [(right - left, bottom - top) for _, (left, top, right, bottom) in crops]
+        if not sizes:
+            side = min(sample.size_wh) // _HEALTHY_CROPS_ACROSS
+            sizes = [(side, side)]
         boxes = _healthy_boxes(blocked, sizes, settings, np.random.default_rng(int(sample.digest, 16)))
         crops += [(settings.healthy_class, box) for box in boxes]
         missed["no_room"] += settings.healthy - len(boxes)
@@ -77,10 +81,16 @@ def plan_crops(
 
 
 def _unhealthy(size_wh: tuple[int, int], lesions: list[Shape], leaves: list[Shape] | None) -> np.ndarray:
-    """(height, width) uint8: 1 off the leaves, if they are known, and within any lesion's box."""
-    blocked = np.full(size_wh[::-1], leaves is not None, np.uint8)
-    for leaf in leaves or ():
-        blocked[shape_mask(leaf, size_wh) if leaf.has_outline else window(pixel_box(leaf.xyxy, size_wh))] = 0
+    """Return (height, width) uint8 that is 1 within any lesion's box, and off the leaves if those are known."""
+    if leaves is None:
+        blocked = np.zeros(size_wh[::-1], np.uint8)
+    else:
+        blocked = np.ones(size_wh[::-1], np.uint8)
+        for leaf in leaves:
+            if leaf.has_outline:
+                blocked[shape_mask(leaf, size_wh)] = 0
+            else:
+                blocked[window(pixel_box(leaf.xyxy, size_wh))] = 0
     for lesion in lesions:
         blocked[window(pixel_box(lesion.xyxy, size_wh))] = 1
     return blocked
@@ -89,14 +99,17 @@ def _unhealthy(size_wh: tuple[int, int], lesions: list[Shape], leaves: list[Shap
 def _healthy_boxes(
     blocked: np.ndarray, sizes: list[tuple[int, int]], settings: CropSettings, rng: np.random.Generator
 ) -> list[Box]:
+    """Place boxes at random on the free pixels, and mark them in `blocked`. One that does not fit is shrunk."""
     boxes: list[Box] = []
     while len(boxes) < settings.healthy:
         width, height = (max(side, settings.min_size) for side in sizes[rng.integers(len(sizes))])
         sums = cv2.integral(blocked)
-        while not (free := _free_corners(sums, width, height)).any():
+        free = _free_corners(sums, width, height)
+        while not free.any():
             if width == height == settings.min_size:
                 return boxes
             width, height = (max(side * 2 // 3, settings.min_size) for side in (width, height))
+            free = _free_corners(sums, width, height)
         per_row = free.sum(axis=1)
         top = int(rng.choice(len(free), p=per_row / per_row.sum()))
         left = int(rng.choice(np.flatnonzero(free[top])))
@@ -106,9 +119,11 @@ def _healthy_boxes(
 
 
 def _free_corners(sums: np.ndarray, width: int, height: int) -> np.ndarray:
-    """From an integral image: whether a box of this size is empty, for each place of its top left corner."""
+    """Tell from an integral image whether a box of this size is empty, for each place of its top left corner."""
     return sums[height:, width:] - sums[:-height, width:] == sums[height:, :-width] - sums[:-height, :-width]
 
 
 def window(box: Box) -> tuple[slice, slice]:
-    return slice(box[1], box[3]), slice(box[0], box[2])
+    """Return the rows and columns that index a box in an image."""
+    left, top, right, bottom = box
+    return slice(top, bottom), slice(left, right)

@@ -1,204 +1,92 @@
-"""The public datasets: where their makers keep them, and how each becomes a folder that our readers open."""
+"""Download a public dataset into a folder, with its licence and a page of credit."""
 
 from __future__ import annotations
 
-import csv
-import io
-import re
-from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import logging
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from xml.etree.ElementTree import Element, ParseError, SubElement, tostring
 
-from defusedxml.ElementTree import fromstring
+from edgeplant.data.dataset import Skipped
+from edgeplant.data.download import Limits, download, open_archive
+from edgeplant.data.public_datasets import PUBLIC_DATASETS, PublicDataset, Unpacker
+from edgeplant.runtime.errors import EdgeplantError, suggest
+from edgeplant.runtime.files import sha256_of, write_atomic
+from edgeplant.store.writing import staged_folder
 
-from edgeplant.data.dataset import SPLITS, Skipped
-from edgeplant.data.download import Archive
-from edgeplant.data.safe_names import class_folders, unique_names
-from edgeplant.runtime.errors import EdgeplantError, PhotoError
-from edgeplant.runtime.files import write_csv
-from edgeplant.runtime.photos import is_photo, read_header
-from edgeplant.runtime.progress import track
-
-_STRESSES = ("healthy", "miner", "rust", "phoma", "cercospora")  # in the order of BRACOL's codes
-_SYMPTOM_FOLDERS = dict(zip(("1_health", "2_miner", "3_rust", "4_phoma", "5_cercospora"), _STRESSES, strict=True))
-_OWN_CROP = re.compile(r"\d+(_\d+){4}")  # leaf, x, y, width, height
-
-
-@dataclass
-class Unpacking:
-    """An archive on its way into a folder, and what happened on the way."""
-
-    archive: Archive
-    folder: Path
-    photos: dict[str, Path] = field(default_factory=dict)  # path in the archive -> the file written
-    left_out: list[Skipped] = field(default_factory=list)
-    mended: list[Skipped] = field(default_factory=list)
-
-    def leave(self, path: object, reason: str) -> None:
-        self.left_out.append(Skipped(str(path), reason))
-
-    def copy(self, path: str | PurePosixPath, target: Path) -> None:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(self.archive.read(path))
-
-    def copy_photos(self, folders: Mapping[PurePosixPath, str]) -> dict[PurePosixPath, Path]:
-        """Put each photo in its folder under a portable name. Returns those that are readable."""
-        wanted: dict[str, dict[str, str]] = defaultdict(dict)
-        for path, folder in folders.items():
-            wanted[folder][str(path)] = path.stem
-        stems = {key: stem for names in wanted.values() for key, stem in unique_names(names).items()}
-        written = {}
-        for path, folder in track(folders.items(), "Unpacking", len(folders)):
-            self.copy(path, target := self.folder / folder / (stems[str(path)] + path.suffix))
-            try:
-                read_header(target)
-            except PhotoError as error:
-                target.unlink()
-                self.leave(path, error.reason)
-                continue
-            written[path] = self.photos[str(path)] = target
-        return written
-
-    def photos_below(self, folder: str) -> list[PurePosixPath]:
-        return [path for path in self.archive.below(folder) if is_photo(Path(path.name))]
-
-
-def _plantdoc(work: Unpacking) -> None:
-    """TRAIN/ and TEST/ hold photos beside Pascal VOC files, named after the web addresses they came from."""
-    folders = {}
-    for split in ("train", "test"):
-        photos = work.photos_below(split.upper())
-        unpaired = dict.fromkeys(path for path in work.archive.below(split.upper()) if path.suffix == ".xml")
-        for path in photos:
-            if path.with_suffix(".xml") in unpaired:
-                del unpaired[path.with_suffix(".xml")]
-                folders[path] = split
-            else:
-                work.leave(path, "it has no annotation file")
-        for path in unpaired:
-            work.leave(path, "its photo is not in the repository")
-    for path, photo in work.copy_photos(folders).items():
-        annotation = path.with_suffix(".xml")
-        try:
-            root = fromstring(work.archive.read(annotation))
-            work.mended += [Skipped(str(annotation), what) for what in _mend_voc(root, photo)]
-            photo.with_suffix(".xml").write_bytes(tostring(root, encoding="utf-8"))
-        except (ParseError, ValueError, LookupError) as error:
-            work.photos.pop(str(path)).unlink()
-            work.leave(path, f"its annotation is unusable: {error}")
-
-
-def _mend_voc(root: Element, photo: Path) -> list[str]:
-    """Point an annotation at its renamed photo, and repair what has one clear repair. Returns the repairs."""
-    mended = []
-    for element in (*root.findall("filename"), *root.findall("path"), *root.findall("folder")):
-        root.remove(element)
-    SubElement(root, "filename").text = photo.name
-    if not all(float(root.findtext(f"size/{side}") or 0) for side in ("width", "height")):
-        mended.append("the photo's size was missing, and is filled in")
-        for element in root.findall("size"):
-            root.remove(element)
-        size = SubElement(root, "size")
-        SubElement(size, "width").text, SubElement(size, "height").text = map(str, read_header(photo).size_wh)
-    for item in root.findall("object"):
-        left, top, right, bottom = (float(item.findtext(f"bndbox/{k}", "")) for k in ("xmin", "ymin", "xmax", "ymax"))
-        if right <= left or bottom <= top:
-            mended.append("a box with no area is removed")
-            root.remove(item)
-    return mended
-
-
-def _plantdoc_classes(work: Unpacking) -> None:
-    photos = [path for split in SPLITS for path in work.photos_below(split) if len(path.parts) == 3]
-    classes = class_folders(path.parts[1] for path in photos)
-    work.copy_photos({path: f"{path.parts[0]}/{classes[path.parts[1]]}" for path in photos})
-
-
-def _bracol_symptoms(work: Unpacking) -> None:
-    folders = {}
-    for split in SPLITS:
-        for path in work.photos_below(f"classification/dataset/symptom/{split}"):
-            if path.parent.name not in _SYMPTOM_FOLDERS:
-                work.leave(path, "it is in none of BRACOL's five classes")
-            elif not _OWN_CROP.fullmatch(path.stem):
-                work.leave(path, "it is not cut from a BRACOL leaf (the makers added crops from Digipathos)")
-            else:
-                folders[path] = f"{split}/{_SYMPTOM_FOLDERS[path.parent.name]}"
-    work.copy_photos(folders)
-
-
-def _bracol_leaves(work: Unpacking) -> None:
-    table = "classification/dataset/dataset.csv"
-    rows = csv.DictReader(io.StringIO(work.archive.read(table).decode("utf-8-sig", errors="replace")))
-    codes = {str(code): stress for code, stress in enumerate(_STRESSES)}
-    try:
-        labels = {row["id"]: (codes[row["predominant_stress"]], row["severity"]) for row in rows}
-    except (KeyError, csv.Error) as error:
-        where = f"{table} in {work.archive.url}, line {rows.line_num}"
-        raise EdgeplantError(f"{where}: expected id, predominant_stress (0 to 4) and severity. Check --url.") from error
-    photos = work.photos_below("classification/dataset/leaf")
-    for path in photos:
-        if path.stem not in labels:
-            work.leave(path, "no one stress predominates on it")
-    for leaf in sorted(labels.keys() - {path.stem for path in photos}):
-        work.leave(f"{table}, leaf {leaf}", "its photo is not in the repository")
-    written = work.copy_photos({path: "images" for path in photos if path.stem in labels})
-    lines = [(f"images/{photo.name}", *labels[path.stem]) for path, photo in written.items()]
-    write_csv(work.folder / "labels.csv", ("filename", "label", "severity_grade"), lines)
-
-
-def _bracol_lesions(work: Unpacking) -> None:
-    root = "segmentation/dataset"
-    work.copy(f"{root}/annotations-info.txt", work.folder / "annotations-info.txt")
-    masks, folders = {}, {}
-    for split in SPLITS:
-        for path in work.photos_below(f"{root}/images/{split}"):
-            if (mask := PurePosixPath(root, "annotations", split, f"{path.stem}_mask.png")) in work.archive.files:
-                masks[path], folders[path] = mask, f"images/{split}"
-            else:
-                work.leave(path, "it has no mask")
-    for path, photo in work.copy_photos(folders).items():
-        work.copy(masks[path], work.folder / "masks" / photo.parent.name / f"{photo.stem}_mask.png")
-    for path in sorted(set(work.photos_below(f"{root}/annotations")) - set(masks.values())):
-        work.leave(path, "its photo is not in the repository")
+log = logging.getLogger("edgeplant")
+LIMITS = Limits()
+_LICENCE_FILES = ("LICENSE", "LICENSE.txt", "LICENSE.md")
 
 
 @dataclass(frozen=True)
-class PublicDataset:
-    repository: str  # on GitHub
-    revision: str
+class Fetched:
+    """The result of `fetch`. Its fields are the keys of `--json`."""
+
+    name: str
+    out: Path
+    url: str
+    sha256: str  # of the archive
     credit: str
-    unpack: Callable[[Unpacking], None]
+    images: int
+    renamed: dict[str, str]  # path in the archive -> file name here
+    mended: tuple[Skipped, ...]
+    left_out: tuple[Skipped, ...]
 
-    @property
-    def url(self) -> str:
-        return f"https://github.com/{self.repository}/archive/{self.revision}.zip"
+
+def fetch_dataset(name: str, out: Path, mirror: str | None = None) -> Fetched:
+    """Download one of PUBLIC_DATASETS into the new folder `out`, from its repository or from a mirror of the zip."""
+    source = PUBLIC_DATASETS.get(name.lower())
+    if source is None:
+        raise EdgeplantError(f"{name} is not a dataset that can be fetched. {suggest(name, PUBLIC_DATASETS)}")
+    url = source.url if mirror is None else mirror
+    with staged_folder(out, inputs=()) as folder:
+        log.info("Downloading %s", url)
+        zip_path = folder / "archive.zip"
+        download(url, zip_path, LIMITS)
+        with open_archive(zip_path, url, LIMITS) as archive:
+            unpacker = Unpacker(archive, folder)
+            source.unpack(unpacker)
+            if not unpacker.photos:
+                raise EdgeplantError(f"{url} holds none of {name}'s photos. Give --url a zip of {source.repository}.")
+            for link in archive.links:
+                unpacker.leave_out(link, "it is a link")
+            for licence in _LICENCE_FILES:
+                if PurePosixPath(licence) in archive.files:
+                    unpacker.copy(licence, folder / "LICENSE")
+        fetched = Fetched(
+            name=name.lower(),
+            out=out,
+            url=url,
+            sha256=sha256_of(zip_path),
+            credit=source.credit,
+            images=len(unpacker.photos),
+            renamed={old: new.name for old, new in unpacker.photos.items() if PurePosixPath(old).name != new.name},
+            mended=tuple(unpacker.mended),
+            left_out=tuple(unpacker.left_out),
+        )
+        zip_path.unlink()
+        write_atomic(folder / "CREDIT.md", _credit_page(fetched, source))
+    for verb, entries in (("Mended", fetched.mended), ("Left out", fetched.left_out)):
+        for reason, count in Counter(entry.reason for entry in entries).most_common():
+            log.warning("%s %s: %s.", verb, count, reason)
+    return fetched
 
 
-_PLANTDOC = (
-    "PlantDoc was collected and labelled by Davinder Singh, Naman Jain, Pranjali Jain, Pratik Kayal, Sudhakar Kumawat "
-    'and Nipun Batra: "PlantDoc: A Dataset for Visual Plant Disease Detection", CoDS-COMAD 2020, '
-    "doi 10.1145/3371158.3371196. Licence: CC BY 4.0, https://creativecommons.org/licenses/by/4.0/"
-)
-_BRACOL = (
-    "BRACOL was collected and labelled by Krohling, Esgario and Ventura (2019). Their paper: "
-    '"Deep Learning for Classification and Severity Estimation of Coffee Leaf Biotic Stress", '
-    "Computers and Electronics in Agriculture. Licence of the repository: MIT."
-)
-
-PUBLIC_DATASETS = {
-    "plantdoc": PublicDataset(
-        "pratikkayal/PlantDoc-Object-Detection-Dataset",
-        "4730a233a555b30ee98e0879c63ad25d82407455",
-        _PLANTDOC,
-        _plantdoc,
-    ),
-    "plantdoc-classes": PublicDataset(
-        "pratikkayal/PlantDoc-Dataset", "5467f6012d78d1c446145d5f582da6096f852ae8", _PLANTDOC, _plantdoc_classes
-    ),
-    "bracol": PublicDataset("esgario/lara2018", "master", _BRACOL, _bracol_symptoms),
-    "bracol-leaves": PublicDataset("esgario/lara2018", "master", _BRACOL, _bracol_leaves),
-    "bracol-lesions": PublicDataset("esgario/lara2018", "master", _BRACOL, _bracol_lesions),
-}
+def _credit_page(fetched: Fetched, source: PublicDataset) -> str:
+    """Return Markdown with the credit, and the changes that CC BY asks to have stated."""
+    lines = [
+        f"# {fetched.name}\n\n{source.credit}\n",
+        f"The makers' repository is https://github.com/{source.repository}. edgeplant rearranged the folders of",
+        f"{fetched.url} (SHA-256 {fetched.sha256}). No photo's content is changed.",
+    ]
+    changes = {
+        "Renamed, to be valid on every system": [f"`{old}`: `{new}`" for old, new in fetched.renamed.items()],
+        "Mended": [f"`{entry.name}`: {entry.reason}" for entry in fetched.mended],
+        "Left out": [f"`{entry.name}`: {entry.reason}" for entry in fetched.left_out],
+    }
+    for title, entries in changes.items():
+        if entries:
+            lines.append(f"\n## {title}\n")
+            lines.extend(f"- {entry}" for entry in entries)
+    return "\n".join(lines) + "\n"

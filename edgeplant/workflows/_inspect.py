@@ -1,4 +1,4 @@
-"""Count what a dataset holds, and draw it."""
+"""`edgeplant data inspect` counts what a dataset holds, and draws it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def inspect_data(
     dataset = decodable(dataset)
     summary = summarize(dataset)
     if out is not None:
-        from edgeplant.report.dataset import write_report
+        from edgeplant.report.dataset import write_report  # matplotlib is slow to import
 
         with staged_folder(Path(out), dataset.inputs) as folder:
             write_report(dataset, summary, folder)

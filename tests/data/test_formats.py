@@ -13,7 +13,17 @@ from PIL import Image
 
 from edgeplant.data.masks import shape_mask
 from edgeplant.runtime.errors import EdgeplantError
-from tests.data.building import BOX, coco_json, labelme_json, load, photos, via_json, voc_xml, write, write_dataset
+from tests.support.dataset_files import (
+    BOX,
+    coco_json,
+    labelme_json,
+    load,
+    photos,
+    via_json,
+    voc_xml,
+    write,
+    write_dataset,
+)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from edgeplant.data.masks import instances
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.store.recipe import resolve_recipe
-from tests.data.building import load, write, write_dataset
+from tests.support.dataset_files import load, write, write_dataset
 
 LABELS = {"a.jpg": "rust", "b.jpg": "phoma", "c.jpg": "miner"}
 

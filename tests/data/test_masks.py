@@ -14,7 +14,7 @@ from scipy import ndimage
 from edgeplant.data.dataset import MaskFile, Sample, Shape
 from edgeplant.data.masks import class_mask, instances, shape_mask
 from edgeplant.runtime.errors import EdgeplantError
-from tests.data.building import BOX, SIZE_WH, coco_json, load, mask, photo, voc_xml, write
+from tests.support.dataset_files import BOX, SIZE_WH, coco_json, load, mask, photo, voc_xml, write
 
 BITS = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12))
 INSIDE = np.zeros((20, 40), bool)

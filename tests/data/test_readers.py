@@ -12,7 +12,18 @@ from edgeplant.data.readers import READERS
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.data_settings import DataSettings, Format
 from edgeplant.store.run import is_same_data
-from tests.data.building import BOX, SIZE_WH, labelme_json, load, mask, photo, photos, voc_xml, write, write_dataset
+from tests.support.dataset_files import (
+    BOX,
+    SIZE_WH,
+    labelme_json,
+    load,
+    mask,
+    photo,
+    photos,
+    voc_xml,
+    write,
+    write_dataset,
+)
 
 LABELS = {"a.jpg": "rust", "B 2.JPG": "brûlure", "葉é.png": "rust"}
 every_format = pytest.mark.parametrize("name", READERS)

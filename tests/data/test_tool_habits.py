@@ -6,7 +6,7 @@ from PIL import Image
 from edgeplant import EdgeplantError
 from edgeplant.data.masks import shape_mask
 from edgeplant.data.objects import as_objects, object_mask
-from tests.data.building import BOX, SIZE_WH, coco_json, labelme_json, load, mask, photos, voc_xml, write
+from tests.support.dataset_files import BOX, SIZE_WH, coco_json, labelme_json, load, mask, photos, voc_xml, write
 
 
 def splits(dataset):

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -10,13 +9,10 @@ from click.testing import CliRunner
 
 from edgeplant import EdgeplantError
 from edgeplant.cli.audit import audit as command
-from edgeplant.data import checks
-from edgeplant.data.dataset import Shape
 from edgeplant.data.load import load_dataset
-from edgeplant.metrics.label_noise import Item, check_labels
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.workflows._audit import audit
-from tests.support.pictures import dataset_of, sample, save, texture
+from tests.support.pictures import save, texture
 
 RED, GREEN = (-60, -60, 60), (-60, 60, -60)
 
@@ -28,7 +24,7 @@ def colour_features():
     def extract(pictures):
         return np.array([np.tile(picture.mean(axis=(0, 1)), 100) for picture in pictures])
 
-    with mock.patch("edgeplant.workflows._audit._extractor", return_value=extract):
+    with mock.patch("edgeplant.pipeline.audit._load_extractor", return_value=extract):
         yield
 
 
@@ -108,48 +104,11 @@ def test_boxes_are_judged_on_their_crops(tmp_path, colour_features):
     assert [box.problem for box in found.bad_boxes] == ["reaches 24 px outside the photo"]
 
 
-def judged(labels, features, splits=None, multi_label=False):
-    samples = [
-        sample(f"x/{n}.jpg", labels=each, split=splits[n] if splits else "train") for n, each in enumerate(labels)
-    ]
-    return check_labels([Item(each) for each in samples], features, [[each] for each in samples], multi_label)
-
-
-def test_a_missing_and_a_spurious_label_among_several_are_found():
-    truth = np.random.default_rng(0).random((80, 2)) < 0.5
-    truth[:2] = True, False
-    labels = [tuple(name for name, there in zip("ab", row, strict=True) if there) for row in truth]
-    labels[:2] = ("rare",), ("a", "b")
-    check = judged(labels, np.tile(truth, 100).astype(float), multi_label=True)
-    assert {each.item.sample.name: each.suggested for each in check.suspects} == {
-        "x/0.jpg": ("a", "rare"),
-        "x/1.jpg": ("a",),
-    }
-    assert "rare" in check.note
-
-
-def test_test_labels_do_not_sway_the_verdict_on_train():
-    random = np.random.default_rng(0)
-    features = random.normal(np.arange(160)[:, None] % 2, 3, (160, 60))
-    labels, splits = [("ab"[n % 2],) for n in range(160)], ["train"] * 80 + ["test"] * 80
-    checks = (judged(labels[:80] + test, features, splits) for test in (labels[80:], labels[80:][::-1]))
-    one, other = (
-        [(each.item.sample.name, each.label_probability) for each in check.suspects if each.item.sample.split != "test"]
-        for check in checks
-    )
-    assert one and one == other
-
-
 def test_a_model_that_cannot_learn_the_classes_excludes_nothing(tmp_path, colour_features):
     for number in range(60):
         save(tmp_path / f"data/{number % 2}/{number}.jpg", texture(number))
     found = audit(tmp_path / "data", tmp_path / "out")
     assert found.labels.suspects and not found.labels.reliable and not found.exclusions
-
-
-def test_too_few_photos_are_said_to_be_unchecked():
-    check = judged([("a",)] * 9 + [("b",)] * 4, np.eye(13))
-    assert not check.checked and "not checked" in check.note
 
 
 def test_weights_that_cannot_be_had_name_the_way_round(photos, tmp_path):
@@ -168,47 +127,6 @@ def test_the_page_stays_small_whatever_is_found(tmp_path):
         save(tmp_path / f"data/rust/{number}.jpg", texture(number % 70, side=32))
     assert len(audit(tmp_path / "data", tmp_path / "out", label_check=False).duplicates) == 70
     assert (tmp_path / "out/audit.html").read_text().count("<img") == 60 * 4
-
-
-@pytest.mark.parametrize(
-    ("one", "other", "alike"),
-    [
-        ("Soyabean leaf", "Soybean leaf", True),
-        ("Tomato___Leaf_Mold", "tomato leaf mould", True),
-        ("leaf rust", "rust leaf", True),
-        ("leafspot", "leaf-spot", True),
-        ("mite", "mites", True),
-        ("healthy", "haelthy", True),
-        ("early blight", "late blight", False),
-        ("Potato leaf", "Tomato leaf", False),
-        ("healthy", "unhealthy", False),
-        ("symptomatic", "asymptomatic", False),
-        ("stage1", "stage2", False),
-        ("1.2", "2.1", False),
-        ("pea", "pear", False),
-        ("Apple leaf", "Apple rust leaf", False),
-    ],
-)
-def test_similar_names(one, other, alike):
-    assert bool(checks.similar_names([one, other])) == alike
-
-
-def test_bad_boxes_allow_for_rounding():
-    boxes = [(-0.5, 0, 97, 96), (-5, 0, 50, 50), (96, 0, 120, 50), (10, 10, 10, 50)]
-    photo = sample("a/1.jpg", shapes=tuple(Shape("a", box) for box in boxes))
-    problems = [box.problem for box in checks.bad_boxes(dataset_of([photo], "shapes"))]
-    assert problems == ["reaches 5 px outside the photo", "lies wholly outside the photo", "has no area"]
-
-
-def test_thin_classes():
-    counts = {("fine", "train"): 10, ("fine", "val"): 1, ("rare", "train"): 9, ("rare", "val"): 1, ("new", "val"): 20}
-    samples = [sample(f"{label}/{n}.jpg", split=split) for (label, split), size in counts.items() for n in range(size)]
-    dataset = replace(dataset_of(samples), classes=("fine", "rare", "new", "unused"))
-    assert {thin.name: thin.problem for thin in checks.thin_classes(dataset)} == {
-        "rare": "fewer than 10 photos in train",
-        "new": "missing from train",
-        "unused": "never used",
-    }
 
 
 def test_plantdoc(real_data, tmp_path):

@@ -1,4 +1,4 @@
-"""COCO JSON, laid out as CVAT exports it: images/SPLIT/ and annotations/instances_SPLIT.json."""
+"""Write COCO JSON, laid out as CVAT exports it: images/SPLIT/ and annotations/instances_SPLIT.json."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from edgeplant.data.dataset import Dataset, Shape
 from edgeplant.data.masks import shape_mask
 from edgeplant.data.outlines import clipped_polygon, polygon_area
-from edgeplant.data.writers.common import made_room_for, region_classes, regions, write_photos
+from edgeplant.data.writers.common import region_classes, regions, with_parents, write_photos
 
 
 def write(dataset: Dataset, folder: Path) -> Counter[str]:
@@ -22,7 +22,8 @@ def write(dataset: Dataset, folder: Path) -> Counter[str]:
         for split in dataset.split_sizes()
     }
     for image_id, (sample, photo) in enumerate(write_photos(dataset, folder, changes), 1):
-        images, annotations = (documents[sample.split][key] for key in ("images", "annotations"))
+        images = documents[sample.split]["images"]
+        annotations = documents[sample.split]["annotations"]
         width, height = sample.size_wh
         images.append({"id": image_id, "file_name": photo.name, "width": width, "height": height})
         for shape in regions(sample, changes):
@@ -30,7 +31,7 @@ def write(dataset: Dataset, folder: Path) -> Counter[str]:
             ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": id_of[shape.label]}
             annotations.append(ids | _geometry(shape, sample.size_wh))
     for split, document in documents.items():
-        made_room_for(folder / "annotations" / f"instances_{split}.json").write_text(json.dumps(document))
+        with_parents(folder / "annotations" / f"instances_{split}.json").write_text(json.dumps(document))
     return changes
 
 

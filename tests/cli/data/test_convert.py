@@ -10,12 +10,12 @@ from PIL import Image
 
 from edgeplant import EdgeplantError
 from edgeplant.cli.data import convert as command
+from edgeplant.data.convert import WRITERS
 from edgeplant.data.load import load_dataset
 from edgeplant.data.masks import class_mask, instances
-from edgeplant.data.writers import WRITERS
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.workflows._convert import convert
-from tests.cli.data.shapes import box, contents, outlined, ring
+from tests.support.coco_shapes import box, contents, outlined, ring
 
 
 def load(root):

@@ -6,7 +6,7 @@ from PIL import Image
 
 from edgeplant.workflows._crops import crops
 from edgeplant.workflows._inspect import inspect_data
-from tests.cli.data.shapes import box, contents, outlined, ring
+from tests.support.coco_shapes import box, contents, outlined, ring
 
 
 def place_of(path):

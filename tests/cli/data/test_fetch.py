@@ -15,8 +15,9 @@ from PIL import Image
 
 from edgeplant import EdgeplantError
 from edgeplant.cli.data import fetch as command
-from edgeplant.data.fetch import PUBLIC_DATASETS
-from edgeplant.workflows import _fetch as workflow
+from edgeplant.data.fetch import LIMITS
+from edgeplant.data.public_datasets import PUBLIC_DATASETS
+from edgeplant.workflows._fetch import fetch
 from edgeplant.workflows._inspect import inspect_data
 
 
@@ -99,7 +100,7 @@ def test_plantdoc(server, run, tmp_path):
 
 def test_plantdoc_classes(server, tmp_path):
     server.body = archive({"test/Apple leaf/a?b.jpg": photo(1), "test/grape leaf/a.jpg": photo(2), "x.png": photo(3)})
-    workflow.fetch("plantdoc-classes", tmp_path / "out", server.url)
+    fetch("plantdoc-classes", tmp_path / "out", server.url)
     assert inspect_data(tmp_path / "out").classes == {"Apple leaf": 1, "grape leaf": 1}
 
 
@@ -141,7 +142,7 @@ def test_links_are_not_made(server, tmp_path):
     link.external_attr = (stat.S_IFLNK | 0o777) << 16
     server.body = archive(GOOD | {link: str(tmp_path / "private.jpg"), "TEST/b.xml": voc()})
     (tmp_path / "private.jpg").write_bytes(photo(1))
-    result = workflow.fetch("plantdoc", tmp_path / "out", server.url)
+    result = fetch("plantdoc", tmp_path / "out", server.url)
     assert sorted(path.name for path in tmp_path.glob("out/test/*")) == ["a.jpg", "a.xml"]
     assert "it is a link" in [entry.reason for entry in result.left_out]
 
@@ -171,9 +172,9 @@ WHOLE = archive(GOOD)
 )
 def test_a_failed_fetch_leaves_nothing(reply, limits, message, server, tmp_path, monkeypatch):
     vars(server).update(reply)
-    monkeypatch.setattr(workflow, "LIMITS", replace(workflow.LIMITS, **limits))
+    monkeypatch.setattr("edgeplant.data.fetch.LIMITS", replace(LIMITS, **limits))
     with pytest.raises(EdgeplantError, match=message):
-        workflow.fetch("plantdoc", tmp_path / "out", server.url)
+        fetch("plantdoc", tmp_path / "out", server.url)
     assert not list(tmp_path.iterdir())
 
 

@@ -10,7 +10,7 @@ from edgeplant.data.load import load_dataset
 from edgeplant.data.summary import summarize
 from edgeplant.report.dataset import contact_sheet, legible, position_map, relative_boxes, sheet_samples
 from edgeplant.store.data_settings import DataSettings
-from tests.cli.data.shapes import box, contents, outlined, ring
+from tests.support.coco_shapes import box, contents, outlined, ring
 
 
 def test_counts_with_a_cut_photo_and_nothing_written(coco, run, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from edgeplant.runtime.errors import PhotoError
 from edgeplant.runtime.photos import find_photos, read_header, read_photo
-from tests.data.building import photo, photos
+from tests.support.dataset_files import photo, photos
 
 pillow_heif.register_heif_opener()
 CORNERS = np.array([[(250, 10, 10), (10, 250, 10)], [(10, 10, 250), (240, 240, 20)]], np.uint8)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.text import parse_yaml, read_json, read_table, read_yaml
-from tests.data.building import write
+from tests.support.dataset_files import write
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 
