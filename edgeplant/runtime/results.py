@@ -1,14 +1,15 @@
-"""What a prediction returns."""
+"""`Result` is what a prediction returns, whatever the task."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from edgeplant.runtime.masks import Mask
+from edgeplant.runtime.products import LABELS, Product, Products
 from edgeplant.runtime.segments import Segments
 
 UNCLASSIFIABLE = "unclassifiable"  # the label of a leaf on which nothing voted
@@ -26,7 +27,9 @@ class Boxes:
 
     def __post_init__(self) -> None:
         counts = {len(self.xyxy), len(self.confidence), len(self.class_id)}
-        if len(counts | ({len(self.masks)} if self.masks is not None else set())) > 1 or self.xyxy.shape[1:] != (4,):
+        if self.masks is not None:
+            counts.add(len(self.masks))
+        if len(counts) > 1 or self.xyxy.shape[1:] != (4,):
             raise ValueError(f"expected (n, 4) boxes and n of all else, got {self.xyxy.shape} and lengths {counts}")
 
     def __len__(self) -> int:
@@ -34,24 +37,35 @@ class Boxes:
 
     def take(self, which: np.ndarray) -> Boxes:
         """Some of the boxes, by their indices or by a bool for each."""
-        masks = self.masks and tuple(self.masks[index] for index in np.arange(len(self))[which])
+        masks = None
+        if self.masks is not None:
+            masks = tuple(self.masks[index] for index in np.arange(len(self))[which])
         return Boxes(self.xyxy[which], self.confidence[which], self.class_id[which], masks)
 
     @classmethod
     def of_masks(cls, masks: Sequence[Mask], confidence: np.ndarray, class_id: np.ndarray) -> Boxes:
+        """The masks, each with the box that bounds it."""
         xyxy = np.array([(*mask.corner_xy, *np.add(mask.corner_xy, mask.size_wh)) for mask in masks], float)
         return cls(xyxy.reshape(-1, 4), confidence, class_id, tuple(masks))
 
     @classmethod
     def joined(cls, parts: Sequence[Boxes]) -> Boxes:
-        arrays = (np.concatenate([getattr(part, key) for part in parts]) for key in ("xyxy", "confidence", "class_id"))
-        xyxy, confidence, class_id = arrays
-        masks = None if parts[0].masks is None else tuple(mask for part in parts for mask in part.masks or ())
-        return cls(xyxy, confidence, class_id, masks)
+        """The boxes of all the parts, one part after the other."""
+        masks = None
+        if parts[0].masks is not None:
+            masks = tuple(mask for part in parts for mask in part.masks or ())
+        return cls(
+            xyxy=np.concatenate([part.xyxy for part in parts]),
+            confidence=np.concatenate([part.confidence for part in parts]),
+            class_id=np.concatenate([part.class_id for part in parts]),
+            masks=masks,
+        )
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Result:
+    """A model's answer for one photo. `produces` says which kinds of answer it holds."""
+
     classes: tuple[str, ...]
     probabilities: np.ndarray  # (classes,); of a class's surest box or pixel; from a vote, its share of the confidence
     labels: tuple[str, ...]  # exactly one, or all that are found, likeliest or largest first; none from an empty vote
@@ -60,27 +74,46 @@ class Result:
     segments: Segments | None = None  # from a segmenter, also one that finds the lesions for a vote
     votes: dict[str, int] | None = None  # disease -> its lesions, or their pixels; the winner first
     unsure: bool | None = None  # from a classifier that may abstain; its `labels` still hold its best guess
+    multi_label: bool = False  # from a classifier that may give a photo several labels, or none
 
     @classmethod
     def of_boxes(cls, boxes: Boxes, classes: tuple[str, ...], image: str | None = None) -> Result:
-        probabilities = np.zeros(len(classes), np.float32)
-        np.maximum.at(probabilities, boxes.class_id, boxes.confidence)
-        labels = tuple(classes[index] for index in dict.fromkeys(boxes.class_id.tolist()))
+        """A detector's result, whose labels are the classes that have a box."""
+        probabilities, labels = _classes_found(boxes, classes)
         return cls(classes, probabilities, labels, image, boxes)
 
     @classmethod
     def of_segments(cls, segments: Segments, probabilities: np.ndarray, image: str | None = None) -> Result:
+        """A segmenter's result, whose labels are the lesion classes that have a pixel."""
         areas = segments.areas
         lesions = sorted((index for index in segments.rule.lesions if areas[index]), key=lambda index: -areas[index])
         labels = tuple(segments.classes[index] for index in lesions)
         return cls(segments.classes, probabilities, labels, image, segments=segments)
 
     @property
+    def produces(self) -> Products:
+        """The kinds of answer that this result holds."""
+        products = set()
+        if self.boxes is not None:
+            products.add(Product.BOXES)
+            if self.boxes.masks is not None:
+                products.add(Product.INSTANCE_MASKS)
+        if self.segments is not None:
+            products.add(Product.CLASS_MAP)
+        if self.votes is not None:
+            products.add(Product.VOTES)
+        if not products:
+            products.add(Product.SEVERAL_LABELS if self.multi_label else Product.ONE_LABEL)
+        return frozenset(products)
+
+    @property
     def label(self) -> str | None:
         """The first label. None where no class or lesion is found; or else `unsure`, or `unclassifiable`."""
         if self.unsure:
             return UNSURE
-        return self.labels[0] if self.labels else None if self.votes is None else UNCLASSIFIABLE
+        if self.labels:
+            return self.labels[0]
+        return None if self.votes is None else UNCLASSIFIABLE
 
     @property
     def severity(self) -> float | None:
@@ -89,27 +122,58 @@ class Result:
 
     @property
     def confidence(self) -> float | None:
-        return float(self.probabilities[self.classes.index(self.labels[0])]) if self.labels else None
+        """The probability of the first label, if there is one."""
+        if not self.labels:
+            return None
+        return float(self.probabilities[self.classes.index(self.labels[0])])
 
     def above(self, confidence: float | None) -> Result:
         """The result without the boxes that are less confident than this."""
         if self.boxes is None or confidence is None:
             return self
-        return self.of_boxes(self.boxes.take(self.boxes.confidence >= confidence), self.classes, self.image)
+        boxes = self.boxes.take(self.boxes.confidence >= confidence)
+        if self.votes is not None:  # the labels are the vote's, which was taken over all the lesions
+            return replace(self, boxes=boxes)
+        probabilities, labels = _classes_found(boxes, self.classes)
+        return replace(self, probabilities=probabilities, labels=labels, boxes=boxes)
 
     def to_dict(self) -> dict[str, Any]:
-        document = {"image": self.image, "label": self.label, "confidence": self.confidence, "labels": [*self.labels]}
-        document |= {} if self.unsure is None else {"unsure": self.unsure}
-        measures = {} if self.segments is None else self.segments.to_dict()
-        if self.boxes is None and measures:
-            return {**document, **measures}
-        if self.boxes is None:
-            return {**document, "probabilities": dict(zip(self.classes, self.probabilities.tolist(), strict=True))}
-        rows = zip(self.boxes.class_id.tolist(), self.boxes.confidence.tolist(), self.boxes.xyxy.tolist(), strict=True)
-        boxes = [
-            {"label": self.classes[index], "confidence": confidence, "xyxy": [round(value, 2) for value in xyxy]}
-            for index, confidence, xyxy in rows
-        ]
-        for box, mask in zip(boxes, self.boxes.masks or (), strict=False):
-            box.update(area=mask.area, polygons=[polygon.tolist() for polygon in mask.polygons()])
-        return {**document, **({} if self.votes is None else {"votes": self.votes}), **measures, "boxes": boxes}
+        """The result as `predict --json` prints it."""
+        document: dict[str, Any] = {
+            "image": self.image,
+            "label": self.label,
+            "confidence": self.confidence,
+            "labels": list(self.labels),
+        }
+        if self.unsure is not None:
+            document["unsure"] = self.unsure
+        if self.produces <= LABELS:
+            document["probabilities"] = dict(zip(self.classes, self.probabilities.tolist(), strict=True))
+        if self.votes is not None:
+            document["votes"] = self.votes
+        if self.segments is not None:
+            document.update(self.segments.to_dict())
+        if self.boxes is not None:
+            document["boxes"] = _box_documents(self.boxes, self.classes)
+        return document
+
+
+def _classes_found(boxes: Boxes, classes: tuple[str, ...]) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each class's highest confidence, and the names of the classes that have a box, surest first."""
+    probabilities = np.zeros(len(classes), np.float32)
+    np.maximum.at(probabilities, boxes.class_id, boxes.confidence)
+    labels = tuple(classes[index] for index in dict.fromkeys(boxes.class_id.tolist()))
+    return probabilities, labels
+
+
+def _box_documents(boxes: Boxes, classes: tuple[str, ...]) -> list[dict[str, Any]]:
+    rows = zip(boxes.class_id.tolist(), boxes.confidence.tolist(), boxes.xyxy.tolist(), strict=True)
+    documents = [
+        {"label": classes[index], "confidence": confidence, "xyxy": [round(value, 2) for value in xyxy]}
+        for index, confidence, xyxy in rows
+    ]
+    if boxes.masks is not None:
+        for document, mask in zip(documents, boxes.masks, strict=True):
+            document["area"] = mask.area
+            document["polygons"] = [polygon.tolist() for polygon in mask.polygons()]
+    return documents

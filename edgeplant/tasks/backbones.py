@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from edgeplant.runtime.errors import EdgeplantError, suggest
 from edgeplant.store.model_settings import ModelSettings
-from edgeplant.tasks import WeightsUnavailableError
+from edgeplant.tasks.base import WeightsUnavailableError
 from edgeplant.training.network import Normalise
 
 

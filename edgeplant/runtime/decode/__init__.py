@@ -1,4 +1,4 @@
-"""From a model's raw outputs to a Result. A new kind of output is a function, and a row of DECODERS."""
+"""Decoders turn a model's raw outputs into a Result. A new kind of output is a function, and a row of DECODERS."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 from edgeplant.runtime.colours import Colours
 from edgeplant.runtime.decode import labels, pixels, rcnn, tiles, yolo
 from edgeplant.runtime.preprocess import Layout
+from edgeplant.runtime.products import Product, Products
 from edgeplant.runtime.results import Result
 from edgeplant.runtime.segments import Severity
 
@@ -20,6 +21,8 @@ SCORING_CONFIDENCE = 0.001  # average precision ranks unsure boxes too, down to 
 
 @dataclass(frozen=True)
 class Postprocess:
+    """How a model's outputs are decoded. The fields are keys of the manifest."""
+
     kind: str  # a key of DECODERS
     thresholds: tuple[float, ...] = ()  # sigmoid: the probability at which each class counts as present
     confidence: float | None = None  # yolo, rcnn: the least that a box must have
@@ -37,6 +40,15 @@ class Postprocess:
         if not self.temperature > 0:
             raise ValueError(f"the temperature must be above 0, not {self.temperature}")
 
+    @property
+    def decoder(self) -> Decoder:
+        return DECODERS[self.kind]
+
+    @property
+    def produces(self) -> Products:
+        """What every result of this decoding has."""
+        return self.decoder.produces
+
     def __call__(
         self, outputs: Iterable[Outputs], classes: tuple[str, ...], layout: Layout, image: str | None = None
     ) -> Result:
@@ -44,15 +56,19 @@ class Postprocess:
 
         Each window's are read before the next are asked for, and the result shares no memory with them.
         """
-        return DECODERS[self.kind](self, outputs, classes, layout, image)
+        return self.decoder.decode(self, outputs, classes, layout, image)
 
     def for_scoring(self, floor: float = SCORING_CONFIDENCE) -> Postprocess:
         """The decoding that also keeps unsure boxes. `Result.above` turns its results into this one's."""
-        return self if self.confidence is None else replace(self, confidence=min(self.confidence, floor))
+        if self.confidence is None:
+            return self
+        return replace(self, confidence=min(self.confidence, floor))
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Postprocess:
-        values: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()}
+        values: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()
+        }
         if values.get("severity"):
             values["severity"] = Severity.from_dict(values["severity"])
         if values.get("colours"):
@@ -60,11 +76,34 @@ class Postprocess:
         return cls(**values)
 
 
-Decoder = Callable[[Postprocess, Iterable[Outputs], tuple[str, ...], Layout, str | None], Result]
-DECODERS: dict[str, Decoder] = {
-    "softmax": labels.softmax,
-    "sigmoid": labels.sigmoid,
-    "yolo": tiles.over_windows(yolo.decode),
-    "rcnn": tiles.over_windows(rcnn.decode),
-    "pixels": pixels.decode,
+Decode = Callable[[Postprocess, Iterable[Outputs], tuple[str, ...], Layout, str | None], Result]
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """One kind of model output: how it is decoded, and what comes of it."""
+
+    decode: Decode
+    produces: Products  # what every result has
+    may_produce: Products = frozenset()  # what a result also has if the model has the outputs for it
+    ranked_rows: bool = False  # the outputs have a row for each box, best first, and their number varies
+    sparse_scores: bool = False  # the first output has a score for every place, and nearly all are close to 0
+
+
+DECODERS = {
+    "softmax": Decoder(labels.softmax, produces=frozenset({Product.ONE_LABEL})),
+    "sigmoid": Decoder(labels.sigmoid, produces=frozenset({Product.SEVERAL_LABELS})),
+    "yolo": Decoder(
+        tiles.over_windows(yolo.decode),
+        produces=frozenset({Product.BOXES}),
+        may_produce=frozenset({Product.INSTANCE_MASKS}),
+        sparse_scores=True,
+    ),
+    "rcnn": Decoder(
+        tiles.over_windows(rcnn.decode),
+        produces=frozenset({Product.BOXES}),
+        may_produce=frozenset({Product.INSTANCE_MASKS}),
+        ranked_rows=True,
+    ),
+    "pixels": Decoder(pixels.decode, produces=frozenset({Product.CLASS_MAP})),
 }

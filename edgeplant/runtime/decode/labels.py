@@ -36,4 +36,4 @@ def thresholded(
     probabilities: np.ndarray, thresholds: tuple[float, ...], classes: tuple[str, ...], image: str | None = None
 ) -> Result:
     present = (index for index in np.argsort(-probabilities) if probabilities[index] >= thresholds[index])
-    return Result(classes, probabilities, tuple(classes[index] for index in present), image)
+    return Result(classes, probabilities, tuple(classes[index] for index in present), image, multi_label=True)

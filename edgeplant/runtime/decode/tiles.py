@@ -14,7 +14,7 @@ from edgeplant.runtime.preprocess import Layout, Window
 from edgeplant.runtime.results import Boxes, Result
 
 if TYPE_CHECKING:
-    from edgeplant.runtime.decode import Decoder, Outputs, Postprocess
+    from edgeplant.runtime.decode import Decode, Outputs, Postprocess
 
 MAX_BOXES = 5000  # for one tiled photo
 _SAME = 0.5  # the overlap from which two tiles' boxes are one object
@@ -22,7 +22,7 @@ _EDGE = 4  # input pixels: a box that comes this near to a tile's inner edge may
 _TRUSTED = 0.5  # of an object's best confidence: a box with less is absorbed, and shapes nothing
 
 
-def over_windows(decode: Callable[[Postprocess, Outputs, int, tuple[int, int], Window], Boxes]) -> Decoder:
+def over_windows(decode: Callable[[Postprocess, Outputs, int, tuple[int, int], Window], Boxes]) -> Decode:
     """A decoder of photos, from one of single windows."""
 
     def decoder(

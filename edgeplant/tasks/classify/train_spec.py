@@ -10,7 +10,7 @@ from torch.nn import functional
 from edgeplant.data.dataset import Dataset
 from edgeplant.metrics.classification import label_matrix
 from edgeplant.store.model_settings import TrainSettings
-from edgeplant.tasks import Pixels
+from edgeplant.tasks.base import Pixels
 from edgeplant.training.augment import augment, check_steps, flips_and_light, steps_for
 from edgeplant.training.loop import Batch, TrainSpec, oversampled
 from edgeplant.training.step import Loss

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from edgeplant.runtime.errors import EdgeplantError, require, suggest
 from edgeplant.store.model_settings import ModelSettings
 from edgeplant.store.recipe import Recipe
-from edgeplant.tasks import refuse_keys
+from edgeplant.tasks.settings import refuse_keys
 
 if TYPE_CHECKING:
     from edgeplant.tasks.objects.finder import Finder

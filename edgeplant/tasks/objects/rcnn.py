@@ -23,8 +23,8 @@ from torchvision.ops import feature_pyramid_network as fpn
 
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.store.model_settings import ModelSettings
-from edgeplant.tasks import WeightsUnavailableError
 from edgeplant.tasks.backbones import Pyramid, scaled
+from edgeplant.tasks.base import WeightsUnavailableError
 from edgeplant.tasks.objects.finder import UNTUNED_CONFIDENCE, Finder
 from edgeplant.training.network import Normalise
 

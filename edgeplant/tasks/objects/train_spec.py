@@ -18,7 +18,7 @@ from edgeplant.runtime.masks import Mask
 from edgeplant.runtime.preprocess import PADDING, Preprocess, Window
 from edgeplant.runtime.progress import track
 from edgeplant.store.model_settings import TrainSettings
-from edgeplant.tasks import Pixels
+from edgeplant.tasks.base import Pixels
 from edgeplant.training.augment import Steps, check_steps, pipeline, steps_for
 from edgeplant.training.loop import Batch, TrainSpec, oversampled
 from edgeplant.training.step import Targets

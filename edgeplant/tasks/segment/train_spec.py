@@ -17,7 +17,7 @@ from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.progress import track
 from edgeplant.runtime.segments import ClassMap
 from edgeplant.store.model_settings import TrainSettings
-from edgeplant.tasks import Pixels
+from edgeplant.tasks.base import Pixels
 from edgeplant.training.augment import check_steps, flips_and_light, pipeline, steps_for
 from edgeplant.training.loop import Batch, TrainSpec
 from edgeplant.training.step import Targets, crops_of

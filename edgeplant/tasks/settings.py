@@ -1,0 +1,34 @@
+"""The refusal of recipe settings that do not apply to a task, and the groups of keys that several tasks accept."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.store.recipe import Recipe
+from edgeplant.tasks.base import BaseTask
+from edgeplant.tasks.registry import TASKS, get_task
+
+# Here and in a task's `accepts`, an entry stands for every key that starts with it.
+COMPRESSION = ("model.prune", "train.teacher", "train.distill", "train.temperature", "train.qat")
+SCALING = ("model.width", "model.depth")
+TILING = ("model.tile", "model.tile_overlap")
+
+
+def foreign_keys(task: BaseTask) -> list[str]:
+    """The recipe keys that some other task accepts, and this one does not."""
+    specific = tuple(start for name in TASKS for start in get_task(name).accepts)
+    return [key for key in Recipe().flat() if key.startswith(specific) and not key.startswith(task.accepts)]
+
+
+def refuse_foreign_keys(recipe: Recipe, task: BaseTask, subject: str) -> None:
+    """Refuse any task-specific setting that the task does not accept. The message calls the task `subject`."""
+    refuse_keys(recipe, foreign_keys(task), subject)
+
+
+def refuse_keys(recipe: Recipe, keys: Sequence[str], subject: str) -> None:
+    """Refuse any setting that starts like one of these keys, and is not at its default."""
+    values = recipe.flat()
+    for key, default in Recipe().flat().items():
+        if key.startswith(tuple(keys)) and values[key] != default:
+            raise EdgeplantError(f"{key} does not apply to {subject}. Leave it out.")
