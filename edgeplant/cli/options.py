@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from edgeplant.cli.common import PATH, options
+from edgeplant.runtime.engines.table import DEFAULT_ENGINE, ENGINES
 from edgeplant.runtime.units import parse_duration, parse_share, parse_size_wh
 
 
@@ -148,8 +149,8 @@ export_options = options(
     click.option(
         "--engine",
         "export__engine",
-        type=one_of("onnxruntime", "openvino", "tensorrt"),
-        help="Default: onnxruntime, or the device's. A search tries each.",
+        type=one_of(*ENGINES),
+        help=f"Default: {DEFAULT_ENGINE}, or the device's. A search tries each.",
     ),
     click.option(
         "--precision",

@@ -1,4 +1,4 @@
-"""ONNX export, and a converter for each engine. A new engine's is one module and a row of CONVERTERS."""
+"""ONNX export, a converter for each engine, and the techniques that make a network smaller."""
 
 from __future__ import annotations
 
@@ -6,59 +6,66 @@ import importlib
 import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
 
-from edgeplant.compress.presets import Calibration
+from edgeplant.compress.presets import Calibration, missing_precision
+from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.errors import EdgeplantError, missing_package
 from edgeplant.store.model_settings import ExportSettings
 
-# Engine -> (our module, the packages that each precision needs).
-CONVERTERS: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
-    "onnxruntime": ("edgeplant.compress.converters.onnxruntime", {"fp32": (), "int8": ()}),
-    "openvino": (
-        "edgeplant.compress.converters.openvino",
-        {"fp32": ("openvino",), "fp16": ("openvino",), "int8": ("openvino", "nncf")},
-    ),
-    "tensorrt": ("edgeplant.compress.converters.tensorrt", {"fp32": (), "fp16": (), "int8": ()}),
-}
+if TYPE_CHECKING:
+    from edgeplant.compress.source import ExportSource
+
+CONVERTERS = {name: (spec.converter_module, spec.precisions) for name, spec in ENGINES.items()}
 
 
 class Converter(Protocol):
-    """A module that makes an engine's files from an FP32 ONNX file."""
+    """An engine's converter module, which makes its model files from a network or that network's ONNX file.
 
-    FILES: tuple[str, ...]  # what it writes; the engine is given the first
+    The source and the calibration inputs already have the `input_format` of the engine's row.
+    """
 
-    def convert(self, source: Path, target: Path, precision: str = "fp32") -> None:
+    FILES: tuple[str, ...]  # what it writes; `target` is the path of the first, and the others go beside it
+
+    def convert(self, source: ExportSource | Path, target: Path, precision: str) -> None:
         """Write the model in FP32 or FP16."""
 
     def quantize(
         self,
-        source: Path,
+        source: ExportSource | Path,
         target: Path,
         calibration: Calibration,
         inputs: Sequence[np.ndarray],
         floats: Sequence[str] = (),
     ) -> None:
-        """Write the model in INT8 but for the layers `floats`, calibrated on inputs, each (height, width, 3) uint8."""
+        """Write the model in INT8, but for the ONNX nodes named in `floats`. Only an engine with INT8 needs this.
+
+        Each of the calibration `inputs` lacks its batch axis.
+        """
 
     def layer_precisions(self, model_file: Path) -> list[str]:
-        """`int8`, `fp16` or `fp32` for each layer with weights, read from the saved graph."""
+        """Read `int8`, `fp16` or `fp32` for each layer with weights from the saved model."""
 
 
 def missing_for(engine: str, precision: str) -> EdgeplantError | None:
     """The error to give if the engine lacks the precision, or a package that this export needs is not installed."""
-    if precision not in CONVERTERS[engine][1]:
-        others = " or ".join(name for name, (_, precisions) in CONVERTERS.items() if precision in precisions)
-        return EdgeplantError(
-            f"{precision} would gain nothing on {engine}. Use --engine {others}, or another --precision."
-        )
-    absent = [name for name in CONVERTERS[engine][1][precision] if importlib.util.find_spec(name) is None]
-    return missing_package(absent[-1]) if absent else None
+    spec = ENGINES[engine]
+    if error := missing_precision(spec, precision):
+        return error
+    # The converter's own come first, since their extra brings the engine too.
+    needed = list(spec.precisions[precision])
+    if spec.host_stand_in is None:
+        needed.append(spec.package)  # to score the bundle
+    for package in needed:
+        if importlib.util.find_spec(package.import_name) is None:
+            return missing_package(package.import_name)
+    return None
 
 
 def get_converter(settings: ExportSettings) -> Converter:
+    """The converter for these settings. Raises what `missing_for` finds."""
     if error := missing_for(settings.engine, settings.precision):
         raise error
-    return cast(Converter, importlib.import_module(CONVERTERS[settings.engine][0]))
+    return cast(Converter, importlib.import_module(ENGINES[settings.engine].converter_module))

@@ -1,4 +1,4 @@
-"""Calibration presets: a file for each engine and CPU kind, which a recipe can change in part."""
+"""Calibration presets: a file for each engine, or for each engine and CPU kind, which a recipe can change in part."""
 
 from __future__ import annotations
 
@@ -7,15 +7,19 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from edgeplant.runtime.engines.spec import EngineSpec
+from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.machine import cpu_kind
 from edgeplant.store.model_settings import BiasCorrection, ExportSettings, Method
 from edgeplant.store.section import AnyCase, Section, validate
-from edgeplant.store.shipped import find_file
+from edgeplant.store.shipped import find_file, shipped
 from edgeplant.store.text import read_yaml
 
 
 class Calibration(Section):
+    """How to quantize a model to INT8."""
+
     format_version: Literal[1] = 1
     engine: Annotated[str, AnyCase]
     method: Annotated[Method, AnyCase]  # how an activation's range is taken from the samples
@@ -35,20 +39,44 @@ def resolve_calibration(settings: ExportSettings) -> Calibration | None:
         if changes:
             raise EdgeplantError(f"export.calibration.{next(iter(changes))} applies to int8, not {settings.precision}.")
         return None
-    own = "tensorrt" if settings.engine == "tensorrt" else f"{settings.engine}-{settings.cpu_kind or cpu_kind()}"
-    calibration = read_preset(name := changes.pop("preset", own)).model_copy(update=changes)
-    if calibration.engine != settings.engine:
-        raise EdgeplantError(f"The preset {Path(name).stem} is for {calibration.engine}, not {settings.engine}.")
-    if calibration.engine != "openvino" and calibration.bias_correction != "none":
-        raise EdgeplantError("ONNX Runtime's quantizer has no bias correction. Set it to none, or use openvino.")
-    if calibration.engine == "tensorrt" and not calibration.symmetric:
-        raise EdgeplantError("TensorRT takes only symmetric INT8. Leave export.calibration.symmetric out.")
+    spec = ENGINES[settings.engine]
+    if error := missing_precision(spec, settings.precision):
+        raise error
+    name = changes.pop("preset", _default_preset(settings))
+    calibration = read_preset(name).model_copy(update=changes)
+    if calibration.engine != spec.name:
+        raise EdgeplantError(f"The preset {Path(name).stem} is for {calibration.engine}, not {spec.name}.")
+    _check_supported(calibration, spec)
     return calibration
 
 
 def read_preset(name: str) -> Calibration:
+    """Read a shipped preset by its name, or a file by its path."""
     path = find_file(name, "calibration", "calibration preset")
     return validate(Calibration, read_yaml(path), path)
+
+
+def missing_precision(spec: EngineSpec, precision: str) -> EdgeplantError | None:
+    """The error to give if the engine does not have the precision."""
+    if precision in spec.precisions:
+        return None
+    others = " or ".join(other.name for other in ENGINES.values() if precision in other.precisions)
+    problem = "would gain nothing" if precision == "fp16" else "is not available"
+    return EdgeplantError(f"{precision} {problem} on {spec.name}. Use --engine {others}, or another --precision.")
+
+
+def _default_preset(settings: ExportSettings) -> str:
+    """The name of the engine's preset for this kind of CPU, or else of its one preset for all."""
+    for_cpu = f"{settings.engine}-{settings.cpu_kind or cpu_kind()}"
+    return for_cpu if for_cpu in shipped("calibration") else settings.engine
+
+
+def _check_supported(calibration: Calibration, spec: EngineSpec) -> None:
+    if calibration.bias_correction != "none" and not spec.int8.bias_correction:
+        others = " or ".join(other.name for other in ENGINES.values() if other.int8.bias_correction)
+        raise EdgeplantError(f"{spec.title}'s quantizer has no bias correction. Set it to none, or use {others}.")
+    if not calibration.symmetric and not spec.int8.asymmetric:
+        raise EdgeplantError(f"{spec.title} takes only symmetric INT8. Leave export.calibration.symmetric out.")
 
 
 def needs_stand_in(engine: str, calibration: Calibration | None) -> bool:

@@ -13,7 +13,8 @@ from time import perf_counter_ns
 import numpy as np
 
 from edgeplant.runtime.decode import Outputs
-from edgeplant.runtime.engines import Engine, Options, open_engine
+from edgeplant.runtime.engines import Engine, Options, engine_spec, open_engine
+from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.errors import DeviceError, EdgeplantError, PhotoError
 from edgeplant.runtime.machine import default_threads
 from edgeplant.runtime.manifest import MANIFEST, Manifest, read_manifest
@@ -31,9 +32,13 @@ def as_scored(folder: Path) -> Bundle:
 
 
 def open_model(model: ModelEntry, folder: Path, threads: int, options: Options) -> Engine:
-    """With `exact`, ONNX Runtime stands in for TensorRT, whose bundles hold ONNX."""
-    name = "onnxruntime" if options.exact and model.engine == "tensorrt" else model.engine
-    return open_engine(name, folder / model.files[0], threads, replace(options, precision=model.precision))
+    """Load one of a bundle's models. With `options.exact`, its engine's `host_stand_in` runs it, if it has one."""
+    spec = engine_spec(model.engine)
+    name = spec.name
+    if options.exact and spec.host_stand_in:
+        name = spec.host_stand_in
+    options = replace(options, precision=model.precision)
+    return open_engine(name, folder / model.files[0], threads, options, model.input_format)
 
 
 class Bundle:
@@ -55,10 +60,9 @@ class Bundle:
         self.classes, models = self.manifest.classes, self.manifest.models
         self.threads = threads or default_threads()
         options = options or Options()
-        if options.provider and not any(model.engine == "openvino" for model in models):
-            raise EdgeplantError(
-                f"The provider {options.provider} is OpenVINO's, and the bundle is for another engine."
-            )
+        if options.provider and not any(engine_spec(model.engine).takes_provider for model in models):
+            owners = " or ".join(f"{spec.title}'s" for spec in ENGINES.values() if spec.takes_provider)
+            raise EdgeplantError(f"The provider {options.provider} is {owners}, and the bundle is for another engine.")
         self.engines = [open_model(model, self.folder, self.threads, options) for model in models]
         self.stages = [
             Stage(model.classes or self.classes, model.preprocess, model.postprocess, partial(self._run, engine))

@@ -7,23 +7,29 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
-# Import name -> the extra that installs it.
-EXTRA_OF = {
-    **dict.fromkeys(
-        (
-            *("albumentations", "cleanlab", "defusedxml", "faster_coco_eval", "jinja2", "matplotlib", "moocore"),
-            *("onnx", "pydantic", "safetensors", "scipy", "segmentation_models_pytorch", "sklearn", "timm", "torch"),
-            *("pytorch_grad_cam", "torch_pruning", "torchvision", "yaml"),
-        ),
-        "train",
-    ),
-    "openvino": "openvino",
-    "tensorrt": "tensorrt",
-    "ultralytics": "yolo",
-    "nncf": "all",
-    "paho": "mqtt",
-    "ray": "ray",
-}
+_TRAIN_PACKAGES = (
+    "albumentations",
+    "cleanlab",
+    "defusedxml",
+    "faster_coco_eval",
+    "jinja2",
+    "matplotlib",
+    "moocore",
+    "onnx",
+    "pydantic",
+    "pytorch_grad_cam",
+    "safetensors",
+    "scipy",
+    "segmentation_models_pytorch",
+    "sklearn",
+    "timm",
+    "torch",
+    "torch_pruning",
+    "torchvision",
+    "yaml",
+)
+# Import name -> the extra that installs it. The engines' packages are in their own table.
+_EXTRA_OF = {**dict.fromkeys(_TRAIN_PACKAGES, "train"), "ultralytics": "yolo", "paho": "mqtt", "ray": "ray"}
 
 
 class EdgeplantError(Exception):
@@ -39,21 +45,35 @@ class PhotoError(EdgeplantError):
 
     def __init__(self, path: object, reason: str) -> None:
         super().__init__(path, reason)
-        self.path, self.reason = path, reason
+        self.path = path
+        self.reason = reason
 
     def __str__(self) -> str:
         return f"{self.path}: {self.reason}"
 
 
+def optional_packages() -> dict[str, str]:
+    """Import name -> what to give `pip install`, for every package that the base install lacks."""
+    # The engines import this module.
+    from edgeplant.runtime.engines.spec import BASE_INSTALL
+    from edgeplant.runtime.engines.table import engine_packages
+
+    requirements = {name: f"edgeplant[{extra}]" for name, extra in _EXTRA_OF.items()}
+    for name, package in engine_packages().items():
+        if package.extra != BASE_INSTALL:
+            requirements[name] = package.requirement
+    return requirements
+
+
 def missing_package(name: str) -> EdgeplantError:
     """The error for a package that is not installed, with the line that installs it."""
     package = name.partition(".")[0]
-    target = f"edgeplant[{EXTRA_OF[package]}]" if package in EXTRA_OF else "edgeplant"
+    target = optional_packages().get(package, "edgeplant")
     return EdgeplantError(f'This needs the package {package}, which is not installed. Run: pip install "{target}"')
 
 
 def require(name: str) -> ModuleType:
-    """Import an optional package."""
+    """Import an optional package, or raise the error that says how to install it."""
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -65,4 +85,6 @@ def suggest(word: str, choices: Iterable[str], most_listed: int = 30) -> str:
     known = {choice.casefold(): choice for choice in choices}
     if nearest := difflib.get_close_matches(word.casefold(), known, n=1):
         return f"Did you mean {known[nearest[0]]!r}?"
-    return f"Choose from: {', '.join(known.values())}." if 0 < len(known) <= most_listed else ""
+    if 0 < len(known) <= most_listed:
+        return f"Choose from: {', '.join(known.values())}."
+    return ""

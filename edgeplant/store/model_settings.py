@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
 
+from edgeplant.runtime.engines.table import DEFAULT_ENGINE, ENGINES
 from edgeplant.runtime.units import format_size_wh, parse_size_wh
-from edgeplant.store.section import AnyCase, FileOrName, FilePath, Section
+from edgeplant.store.section import AnyCase, FileOrName, FilePath, Section, normal_key
 
 SizeWH = Annotated[tuple[int, int], BeforeValidator(parse_size_wh), PlainSerializer(format_size_wh)]
 Method = Literal["minmax", "average", "percentile"]
 BiasCorrection = Literal["none", "fast", "full"]
-EngineName = Literal["onnxruntime", "openvino", "tensorrt"]
+if TYPE_CHECKING:
+    EngineName = str
+else:
+    EngineName = Literal[tuple(ENGINES)]
 CpuKind = Literal["x86-avx2", "x86-vnni", "arm64"]
 Precision = Literal["fp32", "fp16", "int8"]
 
@@ -32,6 +36,37 @@ def _format_crop(crop: Crop) -> int | str:
 def _parse_grid(value: Any) -> Any:
     word = str(value).strip().lower()
     return 0 if word in ("off", "false", "none") else int(word) if word.isdecimal() else value
+
+
+def expand_engine_keywords(space: Any) -> Any:
+    """Put engines' names in place of the keywords for `export.engine` in a search space that is not yet validated.
+
+    As the variable, `default` stands for the engines that are searched by default. In a `when`, `bias-correcting`
+    stands for those whose quantizer has bias correction.
+    """
+    if not isinstance(space, dict):
+        return space
+    expanded = {}
+    for key, variable in space.items():
+        if _is_engine_keyword(key, variable, "default"):
+            variable = [spec.name for spec in ENGINES.values() if spec.searched_by_default]
+        elif isinstance(variable, dict) and isinstance(variable.get("when"), dict):
+            when = {other: _expand_condition(other, wanted) for other, wanted in variable["when"].items()}
+            variable = {**variable, "when": when}
+        expanded[key] = variable
+    return expanded
+
+
+def _expand_condition(key: object, wanted: Any) -> Any:
+    if not _is_engine_keyword(key, wanted, "bias-correcting"):
+        return wanted
+    names = [spec.name for spec in ENGINES.values() if spec.int8.bias_correction]
+    # Stored studies hold a single name without a list, and resume only if their space is the same.
+    return names[0] if len(names) == 1 else names
+
+
+def _is_engine_keyword(key: object, value: Any, keyword: str) -> bool:
+    return normal_key(key) == "export.engine" and isinstance(value, str) and value.strip().lower() == keyword
 
 
 class ModelSettings(Section):
@@ -104,7 +139,7 @@ class CalibrationSettings(Section):
 
 
 class ExportSettings(Section):
-    engine: Annotated[EngineName, AnyCase] = "onnxruntime"
+    engine: Annotated[EngineName, AnyCase] = DEFAULT_ENGINE
     precision: Annotated[Precision, AnyCase] = "int8"
     classifier_engine: Annotated[EngineName | None, AnyCase] = None  # of a lesion vote; None: as the finder's
     classifier_precision: Annotated[Precision | None, AnyCase] = None

@@ -1,12 +1,14 @@
+"""Running the command line as the base install would."""
+
 import subprocess
 import sys
 
-from edgeplant.runtime.errors import EXTRA_OF
+from edgeplant.runtime.errors import optional_packages
 
 # Runs the command line as if no extra were installed, and reports its peak memory.
 BASE_INSTALL = f"""
 import atexit, sys
-sys.modules.update(dict.fromkeys({list(EXTRA_OF)}))
+sys.modules.update(dict.fromkeys({list(optional_packages())}))
 from edgeplant.cli import main
 from edgeplant.runtime.machine import peak_rss_bytes
 atexit.register(lambda: print("\\npeak", peak_rss_bytes(), file=sys.stderr))

@@ -15,6 +15,7 @@ from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
 from edgeplant.compress.converters.graphs import after_last_weights, by_layer
 from edgeplant.compress.presets import Calibration
+from edgeplant.compress.source import ExportSource, onnx_file_of
 
 FILES = ("model.onnx",)
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -50,16 +51,20 @@ class _Reader(quantization.CalibrationDataReader):
         return None if (pixels := next(self._next, None)) is None else {self._name: pixels[None]}
 
 
-def convert(source: Path, target: Path, precision: str = "fp32") -> None:
-    shutil.copyfile(source, target)
+def convert(source: ExportSource | Path, target: Path, precision: str = "fp32") -> None:
+    shutil.copyfile(onnx_file_of(source), target)
 
 
 def quantize(
-    source: Path, target: Path, calibration: Calibration, inputs: Sequence[np.ndarray], floats: Sequence[str] = ()
+    source: ExportSource | Path,
+    target: Path,
+    calibration: Calibration,
+    inputs: Sequence[np.ndarray],
+    floats: Sequence[str] = (),
 ) -> None:
     unsigned = quantization.QuantType.QUInt8  # with signed activations, x86 stays as slow as FP32
     extras = {"OpTypesToExcludeOutputQuantization": ["Gemm"]}  # logits in 256 steps would tie
-    write_qdq(source, target, calibration, inputs, _QUANTIZED, unsigned, extras, floats)
+    write_qdq(onnx_file_of(source), target, calibration, inputs, _QUANTIZED, unsigned, extras, floats)
 
 
 def write_qdq(

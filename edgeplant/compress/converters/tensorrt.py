@@ -12,6 +12,7 @@ from onnxruntime import quantization
 
 from edgeplant.compress.converters import onnxruntime as onnxruntime_converter
 from edgeplant.compress.presets import Calibration
+from edgeplant.compress.source import ExportSource, onnx_file_of
 
 FILES = onnxruntime_converter.FILES
 layer_precisions = onnxruntime_converter.layer_precisions
@@ -19,8 +20,8 @@ layer_precisions = onnxruntime_converter.layer_precisions
 _QUANTIZED = ("Conv", "Add")
 
 
-def convert(source: Path, target: Path, precision: str = "fp32") -> None:
-    model = onnx.load(source)
+def convert(source: ExportSource | Path, target: Path, precision: str = "fp32") -> None:
+    model = onnx.load(onnx_file_of(source))
     if precision == "fp16":
         from onnxruntime.transformers.float16 import convert_float_to_float16
         from onnxruntime.transformers.onnx_model import OnnxModel
@@ -34,12 +35,16 @@ def convert(source: Path, target: Path, precision: str = "fp32") -> None:
 
 
 def quantize(
-    source: Path, target: Path, calibration: Calibration, inputs: Sequence[np.ndarray], floats: Sequence[str] = ()
+    source: ExportSource | Path,
+    target: Path,
+    calibration: Calibration,
+    inputs: Sequence[np.ndarray],
+    floats: Sequence[str] = (),
 ) -> None:
     """Signed and symmetric, with float biases and weights, and a pair of Q and DQ nodes before each input."""
     extras = {"WeightSymmetric": True, "QuantizeBias": False, "AddQDQPairToWeight": True, "DedicatedQDQPair": True}
     onnxruntime_converter.write_qdq(
-        *(source, target, calibration, inputs, _QUANTIZED, quantization.QuantType.QInt8),
+        *(onnx_file_of(source), target, calibration, inputs, _QUANTIZED, quantization.QuantType.QInt8),
         extras={**extras, "OpTypesToExcludeOutputQuantization": list(_QUANTIZED)},
         floats=floats,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import importlib.util
 import json
 import shlex
@@ -14,67 +15,98 @@ from pathlib import Path
 
 from edgeplant.runtime import machine
 from edgeplant.runtime.child import Child, Message, module_command, take_stdout
+from edgeplant.runtime.engines import runtime_module
+from edgeplant.runtime.engines.spec import Package
+from edgeplant.runtime.engines.table import BASE_PACKAGES, ENGINES, by_preference
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
 from edgeplant.runtime.sensors import Sensors
 
-BASE, ENGINES = ("numpy", "cv2"), ("tensorrt", "openvino", "onnxruntime")
-_IMPORT_S = 45.0
-_FROM_PIP = {"cv2": "opencv-python-headless"}
-# pip's builds would replace JetPack's own, which are tied to its CUDA; Termux has no wheels.
-_JETPACK = {"numpy": "python3-numpy", "cv2": "libopencv-python", "tensorrt": "python3-libnvinfer"}
-_TERMUX = {"numpy": "python-numpy", "cv2": "x11-repo && pkg install opencv-python", "onnxruntime": "python-onnxruntime"}
+_IMPORT_TIMEOUT_S = 45.0
+_JETPACK_RELEASE = Path("/etc/nv_tegra_release")
+# The base packages go by their import names and the engines by their own, the preferred first.
+_SURVEYED = {
+    **{package.import_name: package for package in BASE_PACKAGES},
+    **{spec.name: spec.package for spec in by_preference()},
+}
 
 
 def survey(tell: Callable[[Message], None]) -> Message:
+    """Describe this `machine`, its `packages` and its `sensors`. `tell` gets a sign of life after the slow part."""
     with ThreadPoolExecutor(1 + len(ENGINES)) as pool:
-        packages = dict(zip(names := (*BASE, *ENGINES), pool.map(_package, names), strict=True))
+        packages = dict(zip(_SURVEYED, pool.map(_package_status, _SURVEYED), strict=True))
     tell({})
     sensors = Sensors()
-    readings: Message = {"temperature_c": sensors.temperature_c(), "throttling": sensors.throttling()}
-    readings |= {"power_mode": sensors.power_mode(), "energy": sensors.energy_source}
-    return {"machine": machine.describe() | {"executable": sys.executable}, "packages": packages, "sensors": readings}
+    return {
+        "machine": {**machine.describe(), "executable": sys.executable},
+        "packages": packages,
+        "sensors": {
+            "temperature_c": sensors.temperature_c(),
+            "throttling": sensors.throttling(),
+            "power_mode": sensors.power_mode(),
+            "energy": sensors.energy_source,
+        },
+    }
 
 
 def require_packages(engines: Iterable[str]) -> None:
-    if missing := [name for name in (*BASE, *engines) if name in BASE + ENGINES and not importlib.util.find_spec(name)]:
-        lines = "; ".join(filter(None, map(install_line, missing)))
-        remedy = f"There, run: {lines}" if lines else "It cannot run on this device: export for another --engine."
-        raise DeviceError(f"{sys.executable} lacks {', '.join(missing)}. {remedy}")
+    """Raise DeviceError, with the lines that install them, if this Python lacks packages that the engines need."""
+    # An unknown engine is left for the bundle's loader to refuse.
+    needed = [*BASE_PACKAGES, *(ENGINES[name].package for name in engines if name in ENGINES)]
+    missing = [package for package in needed if importlib.util.find_spec(package.import_name) is None]
+    if not missing:
+        return
+    names = ", ".join(package.import_name for package in missing)
+    if lines := [line for line in map(install_line, missing) if line]:
+        remedy = f"There, run: {'; '.join(lines)}"
+    else:
+        remedy = "It cannot run on this device: export for another --engine."
+    raise DeviceError(f"{sys.executable} lacks {names}. {remedy}")
 
 
-def install_line(package: str) -> str | None:
-    """None where this kind of device cannot have it."""
+def install_line(package: Package) -> str | None:
+    """The shell line that installs a package here, or None where this kind of device cannot have it."""
     if "com.termux" in sys.prefix:
-        return f"pkg install {_TERMUX[package]}" if package in _TERMUX else None
-    if Path("/etc/nv_tegra_release").exists() and package in _JETPACK:
-        return f"sudo apt install {_JETPACK[package]}"
-    if package == "tensorrt" and not Path("/proc/driver/nvidia").exists() and not Path("/dev/dxg").exists():
+        return f"pkg install {package.termux}" if package.termux else None
+    if package.jetpack and _JETPACK_RELEASE.exists():
+        return f"sudo apt install {package.jetpack}"
+    if package.driver_files and not any(Path(name).exists() for name in package.driver_files):
         return None
-    wheel = _FROM_PIP.get(package, package)
+    python = shlex.quote(sys.executable)
     if sys.prefix == sys.base_prefix and Path(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED").exists():
-        venv = f"{shlex.quote(sys.executable)} -m venv --system-site-packages ~/edgeplant-env"
-        return f"{venv} && ~/edgeplant-env/bin/pip install {wheel}  # then set python: ~/edgeplant-env/bin/python"
-    return f"{shlex.quote(sys.executable)} -m pip install {wheel}"
+        return (
+            f"{python} -m venv --system-site-packages ~/edgeplant-env"
+            f" && ~/edgeplant-env/bin/pip install {package.pip_name}"
+            "  # then set python: ~/edgeplant-env/bin/python"
+        )
+    return f"{python} -m pip install {package.pip_name}"
 
 
-def _package(name: str) -> Message:
-    """Tried in a process of its own, since a wheel for another CPU dies on import."""
-    if importlib.util.find_spec(name) is None:
-        line = install_line(name)
+def _package_status(name: str) -> Message:
+    """A package's `version` and an engine's `providers`, or else the `problem` and the line to `install` it."""
+    package = _SURVEYED[name]
+    if importlib.util.find_spec(package.import_name) is None:
+        line = install_line(package)
         return {"problem": "not installed" if line else "not installed, and not for this hardware", "install": line}
     try:
-        with closing(Child(module_command(__name__), f"import of {name}")) as child:
-            return child.ask({"package": name}, _IMPORT_S)
+        # In a process of its own, since a wheel for another CPU dies on import.
+        with closing(Child(module_command(__name__), f"import of {package.import_name}")) as child:
+            return child.ask({"package": name}, _IMPORT_TIMEOUT_S)
     except EdgeplantError as error:
-        return {"problem": str(error), "install": install_line(name)}
+        return {"problem": str(error), "install": install_line(package)}
 
 
 def _probe(name: str) -> Message:
-    version = str(importlib.import_module(name).__version__).partition("-")[0]
-    if name in BASE:
-        return {"version": version}
-    return {"version": version, "providers": importlib.import_module(f"edgeplant.runtime.engines.{name}").providers()}
+    package = _SURVEYED[name]
+    version = getattr(importlib.import_module(package.import_name), "__version__", None)
+    if version is None:
+        version = importlib.metadata.version(package.pip_name)
+    status: Message = {"version": str(version).partition("-")[0]}
+    if name in ENGINES:
+        status["providers"] = runtime_module(ENGINES[name]).providers()
+    return status
 
 
 if __name__ == "__main__":
-    take_stdout()(_probe(json.loads(sys.stdin.readline())["package"]))
+    answer = take_stdout()
+    request = json.loads(sys.stdin.readline())
+    answer(_probe(request["package"]))

@@ -1,4 +1,4 @@
-"""The engines that run a model file. A new one is a module with `open_engine` and `providers`, and a row of ENGINES."""
+"""The engines that run a model file, behind one interface. `table.py` lists them."""
 
 from __future__ import annotations
 
@@ -6,48 +6,95 @@ import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol, cast
 
-import numpy as np
-
+from edgeplant.runtime.engines.spec import PIXELS, EngineSpec, InputFormat
+from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.errors import EdgeplantError, require, suggest
 
-# Name -> (our module, the package that it needs).
-ENGINES = {
-    "onnxruntime": ("edgeplant.runtime.engines.onnxruntime", "onnxruntime"),
-    "openvino": ("edgeplant.runtime.engines.openvino", "openvino"),
-    "tensorrt": ("edgeplant.runtime.engines.tensorrt", "tensorrt"),
-}
+if TYPE_CHECKING:  # a device is surveyed through this package, and may lack numpy
+    import numpy as np
 
 
 @dataclass(frozen=True)
 class Options:
-    precision: str = "fp32"  # of the model
-    provider: str | None = None  # OpenVINO's device; None is the CPU
-    exact: bool = False  # slower INT8 that cannot overflow on this CPU, to stand in for another device
-    build: Literal["cache", "keep", "never"] = "cache"  # a plan for this device; keep also stores it beside the model
-    remember: bool = False  # keep what OpenVINO compiles for the CPU, since this model will be loaded again
+    """How to open a model. An engine reads only the options for which its row of the table has the capability."""
+
+    precision: str = "fp32"  # of the model file; a bundle sets it from its manifest
+    provider: str | None = None  # with `takes_provider`: the processor to run on; None is the CPU
+    # With `int8.simulated`: work out each INT8 layer in float, between the same roundings. That is slower, but cannot
+    # overflow on this CPU, so it can stand in for another device.
+    exact: bool = False
+    # With `builds_on_device`: build into the cache if need be, also keep the build beside the model, or never build
+    # and raise NotBuiltError.
+    build: Literal["cache", "keep", "never"] = "cache"
+    remember: bool = False  # a hint to any engine: the model will be loaded again, so what speeds that up may be kept
 
 
 class NotBuiltError(EdgeplantError):
-    pass
+    """The model has not been built for this device, and `Options.build` forbids building it."""
 
 
 class Engine(Protocol):
-    details: dict[str, str]  # `version`, the active `provider`, and the `float_type` of what is not quantized
+    """One loaded model."""
+
+    # `version`; the active `provider`, which for a CPU starts with "CPU"; and the `float_type` of what is not
+    # quantized, such as "f32".
+    details: dict[str, str]
 
     def run(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
-        """Run one (height, width, 3) uint8 input. The next call may overwrite the outputs."""
+        """Run one input that has no batch axis. Outputs keep theirs, and the next call may overwrite them."""
 
 
-def open_engine(name: str, model_file: Path, threads: int, options: Options | None = None) -> Engine:
+class EngineModule(Protocol):
+    """An engine's runtime module. It may import only numpy and its own package, and fails rather than falls back."""
+
+    def open_engine(self, model_file: Path, threads: int, options: Options) -> Engine:
+        """Load a model. Its `run` is given inputs that already have the model's dtype and layout."""
+
+    def providers(self) -> list[str]:
+        """The processors that the engine can use on this machine."""
+
+
+def engine_spec(name: str) -> EngineSpec:
+    """The row for a name that nothing has checked yet, such as a manifest's."""
     if name not in ENGINES:
         raise EdgeplantError(f"This release has no engine {name!r}. {suggest(name, ENGINES)}")
-    module, package = ENGINES[name]
-    require(package)
+    return ENGINES[name]
+
+
+def runtime_module(spec: EngineSpec) -> EngineModule:
+    return cast(EngineModule, importlib.import_module(spec.runtime_module))
+
+
+def open_engine(
+    name: str,
+    model_file: Path,
+    threads: int,
+    options: Options | None = None,
+    input_format: InputFormat = PIXELS,
+) -> Engine:
+    """Load a model that takes `input_format`. Whatever that is, the engine's `run` takes (height, width, 3) uint8."""
+    spec = engine_spec(name)
+    require(spec.package.import_name)
     try:
-        return importlib.import_module(module).open_engine(model_file, threads, options or Options())
+        engine = runtime_module(spec).open_engine(model_file, threads, options or Options())
     except EdgeplantError:
         raise
     except Exception as error:  # the engines' own error types share no other base
         raise EdgeplantError(f"{name} cannot load {model_file}: {str(error).strip()}") from error
+    if input_format == PIXELS:
+        return engine
+    return _InputConverter(engine, input_format)
+
+
+class _InputConverter:
+    """Feeds pixels to an engine whose model takes another dtype or layout."""
+
+    def __init__(self, engine: Engine, input_format: InputFormat) -> None:
+        self._engine = engine
+        self._input_format = input_format
+        self.details = engine.details
+
+    def run(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
+        return self._engine.run(self._input_format.convert(pixels))
