@@ -1,4 +1,4 @@
-"""manifest.json: what a bundle holds and how to run it."""
+"""manifest.json says what a bundle holds and how to run it."""
 
 from __future__ import annotations
 
@@ -9,17 +9,20 @@ from typing import Any
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import read_document, sha256_of, write_document
 from edgeplant.runtime.gate import Gate
+from edgeplant.runtime.migrations import upgrade_manifest
 from edgeplant.runtime.model_entry import ModelEntry
 from edgeplant.runtime.provenance import ExportInfo
 from edgeplant.runtime.vote import Vote
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-TRAINED_ON = "trained_on.json"  # `digests` of the train photos, by which `eval` knows them again
+TRAINED_ON = "trained_on.json"
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """A bundle's manifest. `gate` and `provenance` are the stored objects; properties give their typed views."""
+
     task: str
     classes: tuple[str, ...]
     models: tuple[ModelEntry, ...]
@@ -31,7 +34,8 @@ class Manifest:
     vote: Vote | None = None  # how its two models, a finder and a classifier, make one answer
 
     def __post_init__(self) -> None:
-        if len(self.models) != (needed := 2 if self.vote else 1):
+        needed = 2 if self.vote else 1
+        if len(self.models) != needed:
             raise ValueError(f"it lists {len(self.models)} models, and needs {needed}")
 
     @property
@@ -41,6 +45,7 @@ class Manifest:
 
     @property
     def precision(self) -> str:
+        """Its models' precision, or such as `int8+fp32` where they differ."""
         return "+".join(dict.fromkeys(model.precision for model in self.models))
 
     @property
@@ -61,60 +66,80 @@ class Manifest:
         return ExportInfo.from_dict(self.provenance)
 
     def reduction(self, photo_wh: tuple[int, int]) -> int:
-        """By how much a JPEG of this size shrinks as it is decoded. A vote cuts its lesions from a whole decode."""
-        return 1 if self.vote else self.models[0].preprocess.reduction(photo_wh)
+        """Return the factor by which a JPEG of this size shrinks as it is decoded."""
+        if self.vote:
+            return 1  # it cuts its lesions from a whole decode
+        return self.models[0].preprocess.reduction(photo_wh)
 
     def save(self, folder: Path) -> None:
         models = [model.to_dict() for model in self.models]
         write_document(folder / MANIFEST, FORMAT_VERSION, {**asdict(self), "models": models})
 
     def size_bytes(self, folder: Path) -> int:
-        """The size of the model files that a device loads."""
+        """Return the size of the model files that a device loads."""
         return sum((folder / name).stat().st_size for model in self.models for name in model.files)
 
 
 def read_manifest(folder: Path) -> Manifest:
     """Read a bundle's manifest, and check that every file that it names is inside the folder and unchanged."""
-    if not (folder / MANIFEST).is_file():
-        raise EdgeplantError(f"{folder} is not a bundle: it has no {MANIFEST}.{_what_instead(folder)}")
-    document = read_document(folder / MANIFEST, FORMAT_VERSION)
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise EdgeplantError(f"{folder} is not a bundle: it has no {MANIFEST}. {_remedy_for(folder)}".rstrip())
+    document = read_document(path, FORMAT_VERSION)
     try:
-        width, height = document["photo_size_wh"]
-        manifest = Manifest(
-            document["task"],
-            tuple(document["classes"]),
-            tuple(map(ModelEntry.from_dict, document["models"])),
-            (int(width), int(height)),
-            **{key: document[key] for key in ("hashes", "scores", "gate", "provenance")},
-            vote=Vote(**document["vote"]) if document.get("vote") else None,
-        )
-        names = {*manifest.hashes, *(name for model in manifest.models for name in (model.files[0], model.references))}
-        for name in sorted(names.union(*(model.files for model in manifest.models))):
+        manifest = _parse(upgrade_manifest(document))
+        for name in sorted(_named_files(manifest)):
             _check_file(folder, name, manifest.hashes.get(name))
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise EdgeplantError(f"{folder / MANIFEST} cannot be used: {problem}. Export the bundle again.") from error
+        raise EdgeplantError(f"{path} cannot be used: {problem}. Export the bundle again.") from error
     return manifest
 
 
-def _check_file(folder: Path, name: str, expected: str | None) -> None:
+def _parse(document: dict[str, Any]) -> Manifest:
+    width, height = document["photo_size_wh"]
+    return Manifest(
+        task=document["task"],
+        classes=tuple(document["classes"]),
+        models=tuple(ModelEntry.from_dict(model) for model in document["models"]),
+        photo_size_wh=(int(width), int(height)),
+        hashes=document["hashes"],
+        scores=document["scores"],
+        gate=document["gate"],
+        provenance=document["provenance"],
+        vote=Vote(**document["vote"]) if document["vote"] else None,
+    )
+
+
+def _named_files(manifest: Manifest) -> set[str]:
+    names = set(manifest.hashes)
+    for model in manifest.models:
+        if not model.files:
+            raise ValueError(f"its model {model.name} has no files")
+        names.update(model.files)
+        names.add(model.references)
+    return names
+
+
+def _check_file(folder: Path, name: str, expected_sha256: str | None) -> None:
     path = folder / name
     if Path(name).is_absolute() or ".." in Path(name).parts or not path.resolve().is_relative_to(folder.resolve()):
         raise EdgeplantError(f"{folder / MANIFEST} names {name}, which is outside the bundle. Export it again.")
-    if not path.is_file() or sha256_of(path) != expected:
+    if not path.is_file() or sha256_of(path) != expected_sha256:
         problem = "does not match its hash in the manifest" if path.is_file() else "is missing"
         raise EdgeplantError(f"{path} {problem}. Copy the whole bundle again, or export it again.")
 
 
-def _what_instead(folder: Path) -> str:
-    if not folder.exists():
-        return " There is no such folder."
-    if folder.is_file():
-        return (
-            f" Give its folder, {folder.parent}."
-            if (folder.parent / MANIFEST).is_file()
-            else " A bundle is a folder, and is named first."
-        )
-    if (folder / "best" / MANIFEST).is_file():
-        return f" This study's winner is {folder / 'best'}."
-    return " It is a run: make a bundle of it with `edgeplant export`." if (folder / "run.json").is_file() else ""
+def _remedy_for(path: Path) -> str:
+    """Say what a path that holds no manifest is instead, if that can be told."""
+    if not path.exists():
+        return "There is no such folder."
+    if path.is_file():
+        if (path.parent / MANIFEST).is_file():
+            return f"Give its folder, {path.parent}."
+        return "A bundle is a folder, and is named first."
+    if (path / "best" / MANIFEST).is_file():
+        return f"This study's winner is {path / 'best'}."
+    if (path / "run.json").is_file():
+        return "It is a run: make a bundle of it with `edgeplant export`."
+    return ""

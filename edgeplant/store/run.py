@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -12,6 +11,7 @@ from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import read_document, write_csv, write_document
 from edgeplant.runtime.manifest import MANIFEST
+from edgeplant.runtime.migrations import SETTINGS_ADDED_TO_RUNS, is_same_data
 from edgeplant.runtime.provenance import AdaptationInfo, RunInfo
 from edgeplant.store.recipe import Difference, Recipe, read_recipe
 from edgeplant.store.score import Score
@@ -110,14 +110,11 @@ def is_run(folder: Path) -> bool:
 
 
 def changes_from(folder: Path, recipe: Recipe) -> list[Difference]:
-    """How a recipe differs from that of the run in `folder`, which may be older than `model.reduced_jpeg`."""
-    stored = read_recipe(folder / RECIPE).with_defaults({"model.reduced_jpeg": recipe.model.reduced_jpeg})
+    """Return the settings of `recipe` that forbid it to take up the run in `folder`."""
+    wanted = recipe.flat()
+    # A run cannot disagree about a setting that it does not know.
+    stored = read_recipe(folder / RECIPE).with_defaults({key: wanted[key] for key in SETTINGS_ADDED_TO_RUNS})
     return that_matter(stored.differences(recipe))
-
-
-def is_same_data(stored: str, fingerprint: str) -> bool:
-    """A stored fingerprint may be older than the parts in brackets, which cover outlines."""
-    return stored in (fingerprint, re.sub(r"\[\w*]", "", fingerprint))
 
 
 def begin_run(folder: Path, recipe: Recipe, splits: SplitLists, fingerprint: str) -> bool:
@@ -164,7 +161,7 @@ def read_run(folder: Path) -> Run:
     try:
         return Run(
             folder,
-            read_recipe(folder / RECIPE).with_defaults({"model.reduced_jpeg": False}),  # as it was trained
+            read_recipe(folder / RECIPE).with_defaults(SETTINGS_ADDED_TO_RUNS),
             record["task"],
             tuple(record["classes"]),
             Postprocess.from_dict(record["postprocess"]),
