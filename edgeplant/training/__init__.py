@@ -1,1 +1,1 @@
-"""The training loop that tasks share, with its photos, augmentation and hardware."""
+"""The training loop that tasks share, with its augmentation, adaptation losses and hardware."""

@@ -1,8 +1,7 @@
-"""What a frozen DINOv2 (Oquab and others, 2023) sees in photos, which changes little from laboratory to field."""
+"""Features from a frozen DINOv2 (Oquab and others, 2023), which change little from laboratory to field."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,51 +17,76 @@ from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.training.network import Normalise
 
 MODEL = "vit_small_patch14_dinov2.lvd142m"
-_SEES = Preprocess((168, 168), reduced_jpeg=True)  # 224 px takes twice as long, and guesses no better
-_BATCH = 16
-_latest: dict[tuple[str, ...], np.ndarray] = {}  # a source's and a target's, which a sweep or search asks for again
+_PREPROCESS = Preprocess((168, 168), reduced_jpeg=True)  # 224 px takes twice as long, and labels no better
+_BATCH_SIZE = 16
+_CACHED_SETS = 2  # a source's features and a target's, which a sweep or search asks for again
 
 
-@functools.cache
-def _network() -> Any:
-    """Or the kind of error that kept its weights away. The hub is asked once, since it is slow to give up."""
-    try:
-        with torch.random.fork_rng([]):  # the run's seed must not depend on whether this is the first call
-            return timm.create_model(MODEL, pretrained=True, img_size=_SEES.size_wh).eval()
-    except Exception as error:  # the hub's and its HTTP client's errors share no other base
-        return type(error).__name__
+class DinoUnavailableError(EdgeplantError):
+    """DINOv2's pretrained weights are not in the cache, and could not be downloaded."""
+
+
+class DinoEncoder:
+    """DINOv2, loaded on first use. Adaptations that share an encoder share its weights and its latest features."""
+
+    def __init__(self) -> None:
+        self._network: Any = None
+        self._failure: str | None = None
+        self._features: dict[tuple[str, ...], np.ndarray] = {}  # by the photos' digests; the most recently used last
+
+    def load(self) -> None:
+        """Load the weights, or raise DinoUnavailableError. The hub is asked only once, since it is slow to give up."""
+        if self._network is None and self._failure is None:
+            try:
+                with torch.random.fork_rng([]):  # the run's seed must not depend on whether this is the first call
+                    self._network = timm.create_model(MODEL, pretrained=True, img_size=_PREPROCESS.size_wh).eval()
+            except Exception as error:  # the hub's and its HTTP client's errors share no other base
+                self._failure = type(error).__name__
+        if self._failure is not None:
+            raise DinoUnavailableError(f"The pretrained weights of timm/{MODEL} cannot be had ({self._failure}).")
+
+    def features_of(self, samples: Sequence[Sample], device: torch.device) -> np.ndarray:
+        """Return (photos, features) float16: each photo's class token, and the mean of its patches' tokens."""
+        key = tuple(sample.digest for sample in samples)
+        features = self._features.pop(key, None)
+        if features is None:
+            features = self._compute(samples, device)
+        self._features[key] = features
+        if len(self._features) > _CACHED_SETS:
+            del self._features[next(iter(self._features))]
+        return features
+
+    @torch.no_grad()
+    def _compute(self, samples: Sequence[Sample], device: torch.device) -> np.ndarray:
+        self.load()
+        config = timm.data.resolve_model_data_config(self._network)
+        normalise = Normalise(config["mean"], config["std"]).to(device)
+        rows = []
+        batch: list[np.ndarray] = []
+        self._network.to(device)
+        try:
+            for sample, prepared in prepare_each(samples, [_PREPROCESS], "Showing photos to DINOv2"):
+                if not isinstance(prepared, list):
+                    raise EdgeplantError(f"{sample.path} can no longer be read: {prepared.reason}.")
+                batch += prepared
+                if len(batch) == _BATCH_SIZE or sample is samples[-1]:
+                    pixels = torch.from_numpy(np.concatenate(batch)).to(device)
+                    tokens = self._network.forward_features(normalise(pixels))
+                    features = torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
+                    rows.append(features.half().cpu().numpy())
+                    batch.clear()
+        finally:
+            self._network.cpu()
+        return np.concatenate(rows)
+
+
+_shared = DinoEncoder()
+features_of = _shared.features_of
 
 
 def why_unavailable() -> str | None:
-    cause = _network()
-    return f"The pretrained weights of timm/{MODEL} cannot be had ({cause})." if isinstance(cause, str) else None
-
-
-def features_of(samples: Sequence[Sample], device: torch.device) -> np.ndarray:
-    """(photos, features): the class token, and the mean of the patches' tokens."""
-    key = tuple(sample.digest for sample in samples)
-    features = _latest.pop(key) if key in _latest else _computed(samples, device)
-    _latest[key] = features
-    while len(_latest) > 2:
-        del _latest[next(iter(_latest))]
-    return features
-
-
-def _computed(samples: Sequence[Sample], device: torch.device) -> np.ndarray:
-    network = _network()
-    config = timm.data.resolve_model_data_config(network)
-    normalise, rows, batch = Normalise(config["mean"], config["std"]).to(device), [], []
-    network.to(device)
     try:
-        for sample, prepared in prepare_each(samples, [_SEES], "Showing photos to DINOv2"):
-            if not isinstance(prepared, list):
-                raise EdgeplantError(f"{sample.path} can no longer be read: {prepared.reason}.")
-            batch += prepared
-            if len(batch) == _BATCH or sample is samples[-1]:
-                with torch.no_grad():
-                    tokens = network.forward_features(normalise(torch.from_numpy(np.concatenate(batch)).to(device)))
-                rows.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1).half().cpu().numpy())
-                batch.clear()
-    finally:
-        network.cpu()
-    return np.concatenate(rows)
+        _shared.load()
+    except DinoUnavailableError as error:
+        return str(error)
+    return None

@@ -14,11 +14,11 @@ import torch
 from edgeplant.runtime.errors import EdgeplantError
 
 MODEL = "resnet18.a1_in1k"
-_BATCH = 32
+_BATCH_SIZE = 32
 
 
 def load_extractor(side: int) -> Callable[[Iterable[np.ndarray]], np.ndarray]:
-    """A function from BGR pictures of any size to (pictures, features) float32.
+    """Return a function from BGR pictures of any size to (pictures, features) float32.
 
     Every stage is pooled, not only the last: lesions differ in colour and texture, which the early stages hold.
     """
@@ -32,13 +32,14 @@ def load_extractor(side: int) -> Callable[[Iterable[np.ndarray]], np.ndarray]:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     network = network.eval().to(device)
     config = timm.data.resolve_model_data_config(network)
-    mean, std = (255 * torch.tensor(config[key], device=device) for key in ("mean", "std"))
+    mean = 255 * torch.tensor(config["mean"], device=device)
+    std = 255 * torch.tensor(config["std"], device=device)
 
     @torch.inference_mode()
     def extract(pictures: Iterable[np.ndarray]) -> np.ndarray:
         squares = (cv2.resize(picture, (side, side), interpolation=cv2.INTER_AREA)[..., ::-1] for picture in pictures)
         rows = []
-        while batch := list(islice(squares, _BATCH)):
+        while batch := list(islice(squares, _BATCH_SIZE)):
             inputs = (torch.from_numpy(np.stack(batch).copy()).to(device) - mean) / std
             stages = network(inputs.permute(0, 3, 1, 2))
             rows.append(torch.cat([stage.mean(dim=(2, 3)) for stage in stages], dim=1).cpu().numpy())

@@ -1,4 +1,4 @@
-"""Where training runs."""
+"""Choosing the CPU or GPU that training runs on."""
 
 from __future__ import annotations
 
@@ -18,10 +18,17 @@ from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.model_settings import TrainSettings
 
 log = logging.getLogger("edgeplant")
+_AMPERE = 8  # the compute capability of the RTX 30 series
+# The parameters of mallopt, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_MMAP_MAX = -4
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """The device that training runs on, and its precision."""
+
     device: torch.device
     amp_dtype: torch.dtype | None  # None: all in FP32
     description: str
@@ -31,58 +38,81 @@ class Hardware:
 
 
 def choose_hardware(settings: TrainSettings) -> Hardware:
+    """Return the GPU that `train.gpu` names, or else the first, or else the CPU."""
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if isinstance(settings.gpu, int) and settings.gpu >= gpus:
-        remedy = unused_gpu_advice() or "Leave --gpu out to choose automatically."
-        raise EdgeplantError(f"GPU {settings.gpu} was asked for, but torch sees {gpus} (numbered from 0). {remedy}")
-    if settings.gpu == "none" or not gpus:
-        if settings.gpu == "auto" and (advice := unused_gpu_advice()):
+    if settings.gpu == "none":
+        return _cpu()
+    if settings.gpu == "auto":
+        if gpus > 0:
+            return _gpu(0, settings.amp)
+        if advice := unused_gpu_advice():
             log.warning(advice)
-        threads = torch.get_num_threads()
-        return Hardware(torch.device("cpu"), None, f"the CPU, {threads} thread{'s' * (threads > 1)}")
-    device = torch.device("cuda", settings.gpu if isinstance(settings.gpu, int) else 0)
-    # bfloat16 cannot overflow, but runs natively only from Ampere (RTX 30) on.
-    half = torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
-    precision = f"mixed precision ({str(half).removeprefix('torch.')})" if settings.amp else "FP32"
-    name = torch.cuda.get_device_name(device)
-    return Hardware(device, half if settings.amp else None, f"GPU {device.index}, {name}, in {precision}")
+        return _cpu()
+    if settings.gpu >= gpus:
+        remedy = unused_gpu_advice()
+        if remedy is None:
+            remedy = "Leave --gpu out to choose automatically."
+        raise EdgeplantError(f"GPU {settings.gpu} was asked for, but torch sees {gpus} (numbered from 0). {remedy}")
+    return _gpu(settings.gpu, settings.amp)
+
+
+def _cpu() -> Hardware:
+    threads = torch.get_num_threads()
+    noun = "thread" if threads == 1 else "threads"
+    return Hardware(torch.device("cpu"), amp_dtype=None, description=f"the CPU, {threads} {noun}")
+
+
+def _gpu(index: int, amp: bool) -> Hardware:
+    device = torch.device("cuda", index)
+    name = f"GPU {index}, {torch.cuda.get_device_name(device)}"
+    if not amp:
+        return Hardware(device, amp_dtype=None, description=f"{name}, in FP32")
+    # bfloat16 cannot overflow, but runs natively only from Ampere on.
+    capability, _ = torch.cuda.get_device_capability(device)
+    dtype = torch.bfloat16 if capability >= _AMPERE else torch.float16
+    dtype_name = str(dtype).removeprefix("torch.")
+    return Hardware(device, amp_dtype=dtype, description=f"{name}, in mixed precision ({dtype_name})")
 
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Meanwhile, glibc keeps the memory that is freed.
+    """Have glibc keep the memory that is freed within this context.
 
     Left alone, it hands each large activation back to the kernel, which then clears the same pages for every batch.
     """
     if platform.libc_ver()[0] != "glibc":
         yield
         return
-    libc, trim_threshold, mmap_threshold, mmap_max = ctypes.CDLL(None), -1, -3, -4  # from malloc.h
-    libc.mallopt(mmap_max, 0)
-    libc.mallopt(trim_threshold, 2**31 - 1)
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
     try:
         yield
     finally:  # to where glibc's own tuning ends up once large blocks have been freed
-        for parameter, value in ((mmap_max, 2**16), (mmap_threshold, 2**25), (trim_threshold, 2**26)):
-            libc.mallopt(parameter, value)
+        libc.mallopt(_M_MMAP_MAX, 2**16)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**26)
         libc.malloc_trim(0)
 
 
 def unused_gpu_advice() -> str | None:
-    """What to do if the machine has an NVIDIA GPU that torch cannot use."""
+    """Say what to do if the machine has an NVIDIA GPU that torch cannot use."""
     if torch.cuda.is_available() or not _has_nvidia_gpu():
         return None
     if torch.version.cuda is None:
         return "There is an NVIDIA GPU here, but this torch is CPU-only. Install a CUDA build: see pytorch.org."
-    return f"There is an NVIDIA GPU here that torch cannot use. Check CUDA_VISIBLE_DEVICES, and that the driver supports CUDA {torch.version.cuda}."  # noqa: E501
+    return (
+        "There is an NVIDIA GPU here that torch cannot use. Check CUDA_VISIBLE_DEVICES, and that the driver supports "
+        f"CUDA {torch.version.cuda}."
+    )
 
 
 def _has_nvidia_gpu() -> bool:
-    if program := shutil.which("nvidia-smi"):
-        try:
-            return (
-                "GPU" in subprocess.run([program, "-L"], capture_output=True, text=True, timeout=10, check=True).stdout
-            )
-        except (OSError, subprocess.SubprocessError):
-            return False
-    return Path("/etc/nv_tegra_release").exists()  # a Jetson
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return Path("/etc/nv_tegra_release").exists()  # a Jetson
+    try:
+        listing = subprocess.run([program, "-L"], capture_output=True, text=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return False
+    return "GPU" in listing.stdout

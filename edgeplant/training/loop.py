@@ -25,7 +25,7 @@ from edgeplant.store.model_settings import TrainSettings
 from edgeplant.store.run import Epoch
 from edgeplant.store.score import Score
 from edgeplant.training.hardware import Hardware, reusing_memory
-from edgeplant.training.step import Loss, Stepper, Targets
+from edgeplant.training.step import Loss, Stepper, Targets, count_batches
 
 log = logging.getLogger("edgeplant")
 CHECKPOINT_VERSION = 1
@@ -33,12 +33,12 @@ Batch = tuple[Tensor, Targets]
 
 
 class GiveUpError(Exception):
-    """From a lesson or a validation: the training ends, and the epoch under way does not count."""
+    """A TrainSpec or a validation raises this to end the training. The epoch under way does not count."""
 
 
 @dataclass(frozen=True)
 class TrainSpec:
-    """What a task gives the loop."""
+    """A task's part in training: the order of its inputs, their batches and the loss."""
 
     draw: Callable[[np.random.Generator], np.ndarray]  # an epoch's inputs, as indices in order
     batch: Callable[[np.ndarray, int], Batch]  # (indices, seed) -> augmented inputs and their targets
@@ -47,7 +47,7 @@ class TrainSpec:
 
 @dataclass(frozen=True)
 class TrainerCallbacks:
-    """A caller's say in a training. Each may wait, or raise to end it."""
+    """The caller's hooks into a training. Each may wait, or raise to end it."""
 
     before_batch: Callable[[], object] = lambda: None
     after_epoch: Callable[[nn.Module, Sequence[Epoch]], object] = lambda *_: None
@@ -73,14 +73,19 @@ def fit(
     Without `val_chooses`, val is only reported: training runs to the end and keeps its last weights.
     All chance in an epoch comes from `seed` and the epoch's number, so a resumed training equals an unbroken one.
     """
-    stepper, callbacks = Stepper(network, spec.loss, settings, hardware), callbacks or TrainerCallbacks()
+    if callbacks is None:
+        callbacks = TrainerCallbacks()
+    stepper = Stepper(network, spec.loss, settings, hardware)
     history: list[Epoch] = []
     best_weights: dict[str, Tensor] = {}
     if checkpoint and checkpoint.exists():
-        history, best_weights = _restore(checkpoint, stepper)
+        history, best_weights = _load_checkpoint(checkpoint, stepper)
         log.info("Resuming after epoch %d.", len(history))
-    while len(history) < settings.epochs and not (val_chooses and _out_of_patience(history, settings.patience)):
-        start, number = time.monotonic(), len(history) + 1
+    while len(history) < settings.epochs:
+        if val_chooses and _out_of_patience(history, settings.patience):
+            break
+        start = time.monotonic()
+        number = len(history) + 1
         try:
             train_loss = _train_epoch(stepper, spec, settings, np.random.default_rng([seed, number]), number, callbacks)
             score = validate(stepper.at_once)
@@ -89,42 +94,65 @@ def fit(
             break
         if not math.isfinite(train_loss + score.loss):
             raise EdgeplantError(f"Training diverged in epoch {number}. Lower --lr from {stepper.peak_lr:g}.")
-        other = external(stepper.at_once) if external else None
-        lr, seconds = stepper.optimizer.param_groups[0]["lr"], time.monotonic() - start
-        history.append(
-            Epoch(number, train_loss, score.loss, score.metrics, lr, seconds, other.metrics if other else {})
+        external_score = external(stepper.at_once) if external else None
+        epoch = Epoch(
+            number,
+            train_loss=train_loss,
+            val_loss=score.loss,
+            val_metrics=score.metrics,
+            lr=stepper.optimizer.param_groups[0]["lr"],
+            seconds=time.monotonic() - start,
+            external_metrics=external_score.metrics if external_score else {},
         )
+        history.append(epoch)
         if best_epoch(history) == number or not val_chooses:
             best_weights = {name: value.to("cpu", copy=True) for name, value in network.state_dict().items()}
         if checkpoint:
-            _save(checkpoint, stepper, history, best_weights)
-        log.info(
-            "Epoch %d/%d: loss %.3f, val %s %.3f, val %s, %s%s left",
-            *(number, settings.epochs, train_loss, score.loss_name, score.loss, score.describe()),
-            f"external test {other.describe()}, " if other else "",
-            clock(seconds * (settings.epochs - number)),
-        )
+            _save_checkpoint(checkpoint, stepper, history, best_weights)
+        _log_epoch(epoch, settings.epochs, score, external_score)
         callbacks.after_epoch(network, history)
     if val_chooses and len(history) < settings.epochs:
         log.info("Stopped early: val has not improved since epoch %d.", best_epoch(history))
-    network.cpu().load_state_dict(best_weights or network.state_dict())
+    network.cpu()
+    if best_weights:
+        network.load_state_dict(best_weights)
     return history
 
 
 def best_epoch(history: Sequence[Epoch]) -> int:
-    """Of equals the first, unless they score nothing: a detector from random weights learns unseen for many epochs."""
-    return min(history, key=lambda each: (each.val_loss, 0 if any(each.val_metrics.values()) else -each.epoch)).epoch
+    """Return the number of the epoch with the lowest val loss.
+
+    Of equals it is the first, unless they score nothing. Then it is the last, since a detector from random weights
+    learns for many epochs before its score shows it.
+    """
+
+    def rank(epoch: Epoch) -> tuple[float, int]:
+        if any(epoch.val_metrics.values()):
+            return epoch.val_loss, 0
+        return epoch.val_loss, -epoch.epoch
+
+    return min(history, key=rank).epoch
 
 
 def oversampled(truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """As many indices as `truth`, (inputs, classes) bool, has rows, drawn so that all classes come about as often."""
+    """Draw as many indices as `truth`, (inputs, classes) bool, has rows, so that all classes come about as often."""
     rarity = (truth / np.maximum(truth.sum(axis=0), 1)).max(axis=1)  # of each input's rarest label
     rarity[rarity == 0] = 1 / max(1, (rarity == 0).sum())  # inputs with no label count as one more class
     return rng.choice(len(truth), len(truth), p=rarity / rarity.sum())
 
 
 def _out_of_patience(history: Sequence[Epoch], patience: int) -> bool:
-    return bool(patience and history) and len(history) - best_epoch(history) >= patience
+    if patience == 0 or not history:
+        return False
+    return len(history) - best_epoch(history) >= patience
+
+
+def _log_epoch(epoch: Epoch, epochs: int, val: Score, external: Score | None) -> None:
+    parts = [f"loss {epoch.train_loss:.3f}", f"val {val.loss_name} {val.loss:.3f}", f"val {val.describe()}"]
+    if external is not None:
+        parts.append(f"external test {external.describe()}")
+    parts.append(f"{clock(epoch.seconds * (epochs - epoch.epoch))} left")
+    log.info("Epoch %d/%d: %s", epoch.epoch, epochs, ", ".join(parts))
 
 
 def _train_epoch(
@@ -135,15 +163,18 @@ def _train_epoch(
     number: int,
     callbacks: TrainerCallbacks,
 ) -> float:
+    """Train for one epoch, and return its mean loss."""
     torch.manual_seed(int(rng.integers(2**32)))
     order = spec.draw(rng)
     # Batches of even size: a last one of two or three photos would jolt batch norm.
-    groups = np.array_split(order, min(math.ceil(len(order) / settings.batch_size), len(order) // 2))
-    jobs = list(zip(groups, rng.integers(2**32, size=len(groups)).tolist(), strict=True))
+    groups = np.array_split(order, count_batches(len(order), settings.batch_size))
+    seeds = rng.integers(2**32, size=len(groups)).tolist()
+    jobs = list(zip(groups, seeds, strict=True))
+    batches = _batches(spec, jobs, prefetch=stepper.hardware.device.type == "cuda")
     stepper.network.train()
     total = 0.0
     with progress(f"Epoch {number}", len(jobs)) as advance:
-        for index, (inputs, targets) in enumerate(_batches(spec, jobs, stepper.hardware.device.type == "cuda")):
+        for index, (inputs, targets) in enumerate(batches):
             callbacks.before_batch()
             done = (number - 1 + (index + 0.5) / len(jobs)) / settings.epochs
             total += stepper.step(inputs, targets, done) * len(inputs)
@@ -151,9 +182,9 @@ def _train_epoch(
     return total / len(order)
 
 
-def _batches(spec: TrainSpec, jobs: Sequence[tuple[np.ndarray, int]], ahead: bool) -> Iterator[Batch]:
-    """The batches in order. With `ahead`, threads make them while a GPU works; a CPU has no cores to spare."""
-    if not ahead:
+def _batches(spec: TrainSpec, jobs: Sequence[tuple[np.ndarray, int]], prefetch: bool) -> Iterator[Batch]:
+    """Yield the batches in order. With `prefetch`, threads make them while a GPU works; a CPU has no cores to spare."""
+    if not prefetch:
         yield from (spec.batch(*job) for job in jobs)
         return
     threads = default_threads()
@@ -166,7 +197,7 @@ def _batches(spec: TrainSpec, jobs: Sequence[tuple[np.ndarray, int]], ahead: boo
         yield from (future.result() for future in coming)
 
 
-def _save(path: Path, stepper: Stepper, history: Sequence[Epoch], best_weights: dict[str, Tensor]) -> None:
+def _save_checkpoint(path: Path, stepper: Stepper, history: Sequence[Epoch], best_weights: dict[str, Tensor]) -> None:
     state: dict[str, Any] = {
         "format_version": CHECKPOINT_VERSION,
         "weights": stepper.network.state_dict(),
@@ -179,7 +210,7 @@ def _save(path: Path, stepper: Stepper, history: Sequence[Epoch], best_weights: 
         torch.save(state, file)
 
 
-def _restore(path: Path, stepper: Stepper) -> tuple[list[Epoch], dict[str, Tensor]]:
+def _load_checkpoint(path: Path, stepper: Stepper) -> tuple[list[Epoch], dict[str, Tensor]]:
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
         if state["format_version"] > CHECKPOINT_VERSION:

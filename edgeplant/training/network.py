@@ -1,4 +1,4 @@
-"""What every task's networks have in common."""
+"""The base class of every task's networks."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def blank_batch(size_wh: tuple[int, int]) -> Tensor:
 
 
 class Network(nn.Module):
-    """(batch, height, width, 3) uint8 RGB -> raw outputs. Normalisation is inside, so it is exported."""
+    """A network from (batch, height, width, 3) uint8 RGB to raw outputs. Normalisation is inside, so it is exported."""
 
     output_names: tuple[str, ...]
     outputs_are_rows = False  # it takes one photo at a time, and gives a row for each thing that it finds
@@ -30,23 +30,23 @@ class Network(nn.Module):
     crop_wh: tuple[int, int] | None = None  # of the crops that it trains on by default; None if it can take none
 
     def stages(self, pixels: Tensor) -> list[Tensor]:
-        """What the backbone's stages give, from 1/4 resolution down."""
+        """Return the feature maps of the backbone's stages, from 1/4 resolution down."""
         raise NotImplementedError
 
     def class_rows(self) -> dict[str, tuple[int, int]]:
-        """The weights that have rows for each class: name -> (the first class's first row, rows to a class)."""
+        """Return the weights that have rows for each class: name -> (the first class's first row, rows per class)."""
         raise NotImplementedError
 
     def suppress_detections(self) -> None:
         """Make an untrained network find as little as a trained one, where its time depends on that."""
 
     def for_export(self) -> Network:
-        """A copy on the CPU that gives the same outputs, and may have lost what only training needs."""
+        """Return a copy on the CPU that gives the same outputs, and may have lost what only training needs."""
         return copy.deepcopy(self).cpu().eval()
 
     def freeze(self, stages: int | None, size_wh: tuple[int, int]) -> None:
         """Keep the backbone's first stages, or all, from learning: every weight that their outputs depend on."""
-        outputs = self.eval().stages(torch.zeros(1, size_wh[1], size_wh[0], 3, dtype=torch.uint8))
+        outputs = self.eval().stages(blank_batch(size_wh))
         if stages is not None and stages > len(outputs):
             raise EdgeplantError(f"The backbone has {len(outputs)} stages, so train.freeze cannot be {stages}.")
         weights = [weight for weight in self.parameters() if weight.requires_grad]
@@ -62,13 +62,21 @@ class Network(nn.Module):
         return self
 
     def infer(self, inputs: Iterable[np.ndarray], at_once: int = 16) -> Iterator[Outputs]:
-        """Each input's FP32 outputs, as an engine would give them, from whichever device holds the network."""
-        device, remaining = next(self.eval().parameters()).device, iter(inputs)
-        while batch := list(islice(remaining, 1 if self.outputs_are_rows else at_once)):
+        """Yield each input's FP32 outputs, as an engine would give them, from whichever device holds the network."""
+        device = next(self.eval().parameters()).device
+        batch_size = 1 if self.outputs_are_rows else at_once
+        remaining = iter(inputs)
+        while batch := list(islice(remaining, batch_size)):
             with torch.no_grad():
-                given = self(torch.from_numpy(np.stack(batch)).to(device))
-            arrays = [tensor.cpu().numpy() for tensor in ([given] if isinstance(given, Tensor) else given)]
-            yield from [arrays] if self.outputs_are_rows else zip(*(array[:, None] for array in arrays), strict=True)
+                outputs = self(torch.from_numpy(np.stack(batch)).to(device))
+            if isinstance(outputs, Tensor):
+                outputs = [outputs]
+            arrays = [tensor.cpu().numpy() for tensor in outputs]
+            if self.outputs_are_rows:
+                yield arrays
+            else:
+                for row in range(len(batch)):
+                    yield [array[row : row + 1] for array in arrays]
 
     def shrink_to(self, weights: Mapping[str, Tensor]) -> None:
         """Take the widths of a pruned network like this one, whose weights then fit. The classes stay our own."""
@@ -90,21 +98,22 @@ class Network(nn.Module):
         `rows_of` gives each of our classes its index among the relative's, or None. Where the relative is wider, its
         first channels are taken. Where we are, our further inputs start at 0, so that they disturb nothing.
         """
-        class_rows, trained, taken, total = self.class_rows(), dict(self.named_parameters()), 0, 0
-        for name, ours in self.state_dict().items():
-            counted = name in trained and name not in class_rows
-            total += ours.numel() * counted
-            if (theirs := weights.get(name)) is None or theirs.ndim != ours.ndim:
+        class_rows = self.class_rows()
+        counted = {name for name, _ in self.named_parameters() if name not in class_rows}
+        own_weights = self.state_dict()
+        taken = 0
+        for name, ours in own_weights.items():
+            theirs = weights.get(name)
+            if theirs is None or theirs.ndim != ours.ndim:
                 continue
             if name in class_rows:
-                first, each = class_rows[name]
-                _copy(ours[:first], theirs[:first])
-                for own, other in enumerate(rows_of):
-                    if other is not None:
-                        _copy(ours[first + own * each :][:each], theirs[first + other * each :][:each])
-            else:
-                taken += _copy(ours, theirs) * counted
-        return taken / total
+                first_row, rows_per_class = class_rows[name]
+                _copy_class_rows(ours, theirs, first_row, rows_per_class, rows_of)
+                continue
+            copied = _copy_overlap(ours, theirs)
+            if name in counted:
+                taken += copied
+        return taken / sum(tensor.numel() for name, tensor in own_weights.items() if name in counted)
 
 
 def _recount(module: nn.Module) -> None:
@@ -119,7 +128,21 @@ def _recount(module: nn.Module) -> None:
         module.num_features = len(module.running_mean)
 
 
-def _copy(ours: Tensor, theirs: Tensor) -> int:
+def _copy_class_rows(
+    ours: Tensor, theirs: Tensor, first_row: int, rows_per_class: int, rows_of: Sequence[int | None]
+) -> None:
+    def rows(class_index: int) -> slice:
+        start = first_row + class_index * rows_per_class
+        return slice(start, start + rows_per_class)
+
+    _copy_overlap(ours[:first_row], theirs[:first_row])
+    for our_class, their_class in enumerate(rows_of):
+        if their_class is not None:
+            _copy_overlap(ours[rows(our_class)], theirs[rows(their_class)])
+
+
+def _copy_overlap(ours: Tensor, theirs: Tensor) -> int:
+    """Copy the part that both tensors have, zero the rest of those rows, and return how many values were copied."""
     shared = tuple(slice(min(sides)) for sides in zip(ours.shape, theirs.shape, strict=True))
     ours[shared[:1]] = 0
     ours[shared] = theirs[shared]
@@ -127,7 +150,7 @@ def _copy(ours: Tensor, theirs: Tensor) -> int:
 
 
 class Normalise(nn.Module):
-    """(batch, height, width, 3) uint8 -> (batch, 3, height, width) float. `mean` and `std` are of values up to 1."""
+    """Turns (batch, height, width, 3) uint8 into (batch, 3, height, width) float. `mean` and `std` are from 0 to 1."""
 
     mean: Tensor
     scale: Tensor
@@ -136,12 +159,14 @@ class Normalise(nn.Module):
         super().__init__()
         self.register_buffer("mean", 255 * torch.tensor(mean))
         self.register_buffer("scale", 1 / (255 * torch.tensor(std)))
-        self._uniform = None if any(mean) or len(set(std)) > 1 else float(self.scale[0])
+        self._uniform_scale: float | None = None  # where one factor does it all
+        if not any(mean) and len(set(std)) == 1:
+            self._uniform_scale = float(self.scale[0])
 
     def forward(self, pixels: Tensor) -> Tensor:
+        if self._uniform_scale is not None:
+            return (pixels.float() * self._uniform_scale).permute(0, 3, 1, 2)
         # Whole rows at a time: engines vectorise that, but crawl when they broadcast over three channels.
         height, width = int(pixels.shape[1]), int(pixels.shape[2])
-        if self._uniform is not None:
-            return (pixels.float() * self._uniform).permute(0, 3, 1, 2)
         rows = (pixels.float().reshape(-1, height, 3 * width) - self.mean.repeat(width)) * self.scale.repeat(width)
         return rows.reshape(-1, height, width, 3).permute(0, 3, 1, 2)

@@ -1,4 +1,4 @@
-"""How fast a network trains here."""
+"""Timing a network's training steps on this machine."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from edgeplant.store.model_settings import TrainSettings
 from edgeplant.training.hardware import Hardware, reusing_memory
 from edgeplant.training.step import Loss, Stepper, Targets
 
-_ENOUGH_S = 0.3
+_MOST_STEPS = 5
+_ENOUGH_S = 0.3  # of steps after the first, which warms up
 
 
 @reusing_memory()
@@ -22,12 +23,14 @@ def seconds_per_input(
     settings: TrainSettings,
     on: Hardware,
 ) -> float:
-    """The fastest of a few real training steps on noise. The network's weights are spoiled."""
-    stepper = Stepper(network.train(), dummy_loss_and_targets[0], settings, on)
-    inputs = torch.randint(256, (settings.batch_size, size_wh[1], size_wh[0], 3), dtype=torch.uint8)
+    """Return the time per input of the fastest of a few real training steps on noise. This spoils the weights."""
+    loss, targets = dummy_loss_and_targets
+    stepper = Stepper(network.train(), loss, settings, on)
+    width, height = size_wh
+    inputs = torch.randint(256, (settings.batch_size, height, width, 3), dtype=torch.uint8)
     seconds: list[float] = []
-    while len(seconds) < 2 or (len(seconds) < 5 and sum(seconds[1:]) < _ENOUGH_S):
+    while len(seconds) < _MOST_STEPS and sum(seconds[1:]) < _ENOUGH_S:
         start = time.perf_counter()
-        stepper.step(inputs, dummy_loss_and_targets[1], done=0.0)
+        stepper.step(inputs, targets, done=0.0)
         seconds.append(time.perf_counter() - start)
     return min(seconds) / len(inputs)

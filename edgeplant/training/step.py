@@ -19,72 +19,90 @@ Targets = tuple[Tensor, ...]  # each with a row for every input
 Loss = Callable[..., Tensor]  # (network, inputs, *targets) -> the mean over the batch
 WARM_UP_SHARE = 0.05
 EPOCH_COVER = 0.25  # of the inputs' area, that an epoch's crops add up to
+_SMALLEST_BATCH = 2  # which batch norm needs
+_DEFAULT_LR = {"adamw": 1e-3, "sgd": 1e-2}
+_DEFAULT_WEIGHT_DECAY = {"adamw": 0.05, "sgd": 1e-4}
 
 
 def with_defaults(settings: TrainSettings, network: nn.Module) -> TrainSettings:
     """Fill in the learning rate, weight decay and crop, where the recipe leaves them to the optimizer and network."""
-    lr, weight_decay = {"adamw": (1e-3, 0.05), "sgd": (1e-2, 1e-4)}[settings.optimizer]
-    filled = {"lr": lr * getattr(network, "lr_factor", 1.0), "weight_decay": weight_decay}
-    unset: dict[str, Any] = {key: value for key, value in filled.items() if getattr(settings, key) is None}
+    defaults: dict[str, Any] = {}
+    if settings.lr is None:
+        defaults["lr"] = _DEFAULT_LR[settings.optimizer] * getattr(network, "lr_factor", 1.0)
+    if settings.weight_decay is None:
+        defaults["weight_decay"] = _DEFAULT_WEIGHT_DECAY[settings.optimizer]
     crop_wh = getattr(network, "crop_wh", None)
     if isinstance(settings.crop, tuple) and crop_wh is None:
         raise EdgeplantError("This encoder takes inputs of one size, so train.crop does not apply. Use --tile.")
-    return settings.model_copy(update=unset | ({"crop": crop_wh} if crop_wh and settings.crop == "auto" else {}))
+    if settings.crop == "auto" and crop_wh is not None:
+        defaults["crop"] = crop_wh
+    return settings.model_copy(update=defaults)
+
+
+def count_batches(inputs: int, batch_size: int) -> int:
+    """Return into how many even batches to split the inputs, such that each has the two that batch norm needs."""
+    return min(math.ceil(inputs / batch_size), inputs // _SMALLEST_BATCH)
 
 
 def crops_of(settings: TrainSettings, size_wh: tuple[int, int]) -> tuple[tuple[int, int], float]:
-    """The size that training sees, and how many such an epoch takes for each input: one at least."""
+    """Return the size of the crops that training sees, and how many an epoch takes of each input: one at least."""
     width, height = settings.crop if isinstance(settings.crop, tuple) else size_wh
     crop_wh = min(width, size_wh[0]), min(height, size_wh[1])
     return crop_wh, max(1.0, EPOCH_COVER * math.prod(size_wh) / math.prod(crop_wh))
 
 
 def cosine_schedule(done: float) -> float:
-    """The share of the peak learning rate when this share of training is done: a linear warm-up, then a cosine."""
+    """Return the share of the peak learning rate at this share of training: a linear warm-up, then a cosine."""
     if done < WARM_UP_SHARE:
         return done / WARM_UP_SHARE
     return (1 + math.cos(math.pi * (done - WARM_UP_SHARE) / (1 - WARM_UP_SHARE))) / 2
 
 
 class Stepper:
+    """Holds a network's optimizer. If a batch overflows the GPU, it accumulates the gradient over smaller parts."""
+
     def __init__(self, network: nn.Module, loss: Loss, settings: TrainSettings, hardware: Hardware) -> None:
         settings = with_defaults(settings, network)
         assert settings.lr is not None
         # Inputs come with their channels last. Weights laid out otherwise would be copied for every batch.
         self.network = network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.loss, self.hardware, self.peak_lr = loss, hardware, settings.lr
+        self.loss = loss
+        self.hardware = hardware
+        self.peak_lr = settings.lr
         self.at_once = settings.batch_size  # photos per pass through the network
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         groups: list[dict[str, Any]] = [
             {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
             {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},  # biases and norm scales
         ]
-        self.optimizer = (
-            torch.optim.AdamW(groups, self.peak_lr, fused=True)
-            if settings.optimizer == "adamw"
-            else torch.optim.SGD(groups, self.peak_lr, momentum=0.9, nesterov=True)
-        )
+        self.optimizer: torch.optim.Optimizer
+        if settings.optimizer == "adamw":
+            self.optimizer = torch.optim.AdamW(groups, self.peak_lr, fused=True)
+        else:
+            self.optimizer = torch.optim.SGD(groups, self.peak_lr, momentum=0.9, nesterov=True)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.amp_dtype == torch.float16)
 
     def step(self, inputs: Tensor, targets: Targets, done: float) -> float:
         """Learn from one batch, with the share `done` of training behind us, and return its loss."""
         for group in self.optimizer.param_groups:
             group["lr"] = self.peak_lr * cosine_schedule(done)
-        while (loss := self._gradients(inputs, targets)) is None:
-            self._shrink(len(inputs))
+        while (loss := self._accumulate_gradients(inputs, targets)) is None:
+            self._halve_parts(len(inputs))
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return loss
 
-    def _gradients(self, inputs: Tensor, targets: Targets) -> float | None:
-        """Add up the batch's gradients, part by part. None if memory ran out."""
+    def _accumulate_gradients(self, inputs: Tensor, targets: Targets) -> float | None:
+        """Add up the batch's gradients, part by part, and return its loss, or None if memory ran out."""
         self.optimizer.zero_grad()
-        parts = max(1, min(math.ceil(len(inputs) / self.at_once), len(inputs) // 2))  # batch norm needs two photos
+        parts = max(1, count_batches(len(inputs), self.at_once))
+        split_tensors = [tensor.tensor_split(parts) for tensor in (inputs, *targets)]
         total = 0.0
         try:
-            for part in zip(*(tensor.tensor_split(parts) for tensor in (inputs, *targets)), strict=True):
+            for part in zip(*split_tensors, strict=True):
+                on_device = [tensor.to(self.hardware.device) for tensor in part]
                 with self.hardware.autocast():
-                    loss = self.loss(self.network, *(tensor.to(self.hardware.device) for tensor in part))
+                    loss = self.loss(self.network, *on_device)
                 loss = loss * len(part[0]) / len(inputs)
                 self.scaler.scale(loss).backward()
                 total += loss.item()
@@ -92,9 +110,9 @@ class Stepper:
             return None  # the caller retries once this frame, and the tensors that it holds, are gone
         return total
 
-    def _shrink(self, batch: int) -> None:
-        if self.at_once <= 2:
+    def _halve_parts(self, batch: int) -> None:
+        if self.at_once <= _SMALLEST_BATCH:
             raise EdgeplantError("The GPU has no memory for even two photos. Lower --imgsz or pick a smaller model.")
-        self.at_once = max(2, min(self.at_once, batch) // 2)
+        self.at_once = max(_SMALLEST_BATCH, min(self.at_once, batch) // 2)
         torch.cuda.empty_cache()
         log.warning("GPU memory ran out: the batch now goes through %d photos at a time.", self.at_once)

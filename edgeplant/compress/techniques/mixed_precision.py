@@ -1,12 +1,13 @@
-"""Which layers suffer most from INT8, and how few of them must stay in float."""
+"""Mixed precision: finding the layers that suffer most from INT8, and how few of them must stay in float."""
 
 from __future__ import annotations
 
+import copy
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -20,9 +21,13 @@ from edgeplant.runtime.machine import default_threads
 from edgeplant.runtime.progress import track
 
 log = logging.getLogger("edgeplant")
-_MOST_RANKING_INPUTS = 64
 Range = tuple[np.ndarray, np.ndarray]  # the low and high end: of a tensor, or of each channel
-PROBES = 16  # inputs
+_MOST_RANKING_INPUTS = 64  # that the activations' ranges are taken from
+_PROBE_INPUTS = 16  # that a layer's error is measured on
+_PERCENTILES = (0.01, 99.99)
+_ALL_BUT_CHANNELS = (0, 2, 3)  # the axes of an NCHW tensor
+_LOG_ERRORS_ONLY = 3
+# The operators whose outputs an engine rounds to INT8.
 _ROUNDED = ("Conv", "Add", "Mul", "HardSwish", "Relu", "Clip", "Concat", "GlobalAveragePool")
 
 
@@ -47,7 +52,7 @@ def fewest_float_layers(failed: FailedExport) -> list[str]:
 
 
 def ranked_layers(source: Path, calibration: Calibration, inputs: Sequence[np.ndarray]) -> list[str]:
-    """The ONNX file's layers with weights, by the harm that rounding each alone does to the outputs; the worst first.
+    """Rank the ONNX file's layers with weights by how far rounding each alone moves the outputs; the worst first.
 
     A layer takes in its input, and what follows it up to the next layer. NNCF gives a depthwise layer's input a range
     for each channel, which an average clips far more than a range over all of them.
@@ -55,44 +60,62 @@ def ranked_layers(source: Path, calibration: Calibration, inputs: Sequence[np.nd
     model = onnx.load(source)
     inline_shared_weights(model.graph)
     nodes = {node.name: node for node in model.graph.node}
-    clipped = {node.input[0] for node in nodes.values() if node.op_type in ("Relu", "Clip")}  # which engines fuse
-    tensors = {
-        layer: {nodes[layer].input[0], *(nodes[n].output[0] for n in own if nodes[n].op_type in _ROUNDED)} - clipped
-        for layer, own in layers_of(model.graph).items()
-    }
-    ranges = _ranges(model, set().union(*tensors.values()), inputs, calibration.method)
-    depthwise = _depthwise_inputs(model.graph) if calibration.engine == "openvino" else {}
-    by_channel = _ranges(model, set(depthwise.values()), inputs, calibration.method, across=(0, 2, 3))
-    exact, harm = _outputs(model, inputs[:PROBES]), {}
-    for layer, own in track(tensors.items(), "Ranking layers", len(tensors)):
-        reach = {name: ranges[name] for name in own & ranges.keys()}
-        reach |= {name: ends for name, ends in by_channel.items() if name == depthwise.get(layer)}
-        rounded = _with_rounding(model, nodes[layer], reach, calibration)
-        harm[layer] = sum(map(_error, exact, _outputs(rounded, inputs[:PROBES])))
-    return sorted(harm, key=lambda layer: -harm[layer])
+    activations = _rounded_activations(model.graph)
+    ranges = _ranges(model, set().union(*activations.values()), inputs, calibration.method)
+    depthwise_inputs = _depthwise_inputs(model.graph) if calibration.engine == "openvino" else {}
+    channel_ranges = _ranges(model, set(depthwise_inputs.values()), inputs, calibration.method, _ALL_BUT_CHANNELS)
+    probes = inputs[:_PROBE_INPUTS]
+    exact_outputs = _outputs(model, probes)
+    errors = {}
+    for layer, tensors in track(activations.items(), "Ranking layers", len(activations)):
+        layer_ranges = {name: ranges[name] for name in tensors if name in ranges}
+        depthwise_input = depthwise_inputs.get(layer)
+        if depthwise_input in channel_ranges:
+            layer_ranges[depthwise_input] = channel_ranges[depthwise_input]
+        rounded = _with_rounding(model, nodes[layer], layer_ranges, calibration)
+        errors[layer] = sum(map(_relative_error, exact_outputs, _outputs(rounded, probes)))
+    return sorted(errors, key=lambda layer: -errors[layer])
 
 
 def fewest(passes: Callable[[int], bool], most: int) -> int | None:
-    """The least count from 1 to `most` that passes, by doubling and then halving; None if `most` fails too."""
-    failed, count = 0, 1
-    while not passes(count := min(count, most)):
+    """Find the least count from 1 to `most` that passes, by doubling and then bisecting; None if `most` fails too."""
+    failed = 0
+    count = 1
+    while not passes(count):
         if count == most:
             return None
-        failed, count = count, 2 * count
+        failed = count
+        count = min(2 * count, most)
     while count - failed > 1:
         middle = (failed + count) // 2
-        failed, count = (failed, middle) if passes(middle) else (middle, count)
+        if passes(middle):
+            count = middle
+        else:
+            failed = middle
     return count
 
 
+def _rounded_activations(graph: onnx.GraphProto) -> dict[str, set[str]]:
+    """Return, for each layer, the tensors that are rounded when it runs in INT8."""
+    nodes = {node.name: node for node in graph.node}
+    fused = {node.input[0] for node in nodes.values() if node.op_type in ("Relu", "Clip")}  # and so never rounded
+    activations = {}
+    for layer, members in layers_of(graph).items():
+        outputs = {nodes[name].output[0] for name in members if nodes[name].op_type in _ROUNDED}
+        activations[layer] = {nodes[layer].input[0], *outputs} - fused
+    return activations
+
+
 def _depthwise_inputs(graph: onnx.GraphProto) -> dict[str, str]:
+    """Return the input tensor of each depthwise convolution, by the layer's name."""
     filters = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 4 and tensor.dims[1] == 1}
     return {node.name: node.input[0] for node in graph.node if node.op_type == "Conv" and node.input[1] in filters}
 
 
 def _session(model: onnx.ModelProto) -> ort.InferenceSession:
     options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = default_threads(), 3
+    options.intra_op_num_threads = default_threads()
+    options.log_severity_level = _LOG_ERRORS_ONLY
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL  # or it would quantize more itself
     return ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
@@ -102,9 +125,11 @@ def _outputs(model: onnx.ModelProto, inputs: Sequence[np.ndarray]) -> list[np.nd
     return [output for pixels in inputs for output in session.run(None, {model.graph.input[0].name: pixels[None]})]
 
 
-def _error(exact: np.ndarray, rounded: np.ndarray) -> float:
-    """Relative and squared, over the rows that both have."""
-    exact, rounded = (each[: min(len(exact), len(rounded))].astype(float) for each in (exact, rounded))
+def _relative_error(exact: np.ndarray, rounded: np.ndarray) -> float:
+    """Return the squared error as a share of the exact output's energy, over the rows that both have."""
+    rows = min(len(exact), len(rounded))
+    exact = exact[:rows].astype(float)
+    rounded = rounded[:rows].astype(float)
     return float(np.square(exact - rounded).sum() / (np.square(exact).sum() + 1e-12))
 
 
@@ -113,58 +138,82 @@ def _ranges(
     names: set[str],
     inputs: Sequence[np.ndarray],
     method: str,
-    across: tuple[int, ...] | None = None,
+    axes: tuple[int, ...] | None = None,
 ) -> dict[str, Range]:
-    """Of those tensors that are float, as this method of calibration finds them."""
-    (shown := onnx.ModelProto()).CopyFrom(model)
-    wanted = sorted(
-        names & {output for node in model.graph.node for output in node.output} - {o.name for o in model.graph.output}
-    )
+    """Return the range over `axes` of each named tensor that is float, as this method of calibration finds it."""
+    computed = {output for node in model.graph.node for output in node.output}
+    inner = computed - {output.name for output in model.graph.output}
+    wanted = sorted(names & inner)
     if not wanted:
         return {}
-    shown.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
-    session, seen = _session(shown), dict[str, list[np.ndarray]]()
+    exposed = copy.deepcopy(model)
+    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
+    session = _session(exposed)
+    ends_by_input: dict[str, list[np.ndarray]] = defaultdict(list)
     for pixels in inputs:
-        for name, values in zip(wanted, session.run(wanted, {model.graph.input[0].name: pixels[None]}), strict=True):
-            if values.dtype == np.float32 and values.size:
-                ends: Any = values.min(across), values.max(across)
-                if method == "percentile":
-                    ends = np.percentile(values, (0.01, 99.99), across)
-                seen.setdefault(name, []).append(np.array(ends, float))
-    ranges = {
-        name: (np.min(ends, (0, 1)), np.max(ends, (0, 1))) if method == "minmax" else np.mean(ends, axis=0)
-        for name, ends in seen.items()
-    }
-    return {
-        name: (np.minimum(low, 0), np.maximum(high, 0))
-        for name, (low, high) in ranges.items()
-        if 0 < np.max(high - low) < math.inf
-    }
+        tensors = session.run(wanted, {model.graph.input[0].name: pixels[None]})
+        for name, values in zip(wanted, tensors, strict=True):
+            if values.dtype == np.float32 and values.size > 0:
+                ends_by_input[name].append(_ends(values, method, axes))
+    ranges = {}
+    for name, ends in ends_by_input.items():
+        if method == "minmax":
+            low, high = np.min(ends, axis=(0, 1)), np.max(ends, axis=(0, 1))
+        else:
+            low, high = np.mean(ends, axis=0)
+        if 0 < np.max(high - low) < math.inf:
+            ranges[name] = (np.minimum(low, 0), np.maximum(high, 0))
+    return ranges
+
+
+def _ends(values: np.ndarray, method: str, axes: tuple[int, ...] | None) -> np.ndarray:
+    """Return the low and the high end of one input's values."""
+    if method == "percentile":
+        return np.array(np.percentile(values, _PERCENTILES, axes), float)
+    return np.array([values.min(axes), values.max(axes)], float)
 
 
 def _with_rounding(
     model: onnx.ModelProto, layer: onnx.NodeProto, ranges: dict[str, Range], calibration: Calibration
 ) -> onnx.ModelProto:
-    (changed := onnx.ModelProto()).CopyFrom(model)
-    graph = changed.graph
-    for tensor in (each for each in graph.initializer if each.name == layer.input[1] and layer.op_type in WEIGHTED):
-        weight, channel = numpy_helper.to_array(tensor), int(layer.op_type in ("MatMul", "ConvTranspose"))
-        across = tuple(axis for axis in range(weight.ndim) if axis != channel or not calibration.per_channel)
-        step = np.abs(weight).max(axis=across, keepdims=True).clip(1e-12) / (63 if calibration.reduce_range else 127)
-        tensor.CopyFrom(numpy_helper.from_array(((weight / step).round() * step).astype(np.float32), tensor.name))
-    for index, node in reversed(list(enumerate(graph.node))):
-        for place, name in ((place, name) for place, name in enumerate(node.output) if name in ranges):
-            low, high = ranges[name]
-            if calibration.symmetric and low.min() < 0:
-                low, high = -np.maximum(-low, high), np.maximum(-low, high)
-            scale, node.output[place] = np.maximum(high - low, 1e-12) / 255, f"{name}:exact"
-            numbers: dict[str, np.ndarray] = {
-                f"{name}:scale": np.array(scale, np.float32),
-                f"{name}:zero": np.array(np.round(-low / scale), np.uint8),
-            }
-            graph.initializer.extend(numpy_helper.from_array(value, key) for key, value in numbers.items())
-            graph.node.insert(index + 1, helper.make_node("DequantizeLinear", [f"{name}:int", *numbers], [name]))
-            graph.node.insert(
-                index + 1, helper.make_node("QuantizeLinear", [f"{name}:exact", *numbers], [f"{name}:int"])
-            )
-    return changed
+    """Return a copy of the model in which the layer's weights, and the tensors in `ranges`, are rounded as in INT8."""
+    rounded = copy.deepcopy(model)
+    graph = rounded.graph
+    if layer.op_type in WEIGHTED:
+        for tensor in graph.initializer:
+            if tensor.name == layer.input[1]:
+                weight = _rounded_weight(numpy_helper.to_array(tensor), layer.op_type, calibration)
+                tensor.CopyFrom(numpy_helper.from_array(weight, tensor.name))
+    for index, node in reversed(list(enumerate(graph.node))):  # backwards, so that insertions move no index to come
+        for position, name in enumerate(node.output):
+            if name in ranges:
+                _round_output(graph, index, position, ranges[name], calibration.symmetric)
+    return rounded
+
+
+def _rounded_weight(weight: np.ndarray, op_type: str, calibration: Calibration) -> np.ndarray:
+    axes = list(range(weight.ndim))
+    if calibration.per_channel:
+        channel_axis = 1 if op_type in ("MatMul", "ConvTranspose") else 0
+        axes = [axis for axis in axes if axis != channel_axis]
+    levels = 63 if calibration.reduce_range else 127
+    step = np.abs(weight).max(axis=tuple(axes), keepdims=True).clip(1e-12) / levels
+    return ((weight / step).round() * step).astype(np.float32)
+
+
+def _round_output(graph: onnx.GraphProto, index: int, position: int, ends: Range, symmetric: bool) -> None:
+    """Pass the output at `position` of the node at `index` through QuantizeLinear and DequantizeLinear."""
+    low, high = ends
+    if symmetric and low.min() < 0:
+        high = np.maximum(-low, high)
+        low = -high
+    scale = np.maximum(high - low, 1e-12) / 255
+    name = graph.node[index].output[position]
+    graph.node[index].output[position] = f"{name}:exact"
+    parameters = {
+        f"{name}:scale": np.array(scale, np.float32),
+        f"{name}:zero": np.array(np.round(-low / scale), np.uint8),
+    }
+    graph.initializer.extend(numpy_helper.from_array(value, key) for key, value in parameters.items())
+    graph.node.insert(index + 1, helper.make_node("QuantizeLinear", [f"{name}:exact", *parameters], [f"{name}:int"]))
+    graph.node.insert(index + 2, helper.make_node("DequantizeLinear", [f"{name}:int", *parameters], [name]))
