@@ -13,10 +13,11 @@ from edgeplant.runtime.results import Result
 from edgeplant.store.score import ClassScore, Score
 
 _LEAST_PROBABILITY = 1e-7  # so that one confident mistake has a finite loss
+_COMMON_THRESHOLDS = np.arange(2, 99) / 100
 
 
 def label_matrix(labels: Iterable[Sequence[str]], classes: Sequence[str]) -> np.ndarray:
-    """(photos, classes) bool, from each photo's label names."""
+    """Which photo has which class, (photos, classes) bool, from each photo's label names."""
     return np.array([[name in present for name in classes] for present in labels], bool).reshape(-1, len(classes))
 
 
@@ -26,44 +27,69 @@ def score_labels(results: Sequence[Result], labels: Sequence[Sequence[str]], mul
     `accuracy` asks for exactly the true labels. Macro averages are over the classes that some photo has.
     """
     classes = results[0].classes
-    truth, said = label_matrix(labels, classes), label_matrix((result.labels for result in results), classes)
+    truth = label_matrix(labels, classes)
+    predicted = label_matrix((result.labels for result in results), classes)
     probabilities = np.array([result.probabilities for result in results], float)
-    counts = np.hstack([truth & said, truth, said])
-    hits, present, predicted = np.split(counts.sum(axis=0), 3)
-    right = int((truth == said).all(axis=1).sum())
+    counts = _counts(truth, predicted)
+    right = int((truth == predicted).all(axis=1).sum())
 
     per_class = tuple(
-        ClassScore(
-            name,
-            images=int(present[i]),
-            right=int(hits[i]),
-            wrong=int(predicted[i] - hits[i]),
-            precision=float(hits[i] / predicted[i]) if predicted[i] else None,
-            recall=float(hits[i] / present[i]) if present[i] else None,
-            recall_interval=wilson(int(hits[i]), int(present[i])) if present[i] else None,
-            f1=float(2 * hits[i] / (present[i] + predicted[i])) if present[i] else None,
-            average_precision=(
-                _average_precision(truth[:, i], probabilities[:, i]) if present[i] and multi_label else None
-            ),
-        )
-        for i, name in enumerate(classes)
+        _class_score(name, truth[:, index], predicted[:, index], probabilities[:, index], multi_label)
+        for index, name in enumerate(classes)
     )
     metrics = {"accuracy": right / len(results), "macro_f1": float(_macro_f1(counts.sum(axis=0)))}
     intervals = {"accuracy": wilson(right, len(results)), "macro_f1": bootstrap(counts, _macro_f1)}
-    given_to_truth = np.where(truth, probabilities, 1 - probabilities) if multi_label else probabilities[truth]
-    loss = float(-np.log(given_to_truth.clip(_LEAST_PROBABILITY)).sum() / len(results))  # for a photo, not a label
-    if not multi_label:
-        confusion = (truth.T.astype(float) @ said).astype(int).tolist()
-        return Score("classify", len(results), metrics, intervals, "accuracy", loss, per_class, confusion)
-    precisions = [row.average_precision for row in per_class if row.average_precision is not None]
-    metrics["micro_f1"] = float(2 * hits.sum() / max(1, present.sum() + predicted.sum()))
-    metrics["map"] = sum(precisions) / max(1, len(precisions))
-    return Score("classify", len(results), metrics, intervals, "macro_f1", loss, per_class, None)
+    if multi_label:
+        precisions = [row.average_precision for row in per_class if row.average_precision is not None]
+        metrics["micro_f1"] = float(2 * (truth & predicted).sum() / max(1, truth.sum() + predicted.sum()))
+        metrics["map"] = sum(precisions) / max(1, len(precisions))
+        given_to_truth = np.where(truth, probabilities, 1 - probabilities)
+        confusion = None
+    else:
+        given_to_truth = probabilities[truth]
+        confusion = (truth.T.astype(float) @ predicted).astype(int).tolist()
+    return Score(
+        task="classify",
+        images=len(results),
+        metrics=metrics,
+        intervals=intervals,
+        main_metric="macro_f1" if multi_label else "accuracy",
+        loss=float(-np.log(given_to_truth.clip(_LEAST_PROBABILITY)).sum() / len(results)),  # for a photo, not a label
+        per_class=per_class,
+        confusion=confusion,
+    )
+
+
+def _class_score(
+    name: str, truth: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray, multi_label: bool
+) -> ClassScore:
+    """One class's score. Each array has a value for each photo."""
+    hits = int((truth & predicted).sum())
+    present = int(truth.sum())
+    claimed = int(predicted.sum())
+    return ClassScore(
+        name,
+        images=present,
+        right=hits,
+        wrong=claimed - hits,
+        precision=hits / claimed if claimed else None,
+        recall=hits / present if present else None,
+        recall_interval=wilson(hits, present) if present else None,
+        f1=2 * hits / (present + claimed) if present else None,
+        average_precision=_average_precision(truth, probabilities) if present and multi_label else None,
+    )
+
+
+def _counts(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Each photo's hits, true labels and predicted labels side by side: (photos, 3 * classes)."""
+    return np.hstack([truth & predicted, truth, predicted])
 
 
 def _macro_f1(sums: np.ndarray) -> np.ndarray:
+    """The macro F1 from `_counts` that are summed over photos."""
     hits, present, predicted = np.split(sums, 3, axis=-1)
-    return (2 * hits / np.maximum(present + predicted, 1)).sum(axis=-1) / np.maximum((present > 0).sum(axis=-1), 1)
+    f1 = 2 * hits / np.maximum(present + predicted, 1)
+    return f1.sum(axis=-1) / np.maximum((present > 0).sum(axis=-1), 1)
 
 
 def best_thresholds(probabilities: np.ndarray, truth: np.ndarray, otherwise: Sequence[float]) -> tuple[float, ...]:
@@ -77,17 +103,21 @@ def best_thresholds(probabilities: np.ndarray, truth: np.ndarray, otherwise: Seq
             thresholds.append(fallback)
             continue
         precision, recall, cuts = _sklearn().precision_recall_curve(present, scores)
-        best = int(np.argmax((precision * recall / np.maximum(precision + recall, 1e-12))[:-1]))
-        thresholds.append(float(cuts[best] + (cuts[best - 1] if best else 0.0)) / 2)
+        half_f1 = precision * recall / np.maximum(precision + recall, 1e-12)
+        best = int(np.argmax(half_f1[:-1]))  # the curve's last point has no threshold
+        below = cuts[best - 1] if best else 0.0
+        thresholds.append(float(cuts[best] + below) / 2)
     return tuple(thresholds)
 
 
 def best_common_threshold(probabilities: np.ndarray, truth: np.ndarray) -> float:
     """The one threshold, in steps of 0.01, that gives the best macro F1; of equals, the one nearest a half."""
-    cuts = sorted(np.arange(2, 99) / 100, key=lambda cut: abs(cut - 0.5))
-    return float(
-        max(cuts, key=lambda cut: _macro_f1(np.hstack([truth & (said := probabilities >= cut), truth, said]).sum(0)))
-    )
+
+    def macro_f1_at(threshold: float) -> float:
+        return float(_macro_f1(_counts(truth, probabilities >= threshold).sum(axis=0)))
+
+    from_the_middle = sorted(_COMMON_THRESHOLDS, key=lambda threshold: abs(threshold - 0.5))
+    return float(max(from_the_middle, key=macro_f1_at))
 
 
 def _average_precision(present: np.ndarray, scores: np.ndarray) -> float:
@@ -95,5 +125,5 @@ def _average_precision(present: np.ndarray, scores: np.ndarray) -> float:
 
 
 def _sklearn() -> ModuleType:
-    """It takes seconds to import, and only multi-label data needs it."""
+    """Import scikit-learn's metrics. That takes seconds, and only multi-label data needs them."""
     return require("sklearn.metrics")

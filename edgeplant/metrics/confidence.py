@@ -13,14 +13,20 @@ from edgeplant.metrics.intervals import wilson
 from edgeplant.runtime.colours import Colours, green_of
 from edgeplant.store.score import Reliability
 
-BINS, CURVE_POINTS = 10, 100
-PALETTES, STRANGE_SHARE = 16, 0.02
+BINS = 10  # of the reliability diagram
+CURVE_POINTS = 100  # at most, of the risk-coverage curve
+TEMPERATURES = 0.25, 20.0  # the least and the most
+PALETTES = 16  # typical ones, at most
+PHOTOS_PER_PALETTE = 4  # at least
+FOLDS = 4
+STRANGE_SHARE = 0.02  # of the val photos, whose colours may count as strange
 MOST_LIKENESS = 0.9  # however alike the val photos are, a slight change of light is not strange
-TEMPERATURES = 0.25, 20.0
 
 
 @dataclass(frozen=True)
 class Threshold:
+    """The confidence from which a classifier answers."""
+
     confidence: float  # below it, an answer is `unsure`
     met: bool  # False if no threshold reaches the error rate; this one then comes nearest
 
@@ -41,7 +47,7 @@ def fit_temperature(logits: np.ndarray, truth: np.ndarray) -> float:
 
 
 def fit_threshold(confidence: np.ndarray, right: np.ndarray, max_error: float) -> Threshold:
-    """The one that answers the most photos within the error rate, counting one mistake more than these have."""
+    """The threshold that answers the most photos within the error rate, counting one mistake more than they have."""
     levels, answered, wrong = _from_the_top(confidence, right)
     risk = (wrong + 1) / (answered + 1)
     last = np.flatnonzero(risk <= max(max_error, risk.min()))[-1]
@@ -51,36 +57,57 @@ def fit_threshold(confidence: np.ndarray, right: np.ndarray, max_error: float) -
 
 def fit_colours(palettes: np.ndarray) -> Colours:
     """A few typical palettes, and a likeness that most photos reach even where they had no say in those."""
+    folds = np.arange(len(palettes)) % FOLDS
+    likenesses = []
+    for fold in np.unique(folds):
+        held_out = palettes[folds == fold]
+        rest = palettes[folds != fold]
+        typical = _typical_palettes(rest if len(rest) else held_out)
+        likenesses.append((held_out @ typical.T).max(axis=1))
+    greens = [green_of(palette) for palette in palettes]
+    return Colours(
+        palettes=tuple(map(tuple, _typical_palettes(palettes).round(3).tolist())),
+        least_likeness=min(MOST_LIKENESS, float(np.quantile(np.concatenate(likenesses), STRANGE_SHARE))),
+        least_green=float(np.quantile(greens, STRANGE_SHARE / 2)) / 2,
+    )
+
+
+def _typical_palettes(palettes: np.ndarray) -> np.ndarray:
     from sklearn.cluster import KMeans  # which takes seconds to import, and would hold up a search's start
 
-    def typical(some: np.ndarray) -> np.ndarray:
-        count = min(PALETTES, max(1, len(np.unique(some, axis=0)) // 4))
-        centres = KMeans(count, n_init=1, random_state=0).fit(some.astype(float)).cluster_centers_
-        return centres / np.linalg.norm(centres, axis=1, keepdims=True)
-
-    folds = np.arange(len(palettes)) % 4
-    held_out = [(palettes[folds == fold], palettes[folds != fold]) for fold in np.unique(folds)]
-    similarity = np.concatenate([(own @ typical(rest if len(rest) else own).T).max(axis=1) for own, rest in held_out])
-    least = min(MOST_LIKENESS, float(np.quantile(similarity, STRANGE_SHARE)))
-    green = float(np.quantile(list(map(green_of, palettes)), STRANGE_SHARE / 2)) / 2
-    return Colours(tuple(map(tuple, typical(palettes).round(3).tolist())), least, green)
+    count = min(PALETTES, max(1, len(np.unique(palettes, axis=0)) // PHOTOS_PER_PALETTE))
+    centres = KMeans(count, n_init=1, random_state=0).fit(palettes.astype(float)).cluster_centers_
+    return centres / np.linalg.norm(centres, axis=1, keepdims=True)
 
 
 def reliability(confidence: np.ndarray, right: np.ndarray, unsure: np.ndarray | None = None) -> Reliability:
-    """From each photo's confidence, whether its likeliest class is the true one, and whether the model abstained."""
-    place = np.minimum((confidence * BINS).astype(int), BINS - 1)
-    photos, sure, hits = (np.bincount(place, weights, BINS) for weights in (None, confidence, right))
+    """Measure reliability from each photo's confidence, whether it was right, and whether the model abstained."""
+    bin_of = np.minimum((confidence * BINS).astype(int), BINS - 1)
+    photos = np.bincount(bin_of, minlength=BINS)
+    confidence_sums = np.bincount(bin_of, confidence, minlength=BINS)
+    hits = np.bincount(bin_of, right, minlength=BINS)
     _, answered, wrong = _from_the_top(confidence, right)
     shown = np.unique(np.linspace(0, len(answered) - 1, CURVE_POINTS).round().astype(int))
-    count, mistakes = (0, 0) if unsure is None else (int((~unsure).sum()), int((~unsure & ~right).sum()))
+
+    coverage = answered_error = answered_error_interval = None
+    if unsure is not None:
+        count = int((~unsure).sum())
+        mistakes = int((~unsure & ~right).sum())
+        coverage = count / len(right)
+        if count:
+            answered_error = mistakes / count
+            answered_error_interval = wilson(mistakes, count)
     return Reliability(
-        calibration_error=float(np.abs(sure - hits).sum() / len(right)),
-        bins=[(int(n), float(c / n), float(h / n)) for n, c, h in zip(photos, sure, hits, strict=True) if n],
+        calibration_error=float(np.abs(confidence_sums - hits).sum() / len(right)),
+        bins=[
+            (int(photos[i]), float(confidence_sums[i] / photos[i]), float(hits[i] / photos[i]))
+            for i in np.flatnonzero(photos)
+        ],
         risk_coverage=[(float(answered[i] / len(right)), float(wrong[i] / answered[i])) for i in shown],
         mean_risk=float(np.average(wrong / answered, weights=np.diff(answered, prepend=0))),
-        coverage=None if unsure is None else count / len(right),
-        answered_error=mistakes / count if count else None,
-        answered_error_interval=wilson(mistakes, count) if count else None,
+        coverage=coverage,
+        answered_error=answered_error,
+        answered_error_interval=answered_error_interval,
     )
 
 

@@ -17,6 +17,7 @@ from edgeplant.data.dataset import Sample
 from edgeplant.metrics.intervals import bootstrap, middle_95, resample, wilson
 from edgeplant.metrics.matching import FALSE, IGNORED, IOUS, Objects, found_objects, match, true_objects
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.products import Product
 from edgeplant.runtime.results import Result
 from edgeplant.store.score import ClassScore, Interval, Score
 
@@ -41,87 +42,127 @@ class Judged:
 
 
 def judge(results: Sequence[Result], samples: Sequence[Sample]) -> Judged:
-    classes, truth, found, rows, present, present_small = results[0].classes, [], [], [], [], []
-    for photo, (result, sample) in enumerate(zip(results, samples, strict=True)):
+    """Match each photo's found objects with its true ones."""
+    classes = results[0].classes
+    truth = []
+    found = []
+    matches = []
+    takes_small = []
+    present = []
+    present_small = []
+    for result, sample in zip(results, samples, strict=True):
         assert result.boxes is not None
-        truth.append(theirs := true_objects(sample, classes, result.boxes.masks is not None))
-        found.append(ours := found_objects(result.boxes, sample.size_wh))
+        theirs = true_objects(sample, classes, outlined=Product.INSTANCE_MASKS in result.produces)
+        ours = found_objects(result.boxes, sample.size_wh)
         small = (theirs.xywh[:, 2:].prod(axis=1) < (SMALL_SHARE * max(sample.size_wh)) ** 2) & ~theirs.crowd
-        matches = match(ours, theirs)
-        takes_small = np.isin(matches[:, 0], np.flatnonzero(small))
-        rows.append((np.full(len(ours), photo), ours.class_id, ours.confidence, matches, takes_small))
+        matched = match(ours, theirs)
+        truth.append(theirs)
+        found.append(ours)
+        matches.append(matched)
+        takes_small.append(np.isin(matched[:, 0], np.flatnonzero(small)))
         present.append(np.bincount(theirs.class_id[~theirs.crowd], minlength=len(classes)))
         present_small.append(small.sum())
     if not np.any(present):
         raise EdgeplantError(f"None of the {len(samples)} photos to score has an object of the model's classes.")
-    columns = [np.concatenate(column) for column in zip(*rows, strict=True)]
-    order = np.argsort(-columns[2], kind="stable")
-    photos, class_id, confidence, matches, small = (column[order] for column in columns)
+
+    confidence = np.concatenate([objects.confidence for objects in found])
+    order = np.argsort(-confidence, kind="stable")
     return Judged(
-        truth, found, photos, class_id, confidence, matches, small, np.array(present), np.array(present_small)
+        truth=truth,
+        found=found,
+        photo=np.repeat(np.arange(len(found)), [len(objects) for objects in found])[order],
+        class_id=np.concatenate([objects.class_id for objects in found])[order],
+        confidence=confidence[order],
+        matches=np.concatenate(matches)[order],
+        small=np.concatenate(takes_small)[order],
+        present=np.array(present),
+        present_small=np.array(present_small),
     )
 
 
 def best_confidence(judged: Judged, otherwise: float) -> float:
     """The threshold with the best F1 over all objects: midway between the last box in and the first one out."""
     counted = judged.matches[:, 0] != IGNORED
-    confidence, right = judged.confidence[counted], judged.matches[counted, 0] >= 0
+    confidence = judged.confidence[counted]
+    right = judged.matches[counted, 0] >= 0
     if not right.any():
         return otherwise
     f1 = 2 * right.cumsum() / (np.arange(1, len(right) + 1) + judged.present.sum())
     following = np.append(confidence[1:], confidence[-1] * 0.99)
-    best = int(np.argmax(f1 * (following < confidence)))  # no threshold parts equal confidences
+    best = int(np.argmax(np.where(following < confidence, f1, 0)))  # no threshold parts equal confidences
     return float(confidence[best] + following[best]) / 2
 
 
 def score_objects(task: str, judged: Judged, classes: Sequence[str], confidence: float) -> Score:
-    """Precision, recall and F1 pool all objects, at `confidence` and an IoU of 0.5. The mAPs rank every box given."""
-    photos, outlined = len(judged.truth), judged.truth[0].rles is not None
+    """Score objects. Precision, recall and F1 pool them, at `confidence` and an IoU of 0.5. mAP ranks every box."""
+    photos = len(judged.truth)
+    outlined = judged.truth[0].rles is not None
     counted = judged.confidence >= confidence
-    right, wrong = counted & (judged.matches[:, 0] >= 0), counted & (judged.matches[:, 0] == FALSE)
-    hits, alarms, small_hits = (
-        np.bincount(judged.photo[m], minlength=photos) for m in (right, wrong, right & judged.small)
-    )
+    right = counted & (judged.matches[:, 0] >= 0)
+    wrong = counted & (judged.matches[:, 0] == FALSE)
+
+    # Each photo's part of the numerator and of the denominator of each ratio.
+    hits = np.bincount(judged.photo[right], minlength=photos)
+    alarms = np.bincount(judged.photo[wrong], minlength=photos)
     objects = judged.present.sum(axis=1)
     ratios = {"precision": (hits, hits + alarms), "recall": (hits, objects), "f1": (2 * hits, hits + alarms + objects)}
     if judged.present_small.any():
+        small_hits = np.bincount(judged.photo[right & judged.small], minlength=photos)
         ratios["small_recall"] = small_hits, judged.present_small
 
-    curves, seen = _coco_precisions(judged, len(classes), "segm" if outlined else "bbox"), judged.present.any(axis=0)
+    curves = _coco_precisions(judged, len(classes), "segm" if outlined else "bbox")
+    seen = judged.present.any(axis=0)
     metrics = {"map50": float(curves[0][:, seen].mean()), "map50_95": float(curves[..., seen].mean())}
     intervals = _map_intervals(judged, metrics)
     for name, counts in ratios.items():
         metrics[name] = float(_ratio(np.sum(counts, axis=1)))
         intervals[name] = bootstrap(np.stack(counts, axis=1), _ratio)
     if outlined:
-        boxes = _coco_precisions(judged, len(classes), "bbox")[..., seen]
-        metrics |= {"box_map50": float(boxes[0].mean()), "box_map50_95": float(boxes.mean())}
+        box_curves = _coco_precisions(judged, len(classes), "bbox")[..., seen]
+        metrics["box_map50"] = float(box_curves[0].mean())
+        metrics["box_map50_95"] = float(box_curves.mean())
 
-    def class_score(index: int) -> ClassScore:
-        hit, alarm = (int((mask & (judged.class_id == index)).sum()) for mask in (right, wrong))
-        there, curve = int(judged.present[:, index].sum()), curves[..., index]
-        return ClassScore(
-            classes[index],
-            images=int(np.count_nonzero(judged.present[:, index])),
-            right=hit,
-            wrong=alarm,
-            precision=hit / (hit + alarm) if hit + alarm else None,
-            recall=hit / there if there else None,
-            recall_interval=wilson(hit, there) if there else None,
-            f1=2 * hit / (hit + alarm + there) if there else None,
-            average_precision=float(curve[0].mean()) if there else None,
-            objects=there,
-            average_precision_50_95=float(curve.mean()) if there else None,
-            precision_curve=curve[0].round(3).tolist() if there else None,
+    per_class = tuple(
+        _class_score(
+            name,
+            hits=int((right & (judged.class_id == index)).sum()),
+            alarms=int((wrong & (judged.class_id == index)).sum()),
+            present=judged.present[:, index],
+            curves=curves[..., index],
         )
-
+        for index, name in enumerate(classes)
+    )
     return Score(
-        *(task, photos, metrics, intervals, "map50", 1 - metrics["map50_95"]),
-        per_class=tuple(map(class_score, range(len(classes)))),
+        task=task,
+        images=photos,
+        metrics=metrics,
+        intervals=intervals,
+        main_metric="map50",
+        loss=1 - metrics["map50_95"],
+        per_class=per_class,
         confusion=None,
         loss_name="1 - mAP50-95",
         confidence=confidence,
         small_objects=int(judged.present_small.sum()),
+    )
+
+
+def _class_score(name: str, hits: int, alarms: int, present: np.ndarray, curves: np.ndarray) -> ClassScore:
+    """One class's score, from its true objects in each photo and its precision `curves`, (IOUS, RECALLS)."""
+    objects = int(present.sum())
+    return ClassScore(
+        name,
+        images=int(np.count_nonzero(present)),
+        right=hits,
+        wrong=alarms,
+        precision=hits / (hits + alarms) if hits + alarms else None,
+        recall=hits / objects if objects else None,
+        recall_interval=wilson(hits, objects) if objects else None,
+        f1=2 * hits / (hits + alarms + objects) if objects else None,
+        average_precision=float(curves[0].mean()) if objects else None,
+        objects=objects,
+        average_precision_50_95=float(curves.mean()) if objects else None,
+        precision_curve=curves[0].round(3).tolist() if objects else None,
     )
 
 
@@ -130,10 +171,11 @@ def _ratio(sums: np.ndarray) -> np.ndarray:
 
 
 def _coco_precisions(judged: Judged, classes: int, kind: str) -> np.ndarray:
-    """(IOUS, 101 recalls, classes), with no limit on a photo's boxes, since a tiled one can hold thousands."""
+    """COCO's precisions, (IOUS, RECALLS, classes), with no limit on boxes, since a tiled photo can hold thousands."""
     evaluation = COCOeval_faster(_coco(judged.truth, classes), _coco(judged.found, classes), kind)
     evaluation.print_function = lambda *_: None
-    evaluation.params.areaRng, evaluation.params.areaRngLbl = [[0, 1e10]], ["all"]
+    evaluation.params.areaRng = [[0, 1e10]]
+    evaluation.params.areaRngLbl = ["all"]
     evaluation.params.maxDets = [max(1, *map(len, judged.found))]
     evaluation.evaluate()
     evaluation.accumulate()
@@ -141,28 +183,47 @@ def _coco_precisions(judged: Judged, classes: int, kind: str) -> np.ndarray:
 
 
 def _coco(photos: Sequence[Objects], classes: int) -> COCO:
-    images, annotations = [], list[dict[str, Any]]()
-    for photo, each in enumerate(photos, 1):
-        height, width = each.rles[0]["size"] if each.rles else (0, 0)
+    """The photos' objects as a COCO dataset, whose ids count from 1."""
+    images = []
+    annotations: list[dict[str, Any]] = []
+    for photo, objects in enumerate(photos, start=1):
+        height, width = objects.rles[0]["size"] if objects.rles else (0, 0)
         images.append({"id": photo, "width": width, "height": height})
-        columns = (each.xywh.tolist(), each.class_id.tolist(), each.confidence.tolist(), each.crowd.tolist())
-        for index, (xywh, class_id, confidence, crowd) in enumerate(zip(*columns, strict=True)):
-            place = {"id": len(annotations) + 1, "image_id": photo, "category_id": class_id + 1, "iscrowd": int(crowd)}
-            mask = {"segmentation": each.rles[index]} if each.rles else {}
-            annotations.append({**place, **mask, "bbox": xywh, "area": xywh[2] * xywh[3], "score": confidence})
-    return COCO({"images": images, "annotations": annotations, "categories": [{"id": i + 1} for i in range(classes)]})
+        rows = zip(
+            objects.xywh.tolist(),
+            objects.class_id.tolist(),
+            objects.confidence.tolist(),
+            objects.crowd.tolist(),
+            strict=True,
+        )
+        for index, (xywh, class_id, confidence, crowd) in enumerate(rows):
+            annotation = {
+                "id": len(annotations) + 1,
+                "image_id": photo,
+                "category_id": class_id + 1,
+                "iscrowd": int(crowd),
+                "bbox": xywh,
+                "area": xywh[2] * xywh[3],
+                "score": confidence,
+            }
+            if objects.rles:
+                annotation["segmentation"] = objects.rles[index]
+            annotations.append(annotation)
+    categories = [{"id": index + 1} for index in range(classes)]
+    return COCO({"images": images, "annotations": annotations, "categories": categories})
 
 
 def _map_intervals(judged: Judged, metrics: dict[str, float]) -> dict[str, Interval]:
-    """A bootstrap over photos. A resample has fewer distinct objects, which raises AP, so the spread is recentred."""
-    maps, intervals = weighted_maps(judged, resample(np.ones(len(judged.truth), int))), {}
+    """Bootstrap the mAPs over photos. A resample has fewer distinct objects, which raises AP, so it is recentred."""
+    maps = weighted_maps(judged, resample(np.ones(len(judged.truth), int)))
+    intervals = {}
     for name, values in (("map50", maps[:, 0]), ("map50_95", maps.mean(axis=1))):
         intervals[name] = middle_95((values - np.median(values) + metrics[name]).clip(0, 1))
     return intervals
 
 
 def weighted_maps(judged: Judged, weights: np.ndarray) -> np.ndarray:
-    """(resamples, IOUS): COCO's mAP, where each row of `weights` says how often each photo counts."""
+    """COCO's mAP, (resamples, IOUS), where each row of `weights` says how often each photo counts."""
     present = weights.astype(float) @ judged.present
     by_photo = np.ascontiguousarray(weights.T, np.float32)
     sums = np.zeros((len(weights), len(IOUS)))
@@ -175,12 +236,14 @@ def weighted_maps(judged: Judged, weights: np.ndarray) -> np.ndarray:
             continue
         between = np.split(photo[: marked[-1] + 1], marked[:-1] + 1)
         ranked = np.cumsum([by_photo[photos].sum(axis=0) for photos in between], axis=0)
-        matches, counts = matches[marked], by_photo[photo[marked]]
+        matches = matches[marked]
+        counts = by_photo[photo[marked]]
         for level in range(len(IOUS)):
             right = matches[:, level] >= 0
             hits = counts[right].cumsum(axis=0, dtype=float)
-            ignored = (counts * (matches[:, level, None] == IGNORED)).cumsum(axis=0)
-            precision = np.maximum.accumulate((hits / np.maximum((ranked - ignored)[right], 1))[::-1])[::-1]
+            ignored = np.where(matches[:, level, None] == IGNORED, counts, 0).cumsum(axis=0)
+            precision = hits / np.maximum((ranked - ignored)[right], 1)
+            precision = np.maximum.accumulate(precision[::-1])[::-1]  # the best at this recall or a higher one
             reached = np.searchsorted(RECALLS, hits / np.maximum(present[:, index], 1), side="right")
             sums[:, level] += (precision * np.diff(reached, axis=0, prepend=0)).sum(axis=0) / len(RECALLS)
     return sums / np.maximum((present > 0).sum(axis=1, keepdims=True), 1)

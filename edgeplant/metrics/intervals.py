@@ -1,4 +1,4 @@
-"""95% intervals."""
+"""Confidence intervals, all at 95%."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from edgeplant.store.score import Interval
 
-_Z = 1.959964
+_Z = 1.959964  # the normal distribution's 97.5th percentile
 _RESAMPLES = 1000
 
 
@@ -42,7 +42,7 @@ def bootstrap(counts: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray])
 
 
 def resample(repeats: np.ndarray) -> np.ndarray:
-    """(resamples, kinds): how many photos of each kind a seeded bootstrap draws, given how many there are."""
+    """How many photos of each kind a seeded bootstrap draws, (resamples, kinds), given how many there are."""
     return np.random.default_rng(0).multinomial(repeats.sum(), repeats / repeats.sum(), _RESAMPLES)
 
 

@@ -1,9 +1,9 @@
-"""Which found objects are true ones, by COCO's rules."""
+"""Matches found objects with true ones, by COCO's rules."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from edgeplant.data.masks import patch_rle, shape_rle
 from edgeplant.runtime.results import Boxes
 
 IOUS = np.linspace(0.5, 0.95, 10)
-FALSE, IGNORED = -1, -2  # in place of a true object's index; a box on a crowd is neither right nor wrong
+# These stand in place of a true object's index.
+FALSE = -1
+IGNORED = -2  # a box on a crowd is neither right nor wrong
 
 
 @dataclass(frozen=True)
@@ -32,51 +34,70 @@ class Objects:
 
 
 def true_objects(sample: Sample, classes: Sequence[str], outlined: bool) -> Objects:
-    shapes, size_wh = sample.shapes, sample.size_wh
+    """A photo's labelled objects, with their masks if they are to be `outlined`."""
+    shapes = sample.shapes
+    rles = None
+    if outlined:
+        rles = [_rle(shape_rle(shape, sample.size_wh), sample.size_wh) for shape in shapes]
     return Objects(
-        _xywh(np.array([shape.xyxy for shape in shapes]).reshape(-1, 4)),
-        np.array([classes.index(shape.label) for shape in shapes], int),
-        np.ones(len(shapes)),
-        np.array([shape.crowd for shape in shapes], bool),
-        [_rle(shape_rle(shape, size_wh), size_wh) for shape in shapes] if outlined else None,
+        xywh=_xywh(np.array([shape.xyxy for shape in shapes]).reshape(-1, 4)),
+        class_id=np.array([classes.index(shape.label) for shape in shapes], int),
+        confidence=np.ones(len(shapes)),
+        crowd=np.array([shape.crowd for shape in shapes], bool),
+        rles=rles,
     )
 
 
 def found_objects(boxes: Boxes, size_wh: tuple[int, int]) -> Objects:
-    rles = None
-    if boxes.masks is not None:
-        rles = [_rle(patch_rle(mask.patch(), mask.corner_xy, size_wh), size_wh) for mask in boxes.masks]
-    return Objects(_xywh(boxes.xyxy), boxes.class_id, boxes.confidence.astype(float), np.zeros(len(boxes), bool), rles)
+    """A model's objects in a photo of this size, with their masks if it gave any."""
+    objects = _without_masks(boxes)
+    if boxes.masks is None:
+        return objects
+    rles = [_rle(patch_rle(mask.patch(), mask.corner_xy, size_wh), size_wh) for mask in boxes.masks]
+    return replace(objects, rles=rles)
 
 
 def match(found: Objects, truth: Objects) -> np.ndarray:
-    """(found, IOUS): the true object that each one takes, the most confident choosing first; or FALSE or IGNORED."""
+    """The true object that each found one takes, or FALSE or IGNORED: (found, IOUS). The surest chooses first."""
     matches = np.full((len(found), len(IOUS)), FALSE)
     if not len(found) or not len(truth):
         return matches
-    pair = (found.xywh, truth.xywh) if found.rles is None else (found.rles, truth.rles)
-    overlaps = coco_mask.iou(*pair, truth.crowd.astype(int).tolist()) * (found.class_id[:, None] == truth.class_id)
+    crowd = truth.crowd.astype(int).tolist()
+    if found.rles is None:
+        overlaps = coco_mask.iou(found.xywh, truth.xywh, crowd)
+    else:
+        overlaps = coco_mask.iou(found.rles, truth.rles, crowd)
+    overlaps = np.where(found.class_id[:, None] == truth.class_id, overlaps, 0)
     free = np.tile(~truth.crowd, (len(IOUS), 1))
     for index in np.flatnonzero(overlaps.max(axis=1) >= IOUS[0]):
         enough = overlaps[index] >= IOUS[:, None]
         offered = np.where(enough & free, overlaps[index], 0)
-        best, taken = offered.argmax(axis=1), offered.any(axis=1)
-        matches[index] = np.where(taken, best, np.where((enough & truth.crowd).any(axis=1), IGNORED, FALSE))
+        best = offered.argmax(axis=1)
+        taken = offered.any(axis=1)
+        on_a_crowd = (enough & truth.crowd).any(axis=1)
+        matches[index, on_a_crowd] = IGNORED
+        matches[index, taken] = best[taken]
         free[taken, best[taken]] = False
     return matches
 
 
 def shared_objects(first: Boxes, second: Boxes) -> float:
     """The share of all boxes that have their like in the other set: of their class, with an IoU of 0.5 or more."""
-    ours, theirs = (
-        Objects(_xywh(b.xyxy), b.class_id, b.confidence, np.zeros(len(b), bool), None) for b in (first, second)
-    )
     total = len(first) + len(second)
-    return 2 * int((match(ours, theirs)[:, 0] >= 0).sum()) / total if total else 1.0
+    if not total:
+        return 1.0
+    matches = match(_without_masks(first), _without_masks(second))
+    return 2 * int((matches[:, 0] >= 0).sum()) / total
 
 
 def same_objects(first: Boxes, second: Boxes) -> bool:
+    """Whether every box has its like in the other set."""
     return shared_objects(first, second) == 1
+
+
+def _without_masks(boxes: Boxes) -> Objects:
+    no_crowd = np.zeros(len(boxes), bool)
+    return Objects(_xywh(boxes.xyxy), boxes.class_id, boxes.confidence.astype(float), crowd=no_crowd, rles=None)
 
 
 def _xywh(xyxy: np.ndarray) -> np.ndarray:

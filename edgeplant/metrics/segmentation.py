@@ -10,75 +10,110 @@ from edgeplant.metrics.intervals import middle_95, resample, wilson
 from edgeplant.runtime.segments import ClassMap, Severity
 from edgeplant.store.score import ClassScore, Interval, Score
 
+# Counts of pixels are (..., 3, classes), with these three rows.
+_RIGHT, _TRUE, _PREDICTED = range(3)
+
 
 def score_pixels(
     found: Sequence[ClassMap], truths: Sequence[ClassMap], classes: Sequence[str], rule: Severity
 ) -> Score:
-    """Means over classes leave out those that are neither true nor predicted anywhere."""
-    confusion, counts = np.zeros((len(classes),) * 2, np.int64), np.zeros((len(found), 3, len(classes)), np.int64)
-    for own, ours, truth in zip(counts, found, truths, strict=True):
-        confusion += (matrix := truth.against(ours, len(classes)))
-        own[:] = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)  # right, true, predicted
-    lesions, draws = list(rule.lesions), resample(np.ones(len(counts), int)).astype(float)
+    """Score class maps. Means over classes leave out those that are neither true nor predicted anywhere."""
+    confusion = np.zeros((len(classes), len(classes)), np.int64)
+    counts = np.zeros((len(found), 3, len(classes)), np.int64)
+    for photo, (ours, truth) in enumerate(zip(found, truths, strict=True)):
+        matrix = truth.against(ours, len(classes))
+        confusion += matrix
+        counts[photo, _RIGHT] = matrix.diagonal()
+        counts[photo, _TRUE] = matrix.sum(axis=1)
+        counts[photo, _PREDICTED] = matrix.sum(axis=0)
+
     pooled: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-        "lesion_iou": lambda sums: _lesion_iou(sums[..., lesions]),
+        "lesion_iou": lambda sums: _lesion_iou(sums[..., list(rule.lesions)]),
         "miou": lambda sums: _mean(_iou(sums)),
         "dice": lambda sums: _mean(_dice(sums)),
-        "pixel_accuracy": lambda sums: sums[..., 0, :].sum(axis=-1) / sums[..., 1, :].sum(axis=-1),
+        "pixel_accuracy": lambda sums: sums[..., _RIGHT, :].sum(axis=-1) / sums[..., _TRUE, :].sum(axis=-1),
     }
-    total, resampled = counts.sum(axis=0), np.tensordot(draws, counts, 1)
+    total = counts.sum(axis=0)
+    resampled = np.tensordot(resample(np.ones(len(counts), int)).astype(float), counts, axes=1)
     metrics = {name: float(statistic(total)) for name, statistic in pooled.items()}
     intervals = {name: middle_95(statistic(resampled)) for name, statistic in pooled.items()}
     metrics["miou_per_image"], intervals["miou_per_image"] = _average(_mean(_iou(counts)))
-    # A mask that marks no leaf has no severity over one to compare with.
-    marked = (each for each in counts if not rule.leaf or each[1, list(rule.leaf)].any())
-    if severities := [(rule.of(true) or 0.0, rule.of(said) or 0.0) for _, true, said in marked]:
-        metrics["severity_mae"], intervals["severity_mae"] = _average(np.abs(np.diff(severities)[:, 0]))
-        same = sum(rule.grade(true) == rule.grade(said) for true, said in severities)
-        metrics["grade_accuracy"], intervals["grade_accuracy"] = same / len(severities), wilson(same, len(severities))
 
-    def class_score(index: int) -> ClassScore:
-        (right, true, said), drawn = total[:, index].tolist(), resampled[resampled[:, 1, index] > 0, :, index]
-        return ClassScore(
-            *(classes[index], int(np.count_nonzero(counts[:, 1, index])), right, said - right),
-            precision=right / said if said else None,
-            recall=right / true if true else None,
-            recall_interval=middle_95(drawn[:, 0] / drawn[:, 1]) if true else None,
-            f1=float(_dice(total)[index]) if true + said else None,
-            average_precision=None,
-            iou=float(_iou(total)[index]) if true + said else None,
-        )
+    severities = _severities(counts, rule)
+    if severities:
+        errors = np.array([abs(predicted - true) for true, predicted in severities])
+        metrics["severity_mae"], intervals["severity_mae"] = _average(errors)
+        same_grade = sum(rule.grade(true) == rule.grade(predicted) for true, predicted in severities)
+        metrics["grade_accuracy"] = same_grade / len(severities)
+        intervals["grade_accuracy"] = wilson(same_grade, len(severities))
 
-    per_class = tuple(map(class_score, range(len(classes))))
     return Score(
-        *("segment", len(counts), metrics, intervals, "lesion_iou", 1 - metrics["miou"], per_class, confusion.tolist()),
+        task="segment",
+        images=len(counts),
+        metrics=metrics,
+        intervals=intervals,
+        main_metric="lesion_iou",
+        loss=1 - metrics["miou"],
+        per_class=tuple(_class_score(name, counts[..., i], resampled[..., i]) for i, name in enumerate(classes)),
+        confusion=confusion.tolist(),
         loss_name="1 - mIoU",
         severity_over=rule.over,
         severity_images=len(severities),
     )
 
 
+def _severities(counts: np.ndarray, rule: Severity) -> list[tuple[float, float]]:
+    """Each photo's true and predicted severity. Where there is next to no leaf, that is 0."""
+    pairs = []
+    for _, true, predicted in counts:
+        if rule.leaf and not true[list(rule.leaf)].any():
+            continue  # a mask that marks no leaf has no severity over one to compare with
+        pairs.append((rule.of(true) or 0.0, rule.of(predicted) or 0.0))
+    return pairs
+
+
+def _class_score(name: str, counts: np.ndarray, resampled: np.ndarray) -> ClassScore:
+    """One class's score, from its counts in each photo, (photos, 3), and in each resample, (resamples, 3)."""
+    total = counts.sum(axis=0)
+    right, true, predicted = total.tolist()
+    with_class = resampled[resampled[:, _TRUE] > 0]
+    return ClassScore(
+        name,
+        images=int(np.count_nonzero(counts[:, _TRUE])),
+        right=right,
+        wrong=predicted - right,
+        precision=right / predicted if predicted else None,
+        recall=right / true if true else None,
+        recall_interval=middle_95(with_class[:, _RIGHT] / with_class[:, _TRUE]) if true else None,
+        f1=_dice(total[:, None]).item() if true + predicted else None,
+        average_precision=None,
+        iou=_iou(total[:, None]).item() if true + predicted else None,
+    )
+
+
 def _average(values: np.ndarray) -> tuple[float, Interval]:
+    """The mean of a value for each photo, and its interval."""
     return float(values.mean()), middle_95(resample(np.ones(len(values), int)) @ values / len(values))
 
 
 def _iou(sums: np.ndarray) -> np.ndarray:
-    """(..., 3, classes) -> (..., classes), NaN where a class is absent."""
-    right, true, said = np.moveaxis(sums, -2, 0)
-    return right / np.where(true + said, true + said - right, np.nan)
+    """Each class's IoU, (..., classes), from counts of pixels. It is NaN where a class is absent."""
+    right, true, predicted = np.moveaxis(sums, -2, 0)
+    return right / np.where(true + predicted, true + predicted - right, np.nan)
 
 
 def _lesion_iou(sums: np.ndarray) -> np.ndarray:
-    """Over the classes that are truly there, if any is. One stray pixel of another must not halve the score."""
-    there = sums[..., 1, :] > 0
+    """The mean IoU of the classes that are truly there, if any is. A stray pixel of another must not halve it."""
+    there = sums[..., _TRUE, :] > 0
     return _mean(np.where(there | ~there.any(axis=-1, keepdims=True), _iou(sums), np.nan))
 
 
 def _dice(sums: np.ndarray) -> np.ndarray:
-    return 2 * (iou := _iou(sums)) / (1 + iou)
+    iou = _iou(sums)
+    return 2 * iou / (1 + iou)
 
 
 def _mean(scores: np.ndarray) -> np.ndarray:
-    """Over the classes that are there. With none, nothing was missed and nothing invented."""
+    """The mean over the classes that are there. With none, nothing was missed and nothing invented."""
     present = np.isfinite(scores).sum(axis=-1)
     return np.where(present, np.nansum(scores, axis=-1) / np.maximum(present, 1), 1.0)

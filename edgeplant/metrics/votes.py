@@ -13,26 +13,38 @@ from edgeplant.store.score import Score
 
 
 def score_votes(results: Sequence[Result], labels: Sequence[str]) -> Score:
-    """`accuracy` counts an abstention as wrong. `answered_accuracy` leaves those out, and is 0 if all are."""
-    score, pairs = score_labels(results, [(label,) for label in labels], False), list(zip(results, labels, strict=True))
+    """Score votes. `accuracy` counts an abstention as wrong. `answered_accuracy` leaves those out (0 if all)."""
+    score = score_labels(results, [(label,) for label in labels], multi_label=False)
     assert score.confusion is not None
-    silent = Counter(label for result, label in pairs if not result.labels)
-    right, answered = sum(row.right for row in score.per_class), len(results) - silent.total()
-    shares = {"answered_accuracy": (right, answered), "unclassifiable": (silent.total(), len(results))}
-    metrics = {key: part / max(1, whole) for key, (part, whole) in shares.items()}
-    intervals = {key: wilson(part, whole) if whole else (0.0, 1.0) for key, (part, whole) in shares.items()}
+    pairs = list(zip(results, labels, strict=True))
+    abstained = Counter(label for result, label in pairs if not result.labels)
+    right = sum(row.right for row in score.per_class)
+    answered = len(results) - abstained.total()
+
+    metrics = {
+        "accuracy": score.metrics["accuracy"],
+        "answered_accuracy": right / max(1, answered),
+        "unclassifiable": abstained.total() / len(results),
+        "macro_f1": score.metrics["macro_f1"],
+    }
+    intervals = {
+        **score.intervals,
+        "answered_accuracy": wilson(right, answered) if answered else (0.0, 1.0),
+        "unclassifiable": wilson(abstained.total(), len(results)),
+    }
     rows = tuple(
-        replace(row, unclassifiable=silent[row.name], wrong=row.images - row.right - silent[row.name])
+        replace(row, unclassifiable=abstained[row.name], wrong=row.images - row.right - abstained[row.name])
         for row in score.per_class
     )
-    given = sum(float(result.probabilities[result.classes.index(label)]) for result, label in pairs)
+    given_to_truth = sum(float(result.probabilities[result.classes.index(label)]) for result, label in pairs)
     return replace(
         score,
         task="lesion-vote",
-        metrics={"accuracy": score.metrics["accuracy"]} | metrics | score.metrics,
-        intervals=score.intervals | intervals,
-        loss=1 - given / len(results),  # a class with no vote has no probability, so cross-entropy would be infinite
+        metrics=metrics,
+        intervals=intervals,
+        # A class with no vote has no probability, so cross-entropy would be infinite.
+        loss=1 - given_to_truth / len(results),
         loss_name="1 - vote share",
         per_class=rows,
-        confusion=[[*counts, silent[row.name]] for counts, row in zip(score.confusion, rows, strict=True)],
+        confusion=[[*counts, abstained[row.name]] for counts, row in zip(score.confusion, rows, strict=True)],
     )

@@ -1,4 +1,4 @@
-"""Whether a photo's colours are like those of the leaves that a model knows. A softmax is sure of a cat too."""
+"""Tells whether a photo's colours are like those of the leaves that a model knows. A softmax is sure of a cat too."""
 
 from __future__ import annotations
 
@@ -9,22 +9,28 @@ from typing import Any
 import cv2
 import numpy as np
 
-_HUES, _SATURATIONS = 12, 3
+_HUES = 12
+_SATURATIONS = 3
+_GREEN_BINS = slice(2 * _SATURATIONS, 6 * _SATURATIONS)  # the hues from yellow to cyan
 
 
 def palette_of(rgb: np.ndarray) -> np.ndarray:
-    """A model input -> the roots of its pixels' shares by hue and saturation: (36,), of length 1."""
-    counts = cv2.calcHist([cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV)], [0, 1], None, [_HUES, _SATURATIONS], [0, 180, 0, 256])
+    """A model input's palette, (36,) and of length 1: the roots of its pixels' shares by hue and saturation."""
+    hsv = cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV)
+    counts = cv2.calcHist([hsv], channels=[0, 1], mask=None, histSize=[_HUES, _SATURATIONS], ranges=[0, 180, 0, 256])
     return np.sqrt(counts.ravel() / (rgb.size // 3))
 
 
 def green_of(palette: np.ndarray) -> float:
     """The share of pixels with a hue from yellow to cyan."""
-    return float((green := palette[2 * _SATURATIONS : 6 * _SATURATIONS]) @ green)
+    green = palette[_GREEN_BINS]
+    return float(green @ green)
 
 
 @dataclass(frozen=True)
 class Colours:
+    """The typical palettes of a model's photos, and how far another may stray from them."""
+
     palettes: tuple[tuple[float, ...], ...]
     least_likeness: float  # a photo's palette times the nearest of them: 1 for the same colours, 0 with none in common
     least_green: float

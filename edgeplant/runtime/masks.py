@@ -1,4 +1,4 @@
-"""One object's pixels."""
+"""A `Mask` is one object's pixels."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+_FEWEST_CORNERS = 4  # an outline that straightening would leave with fewer stays as it is
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Mask:
-    """Kept as run lengths within a rectangle, so that a hundred lesions do not each cost a whole photo."""
+    """One object's pixels, as run lengths within a rectangle, so that each lesion does not cost a whole photo."""
 
     corner_xy: tuple[int, int]  # of the rectangle, in the upright photo
     size_wh: tuple[int, int]
@@ -19,7 +21,7 @@ class Mask:
 
     @classmethod
     def of(cls, patch: np.ndarray, corner_xy: tuple[int, int]) -> Mask:
-        """From a (height, width) bool patch."""
+        """Encode a (height, width) bool patch whose top left pixel lies at `corner_xy`."""
         flat = np.concatenate(([False], patch.ravel()))
         edges = np.concatenate(([0], np.flatnonzero(flat[1:] != flat[:-1]), [patch.size]))
         return cls(corner_xy, (patch.shape[1], patch.shape[0]), (edges[1:] - edges[:-1]).astype(np.int32))
@@ -30,7 +32,8 @@ class Mask:
         right, bottom = np.max([np.add(mask.corner_xy, mask.size_wh) for mask in masks], axis=0)
         patch = np.zeros((bottom - top, right - left), bool)
         for mask in masks:
-            (x, y), (width, height) = mask.corner_xy, mask.size_wh
+            x, y = mask.corner_xy
+            width, height = mask.size_wh
             patch[y - top : y - top + height, x - left : x - left + width] |= mask.patch()
         return cls.of(patch, (left, top))
 
@@ -39,12 +42,13 @@ class Mask:
         return int(self.runs[1::2].sum())
 
     def patch(self) -> np.ndarray:
-        """(height, width) bool: the rectangle alone."""
+        """Decode the rectangle alone, to (height, width) bool."""
         return np.repeat(np.arange(len(self.runs)) % 2 == 1, self.runs).reshape(self.size_wh[::-1])
 
     def in_photo(self, photo_wh: tuple[int, int]) -> np.ndarray:
-        """(height, width) bool, at the whole photo's size."""
-        (x, y), (width, height) = self.corner_xy, self.size_wh
+        """Decode to (height, width) bool at the whole photo's size."""
+        x, y = self.corner_xy
+        width, height = self.size_wh
         whole = np.zeros(photo_wh[::-1], bool)
         whole[y : y + height, x : x + width] = self.patch()
         return whole
@@ -53,8 +57,12 @@ class Mask:
         """The outer outline of each part, (points, 2), largest first, straightened by up to `tolerance` pixels."""
         polygons = []
         for exact in outlines(self.patch(), self.corner_xy):
-            fewer = cv2.approxPolyDP(exact.astype(np.int32), tolerance, True)[:, 0] if tolerance else exact
-            polygons.append((fewer if len(fewer) > 3 else exact).astype(np.int32))
+            polygon = exact.astype(np.int32)
+            if tolerance:
+                straightened = cv2.approxPolyDP(polygon, tolerance, closed=True)[:, 0]
+                if len(straightened) >= _FEWEST_CORNERS:
+                    polygon = straightened.astype(np.int32)
+            polygons.append(polygon)
         return sorted(polygons, key=cv2.contourArea, reverse=True)
 
 

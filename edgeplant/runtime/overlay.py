@@ -1,4 +1,4 @@
-"""A photo with its result drawn on it."""
+"""Draws a result on its photo."""
 
 from __future__ import annotations
 
@@ -9,27 +9,50 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from edgeplant.runtime.products import Product
 from edgeplant.runtime.results import Result
 from edgeplant.runtime.segments import Segments
 
-_NARROWEST, _WIDEST = 640, 1600
+_NARROWEST = 640  # pixels, of a saved picture's longer side
+_WIDEST = 1600
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _MOST_NAMED = 30  # with more boxes, their names would hide the photo
+_TINT = 0.35  # the opacity of the colour over a lesion
+_LEAF_OUTLINE = (120, 255, 120)  # BGR, like the next
+_BAND = (32, 36, 28)
 
 
 def caption(result: Result, confidences: bool = True) -> str:
+    """The result in one line of words."""
     if result.votes is not None:
-        tally = ", ".join(f"{label} {count:,}" for label, count in result.votes.items())
-        silent = "every lesion was judged healthy" if result.boxes else "no lesion, specks aside"
-        why = f"votes: {tally}" if tally else silent
-        return f"{result.label} ({why})" + (f"; {_severity(result.segments)}" if result.segments else "")
-    if result.segments is not None:
-        return f"{', '.join(result.labels) or 'no lesion'}; {_severity(result.segments)}"
-    if result.boxes is not None:
+        text = _vote_caption(result, result.votes)
+    elif result.segments is not None:
+        text = ", ".join(result.labels) if result.labels else "no lesion"
+    elif result.boxes is not None:
         counts = Counter(result.classes[index] for index in result.boxes.class_id)
-        return ", ".join(f"{label} x{count}" for label, count in counts.items()) or "nothing found"
-    shares = (f" {result.probabilities[result.classes.index(label)]:.0%}" * confidences for label in result.labels)
-    said = ", ".join(map(str.__add__, result.labels, shares)) or "no class found"
+        text = ", ".join(f"{label} x{count}" for label, count in counts.items()) if counts else "nothing found"
+    else:
+        text = _label_caption(result, confidences)
+    if result.segments is not None:
+        text += f"; {_severity(result.segments)}"
+    return text
+
+
+def _vote_caption(result: Result, votes: dict[str, int]) -> str:
+    if votes:
+        reason = "votes: " + ", ".join(f"{label} {count:,}" for label, count in votes.items())
+    elif result.boxes:
+        reason = "every lesion was judged healthy"
+    else:
+        reason = "no lesion, specks aside"
+    return f"{result.label} ({reason})"
+
+
+def _label_caption(result: Result, confidences: bool) -> str:
+    names = list(result.labels)
+    if confidences:
+        names = [f"{name} {result.probabilities[result.classes.index(name)]:.0%}" for name in names]
+    said = ", ".join(names) if names else "no class found"
     return f"{result.label} (perhaps {said})" if result.unsure else said
 
 
@@ -40,6 +63,7 @@ def _severity(segments: Segments) -> str:
 
 
 def write_overlay(bgr: np.ndarray, result: Result, path: Path, text: str = "") -> None:
+    """Save the picture that `draw` makes as a JPEG, at a size that is easy to look at."""
     longest = min(max(*bgr.shape[:2], _NARROWEST), _WIDEST)
     path.write_bytes(cv2.imencode(".jpg", draw(bgr, result, longest, text=text))[1].tobytes())
 
@@ -50,24 +74,29 @@ def draw_on(bgr: np.ndarray, result: Result, longest: int, confidences: bool = T
     size_wh = [max(1, round(side * scale)) for side in bgr.shape[1::-1]]
     picture = cv2.resize(bgr, size_wh, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
     if result.segments is not None:
-        _draw_segments(picture, result.segments, lesions=result.boxes is None)
+        _draw_segments(picture, result.segments, lesions=Product.BOXES not in result.produces)
     _draw_boxes(picture, result, scale, confidences)
     return picture
 
 
 def draw(bgr: np.ndarray, result: Result, longest: int, confidences: bool = True, text: str = "") -> np.ndarray:
-    """That picture, under a band with `text` or else the caption."""
-    width = (picture := draw_on(bgr, result, longest, confidences)).shape[1]
-    text, band = text or caption(result, confidences), max(28, width // 20)
-    picture = cv2.copyMakeBorder(picture, band, 0, 0, 0, cv2.BORDER_CONSTANT, value=(32, 36, 28))
-    size = min(band / 44, 0.94 * width / cv2.getTextSize(text, _FONT, 1, 1)[0][0])
-    cv2.putText(picture, text, (width // 50, band * 3 // 4), _FONT, size, (255, 255, 255), 1, cv2.LINE_AA)
+    """The picture of `draw_on`, under a band with `text` or else the caption."""
+    picture = draw_on(bgr, result, longest, confidences)
+    if not text:
+        text = caption(result, confidences)
+    width = picture.shape[1]
+    band = max(28, width // 20)
+    picture = cv2.copyMakeBorder(picture, band, 0, 0, 0, cv2.BORDER_CONSTANT, value=_BAND)
+    (text_width, _), _ = cv2.getTextSize(text, _FONT, fontScale=1, thickness=1)
+    font_scale = min(band / 44, 0.94 * width / text_width)  # to fit the band's height and its width
+    cv2.putText(picture, text, (width // 50, band * 3 // 4), _FONT, font_scale, (255, 255, 255), 1, cv2.LINE_AA)
     return picture
 
 
 def _draw_segments(picture: np.ndarray, segments: Segments, lesions: bool) -> None:
-    """The leaf in outline, and with `lesions` each of those tinted by its class."""
-    pixels, rule = segments.class_map.resized((picture.shape[1], picture.shape[0])).pixels(), segments.rule
+    """Outline the leaf, and with `lesions`, tint each of those by its class."""
+    pixels = segments.class_map.resized((picture.shape[1], picture.shape[0])).pixels()
+    rule = segments.rule
 
     def outline(class_ids: tuple[int, ...], color: tuple[int, ...]) -> np.ndarray:
         inside = np.isin(pixels, class_ids)
@@ -76,35 +105,48 @@ def _draw_segments(picture: np.ndarray, segments: Segments, lesions: bool) -> No
         return inside
 
     if rule.leaf:
-        outline(rule.leaf + rule.lesions, (120, 255, 120))
-    for index in rule.lesions if lesions else ():
-        inside = outline((index,), _color(index))
-        picture[inside] = 0.65 * picture[inside] + 0.35 * np.array(_color(index))
+        outline(rule.leaf + rule.lesions, _LEAF_OUTLINE)
+    if lesions:
+        for index in rule.lesions:
+            inside = outline((index,), _color(index))
+            picture[inside] = (1 - _TINT) * picture[inside] + _TINT * np.array(_color(index))
 
 
 def _draw_boxes(picture: np.ndarray, result: Result, scale: float, confidences: bool) -> None:
-    if not (boxes := result.boxes):
+    boxes = result.boxes
+    if not boxes:
         return
     colors = [_color(index) for index in boxes.class_id.tolist()]
     if boxes.masks:
         tinted = picture.copy()
         for mask, color in zip(boxes.masks, colors, strict=True):
             cv2.fillPoly(tinted, [(polygon * scale).astype(np.int32) for polygon in mask.polygons()], color)
-        cv2.addWeighted(tinted, 0.35, picture, 0.65, 0, dst=picture)
-    size = max(0.4, picture.shape[1] / 2200)
+        cv2.addWeighted(tinted, _TINT, picture, 1 - _TINT, 0, dst=picture)
+    # The caption names a lone class, and a name is often larger than its lesion.
+    with_names = len(set(colors)) > 1 or result.votes == {}
     for index in reversed(range(len(boxes))):  # the most confident on top
         left, top, right, bottom = (boxes.xyxy[index] * scale).round().astype(int).tolist()
-        cv2.rectangle(picture, (left, top), (right, bottom), colors[index], 1 if boxes.masks else 2)
-        # The caption names a lone class, and a name is often larger than its lesion.
-        name = result.classes[boxes.class_id[index]] if len(set(colors)) > 1 or result.votes == {} else ""
-        if (text := (name + f" {boxes.confidence[index]:.0%}" * confidences).strip()) and index < _MOST_NAMED:
-            (width, height), _ = cv2.getTextSize(text, _FONT, size, 1)
-            x, y = max(0, min(left, picture.shape[1] - width - 2)), max(top, height + 4)
-            cv2.rectangle(picture, (x, y - height - 4), (x + width + 2, y), colors[index], cv2.FILLED)
-            cv2.putText(picture, text, (x + 1, y - 3), _FONT, size, (0, 0, 0), 1, cv2.LINE_AA)
+        cv2.rectangle(picture, (left, top), (right, bottom), colors[index], thickness=1 if boxes.masks else 2)
+        words = []
+        if with_names:
+            words.append(result.classes[boxes.class_id[index]])
+        if confidences:
+            words.append(f"{boxes.confidence[index]:.0%}")
+        if words and index < _MOST_NAMED:
+            _draw_tag(picture, " ".join(words), (left, top), colors[index])
+
+
+def _draw_tag(picture: np.ndarray, text: str, corner_xy: tuple[int, int], color: tuple[int, ...]) -> None:
+    """Write on a coloured tag above a box's top left corner, moved so that it stays in the picture."""
+    font_scale = max(0.4, picture.shape[1] / 2200)
+    (width, height), _ = cv2.getTextSize(text, _FONT, font_scale, thickness=1)
+    x = max(0, min(corner_xy[0], picture.shape[1] - width - 2))
+    y = max(corner_xy[1], height + 4)
+    cv2.rectangle(picture, (x, y - height - 4), (x + width + 2, y), color, cv2.FILLED)
+    cv2.putText(picture, text, (x + 1, y - 3), _FONT, font_scale, (0, 0, 0), 1, cv2.LINE_AA)
 
 
 def _color(class_id: int) -> tuple[int, ...]:
-    """Light BGR colours, far apart for neighbouring classes, and none of them a leaf's green."""
+    """A class's light BGR colour, far from those of its neighbours, and never a leaf's green."""
     hue = (0.5 + 0.68 * (class_id * 0.381966 % 1)) % 1
     return tuple(round(255 * channel) for channel in reversed(colorsys.hsv_to_rgb(hue, 0.6, 1.0)))

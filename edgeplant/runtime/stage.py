@@ -1,4 +1,4 @@
-"""One model with its preprocessing and decoding, whatever runs it."""
+"""A `Stage` is one model with its preprocessing and decoding, whatever runs it."""
 
 from __future__ import annotations
 
@@ -17,18 +17,24 @@ Runner = Callable[[Iterable[np.ndarray]], Iterator[Outputs]]  # an engine or a n
 
 @dataclass(frozen=True)
 class Stage:
+    """Turns a photo into a Result, through an engine or a torch network alike."""
+
     classes: tuple[str, ...]
     preprocess: Preprocess
     postprocess: Postprocess
     runner: Runner
 
     def __call__(self, bgr: np.ndarray, image: str | None = None, photo_wh: tuple[int, int] | None = None) -> Result:
-        """`photo_wh` is the photo's own size, where `Preprocess.decode` has made `bgr` smaller than that."""
-        return self.answer(self.preprocess(bgr, photo_wh), photo_wh or (bgr.shape[1], bgr.shape[0]), image)
+        """Answer for a photo. `photo_wh` is its own size, where `Preprocess.decode` has made `bgr` smaller."""
+        inputs = self.preprocess(bgr, photo_wh)
+        if photo_wh is None:
+            photo_wh = (bgr.shape[1], bgr.shape[0])
+        return self.answer(inputs, photo_wh, image)
 
     def answer(self, inputs: np.ndarray, photo_wh: tuple[int, int], image: str | None = None) -> Result:
-        """For a photo that is already preprocessed."""
+        """Answer for a photo that is already preprocessed."""
         result = self.postprocess(self.runner(inputs), self.classes, self.preprocess.layout(photo_wh), image)
-        if (known := self.postprocess.colours) and not result.unsure and known.is_strange(palette_of(inputs[0])):
+        colours = self.postprocess.colours
+        if colours is not None and not result.unsure and colours.is_strange(palette_of(inputs[0])):
             return replace(result, unsure=True)
         return result

@@ -1,4 +1,4 @@
-"""A segmenter's output: `logits`, (1, classes, height, width), on a grid that spans the input."""
+"""Decodes a segmenter's output, which is `logits`, (1, classes, height, width), on a grid that spans the input."""
 
 from __future__ import annotations
 
@@ -22,23 +22,26 @@ if TYPE_CHECKING:
 def decode(
     post: Postprocess, runs: Iterable[Outputs], classes: tuple[str, ...], layout: Layout, image: str | None
 ) -> Result:
+    """Give each pixel its best class, and each class the probability of its surest pixel."""
     assert post.severity is not None
     peaks = []
 
     def class_map(outputs: Outputs, window: Window) -> ClassMap:
-        logits, (left, top, right, bottom) = _shown(outputs[0][0], window, layout.input_wh), window.xyxy
+        logits = _shown(outputs[0][0], window, layout.input_wh)
+        left, top, right, bottom = window.xyxy
         odds = logits - logits.max(axis=0)
         np.exp(odds, out=odds)
         odds /= odds.sum(axis=0)
         peaks.append(odds.max(axis=(1, 2)))
         return best_classes(logits, (right - left, bottom - top))
 
-    maps = (class_map(*each) for each in zip(runs, layout.windows, strict=True))
+    maps = (class_map(outputs, window) for outputs, window in zip(runs, layout.windows, strict=True))
     whole = next(maps) if len(layout.windows) == 1 else _joined(maps, layout)
     return Result.of_segments(Segments(classes, whole, post.severity), np.max(peaks, axis=0), image)
 
 
 def _joined(maps: Iterable[ClassMap], layout: Layout) -> ClassMap:
+    """One class map of the photo, from those of its tiles."""
     pixels = np.empty(layout.photo_wh[::-1], np.uint8)
     for tile, window, (left, top, right, bottom) in zip(maps, layout.windows, _own_parts(layout), strict=True):
         x, y = window.xyxy[:2]
@@ -51,14 +54,15 @@ def _shown(logits: np.ndarray, window: Window, input_wh: tuple[int, int]) -> np.
     stride = input_wh[0] // logits.shape[2]
     edges = np.array([*window.corner_xy, *np.add(window.corner_xy, window.size_wh)])
     if (edges % stride).any():
-        logits, stride = np.array([cv2.resize(plane, input_wh) for plane in logits]), 1
+        logits = np.array([cv2.resize(plane, input_wh) for plane in logits])
+        stride = 1
     left, top, right, bottom = edges // stride
     return logits[:, top:bottom, left:right]
 
 
 @functools.lru_cache(maxsize=16)
 def _own_parts(layout: Layout) -> list[tuple[int, int, int, int]]:
-    """What each window decides: up to the middle of its overlaps, since a network errs most at its input's edge."""
+    """The box that each window decides: up to the middle of its overlaps, since a network errs most at its edge."""
 
     def spans(axis: int) -> dict[int, tuple[int, int]]:
         tiles = sorted({(window.xyxy[axis], window.xyxy[axis + 2]) for window in layout.windows})

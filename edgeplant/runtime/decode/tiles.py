@@ -1,9 +1,9 @@
-"""From the boxes of each window to those of the photo, where an object seen in several tiles is one."""
+"""Joins the boxes of each window into those of the photo, where an object seen in several tiles is one."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -20,10 +20,11 @@ MAX_BOXES = 5000  # for one tiled photo
 _SAME = 0.5  # the overlap from which two tiles' boxes are one object
 _EDGE = 4  # input pixels: a box that comes this near to a tile's inner edge may go on beyond it
 _TRUSTED = 0.5  # of an object's best confidence: a box with less is absorbed, and shapes nothing
+_SAME_ACROSS_CLASSES = 0.7  # the IoU above which boxes of different classes are one object
 
 
 def over_windows(decode: Callable[[Postprocess, Outputs, int, tuple[int, int], Window], Boxes]) -> Decode:
-    """A decoder of photos, from one of single windows."""
+    """Make a decoder of whole photos from one of single windows."""
 
     def decoder(
         post: Postprocess, runs: Iterable[Outputs], classes: tuple[str, ...], layout: Layout, image: str | None
@@ -37,7 +38,8 @@ def over_windows(decode: Callable[[Postprocess, Outputs, int, tuple[int, int], W
         if len(layout.windows) == 1:
             return Result.of_boxes(each_window(post)[0], classes, image)
         # Boxes below the threshold can shape those above it. Decoding them too gives the answer that was scored.
-        merged = merge(each_window(replace(post, confidence=_TRUSTED * (post.confidence or 0.0))), layout)
+        assert post.confidence is not None
+        merged = merge(each_window(replace(post, confidence=_TRUSTED * post.confidence)), layout)
         confident = np.flatnonzero(merged.confidence >= post.confidence)[:MAX_BOXES]
         return Result.of_boxes(merged.take(confident), classes, image)
 
@@ -45,7 +47,7 @@ def over_windows(decode: Callable[[Postprocess, Outputs, int, tuple[int, int], W
 
 
 def _with_area(boxes: Boxes) -> Boxes:
-    """Without the boxes that lay wholly in the padding, and those whose masks are empty."""
+    """The boxes without those that lay wholly in the padding, and those whose masks are empty."""
     real = (boxes.xyxy[:, 2] > boxes.xyxy[:, 0]) & (boxes.xyxy[:, 3] > boxes.xyxy[:, 1])
     if boxes.masks:
         real &= [len(mask.runs) > 1 for mask in boxes.masks]
@@ -53,81 +55,113 @@ def _with_area(boxes: Boxes) -> Boxes:
 
 
 def merge(found: Sequence[Boxes], layout: Layout) -> Boxes:
-    """An object keeps its most confident whole box. If every tile cuts it, its pieces are joined."""
+    """Join each tile's boxes. An object keeps its surest whole box; if every tile cuts it, its pieces are joined."""
     boxes = Boxes.joined(found)
     if not len(boxes):
         return boxes
     tiles = np.array([window.xyxy for window in layout.windows])
-    tile_of = np.repeat(np.arange(len(found)), [len(each) for each in found])
-    inner = tiles != (0, 0, *layout.photo_wh)
-    cut = (inner[tile_of] & (np.abs(boxes.xyxy - tiles[tile_of]) * layout.windows[0].scale < _EDGE)).any(axis=1)
-    links = _links(boxes, cut, tiles, np.cumsum([0, *map(len, found)]))
+    counts = [len(each) for each in found]
+    tile_of = np.repeat(np.arange(len(found)), counts)
+    inner_edges = tiles != (0, 0, *layout.photo_wh)
+    near_edges = np.abs(boxes.xyxy - tiles[tile_of]) * layout.windows[0].scale < _EDGE
+    cut = (inner_edges[tile_of] & near_edges).any(axis=1)
+    links = _links(boxes, cut, tiles, starts=np.cumsum([0, *counts]))
 
-    xyxy, masks, leaders, taken = boxes.xyxy.copy(), list(boxes.masks or ()), [], set()
+    xyxy = boxes.xyxy.copy()
+    masks = list(boxes.masks or ())
+    leaders = []  # the most confident box of each object
+    taken: set[int] = set()
     for leader in np.argsort(-boxes.confidence, kind="stable").tolist():
         if leader in taken:
             continue
         leaders.append(leader)
-        members, seen_in = [leader], {tile_of[leader]}
-        for member in members:  # it grows meanwhile, as an object is followed across several tiles
-            if boxes.confidence[member] < _TRUSTED * boxes.confidence[leader]:
-                continue
-            for other in sorted(links[member], key=lambda index: -boxes.confidence[index]):
-                if other not in taken and tile_of[other] not in seen_in:
-                    members.append(other)
-                    seen_in.add(tile_of[other])
+        members = _same_object(leader, boxes.confidence, links, tile_of, taken)
         taken.update(members)
-        trusted = [index for index in members if boxes.confidence[index] >= _TRUSTED * boxes.confidence[leader]]
-        whole = sorted((index for index in trusted if not cut[index]), key=lambda index: -boxes.confidence[index])
-        if (parts := whole[:1] or trusted) != [leader]:
-            xyxy[leader] = (*boxes.xyxy[parts, :2].min(axis=0), *boxes.xyxy[parts, 2:].max(axis=0))
+        parts = [index for index in members if boxes.confidence[index] >= _TRUSTED * boxes.confidence[leader]]
+        if whole := [index for index in parts if not cut[index]]:
+            parts = [max(whole, key=lambda index: boxes.confidence[index])]
+        if parts != [leader]:
+            xyxy[leader, :2] = boxes.xyxy[parts, :2].min(axis=0)
+            xyxy[leader, 2:] = boxes.xyxy[parts, 2:].max(axis=0)
             if boxes.masks:
                 masks[leader] = Mask.union([boxes.masks[index] for index in parts])
     merged = Boxes(xyxy, boxes.confidence, boxes.class_id, None if boxes.masks is None else tuple(masks))
     return merged.take(np.array(leaders))
 
 
+def _same_object(
+    leader: int, confidence: np.ndarray, links: dict[int, list[int]], tile_of: np.ndarray, taken: set[int]
+) -> list[int]:
+    """The leader, and the boxes that show its object in other tiles, at most one from each."""
+    members = [leader]
+    seen_in = {tile_of[leader]}
+    for member in members:  # it grows meanwhile, as an object is followed across several tiles
+        if confidence[member] < _TRUSTED * confidence[leader]:
+            continue
+        for other in sorted(links[member], key=lambda index: -confidence[index]):
+            if other not in taken and tile_of[other] not in seen_in:
+                members.append(other)
+                seen_in.add(tile_of[other])
+    return members
+
+
 def _links(boxes: Boxes, cut: np.ndarray, tiles: np.ndarray, starts: np.ndarray) -> dict[int, list[int]]:
-    """For each box, those of other tiles that may be the same object, judged by what both tiles show."""
+    """For each box, those of other tiles that may be the same object. Tile `i` has the boxes from `starts[i]` on."""
     links: dict[int, list[int]] = defaultdict(list)
     busy = np.flatnonzero(np.diff(starts))
     for first in busy:
         later = busy[busy > first]
         for second in later[box_areas(shared_box(tiles[first], tiles[later])) > 0]:
             strip = shared_box(tiles[first], tiles[second])
-            ours, theirs = (np.arange(starts[tile], starts[tile + 1]) for tile in (first, second))
-            ours, theirs = (each[box_areas(shared_box(boxes.xyxy[each], strip)) > 0] for each in (ours, theirs))
-            a, b = shared_box(boxes.xyxy[ours], strip)[:, None], shared_box(boxes.xyxy[theirs], strip)[None]
-            both = box_areas(shared_box(a, b))
-            union = box_areas(a) + box_areas(b) - both
-            # The tip of a round lesion has a smaller box than the whole has within the strip.
-            whole = np.where(cut[ours][:, None] | cut[theirs], np.minimum(box_areas(a), box_areas(b)), union)
-            rows, columns = np.nonzero(
-                (both > _SAME * whole) & (boxes.class_id[ours][:, None] == boxes.class_id[theirs])
-            )
-            ours, theirs = ours[rows], theirs[columns]
-            # One partner each, the likeliest first: a large box can also cover the tips of its neighbours.
-            fit = (both / union)[rows, columns] * np.minimum(boxes.confidence[ours], boxes.confidence[theirs])
-            paired: set[int] = set()
-            for one, other in np.stack([ours, theirs], axis=1)[np.argsort(-fit, kind="stable")].tolist():
-                if paired.isdisjoint((one, other)):
-                    paired.update((one, other))
-                    links[one].append(other)
-                    links[other].append(one)
+            ours = np.arange(starts[first], starts[first + 1])
+            theirs = np.arange(starts[second], starts[second + 1])
+            for one, other in _partners(boxes, cut, ours, theirs, strip):
+                links[one].append(other)
+                links[other].append(one)
     return links
+
+
+def _partners(
+    boxes: Boxes, cut: np.ndarray, ours: np.ndarray, theirs: np.ndarray, strip: np.ndarray
+) -> Iterator[tuple[int, int]]:
+    """Pair the boxes of two tiles, given as indices, judging only by the strip that both tiles show."""
+    ours = ours[box_areas(shared_box(boxes.xyxy[ours], strip)) > 0]
+    theirs = theirs[box_areas(shared_box(boxes.xyxy[theirs], strip)) > 0]
+    our_parts = shared_box(boxes.xyxy[ours], strip)[:, None]
+    their_parts = shared_box(boxes.xyxy[theirs], strip)[None]
+    our_areas, their_areas = box_areas(our_parts), box_areas(their_parts)
+    both = box_areas(shared_box(our_parts, their_parts))
+    union = our_areas + their_areas - both
+    # The tip of a round lesion has a smaller box than the whole has within the strip.
+    whole = np.where(cut[ours][:, None] | cut[theirs], np.minimum(our_areas, their_areas), union)
+    same_class = boxes.class_id[ours][:, None] == boxes.class_id[theirs]
+    rows, columns = np.nonzero((both > _SAME * whole) & same_class)
+    ours, theirs = ours[rows], theirs[columns]
+
+    # One partner each, the likeliest first: a large box can also cover the tips of its neighbours.
+    fit = (both / union)[rows, columns] * np.minimum(boxes.confidence[ours], boxes.confidence[theirs])
+    paired: set[int] = set()
+    for one, other in np.stack([ours, theirs], axis=1)[np.argsort(-fit, kind="stable")].tolist():
+        if paired.isdisjoint((one, other)):
+            paired.update((one, other))
+            yield one, other
 
 
 def once_each(boxes: Boxes) -> np.ndarray:
     """Which boxes to keep, where a detector of several classes has given one object a box of each."""
-    kept, areas = np.ones(len(boxes), bool), box_areas(boxes.xyxy)
-    for index in range(len(boxes) if len(set(boxes.class_id.tolist())) > 1 else 0):
+    kept = np.ones(len(boxes), bool)
+    if len(set(boxes.class_id.tolist())) <= 1:
+        return kept
+    areas = box_areas(boxes.xyxy)
+    for index in range(len(boxes)):
         if kept[index]:
             both = box_areas(shared_box(boxes.xyxy[index], boxes.xyxy[index + 1 :]))
-            kept[index + 1 :] &= both <= 0.7 * (areas[index] + areas[index + 1 :] - both)
+            kept[index + 1 :] &= both <= _SAME_ACROSS_CLASSES * (areas[index] + areas[index + 1 :] - both)
     return kept
 
 
 def shared_box(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The intersection of boxes, (..., 4). Where they are apart, it has no area."""
     corners = np.maximum(first[..., :2], second[..., :2]), np.minimum(first[..., 2:], second[..., 2:])
     return np.concatenate(corners, axis=-1)
 

@@ -1,4 +1,4 @@
-"""A YOLO's outputs, for the places of all its grids, finest first and row by row.
+"""Decodes a YOLO's outputs, which cover the places of all its grids, finest first and row by row.
 
 `scores`, (1, classes, places), are probabilities. `sides`, (1, 4 * bins, places), tell how far a box reaches to the
 left, top, right and bottom, in cells: as logits over the bins, or with one bin, directly. A model of instances adds
@@ -24,37 +24,48 @@ from edgeplant.runtime.results import Boxes
 if TYPE_CHECKING:
     from edgeplant.runtime.decode import Outputs, Postprocess
 
-MAX_CANDIDATES, MAX_BOXES = 5000, 300  # for one window, before and after overlapping boxes are dropped
+MAX_CANDIDATES = 5000  # for one window, before overlapping boxes are dropped
+MAX_BOXES = 300  # for one window, after that
 
 
 def decode(post: Postprocess, outputs: Outputs, classes: int, input_wh: tuple[int, int], window: Window) -> Boxes:
-    scores, sides = outputs[0][0], outputs[1][0]
+    """The confident boxes of one window, in the photo's pixels, without those that overlap a better one."""
+    scores = outputs[0][0]
+    sides = outputs[1][0]
+    has_masks = len(outputs) > 2
     if len(scores) != classes:
         raise ValueError(f"it lists {classes} classes and the model has {len(scores)}")
     places = np.flatnonzero(scores.max(axis=0) >= post.confidence)
     if not len(places):
-        return Boxes(np.empty((0, 4)), np.empty(0, np.float32), places, () if len(outputs) > 2 else None)
-    there = scores[:, places]
+        return Boxes(np.empty((0, 4)), np.empty(0, np.float32), class_id=places, masks=() if has_masks else None)
+
+    # A candidate is a class at one of those places.
+    place_scores = scores[:, places]
     if post.best_class_only:
-        class_id, which = there.argmax(axis=0), np.arange(len(places))
+        class_id = place_scores.argmax(axis=0)
+        which_place = np.arange(len(places))
     else:
-        class_id, which = np.nonzero(there >= post.confidence)
-    order = np.argsort(-there[class_id, which], kind="stable")[:MAX_CANDIDATES]
-    class_id, which = class_id[order], which[order]
-    confidence = there[class_id, which]
-    xyxy = _boxes(sides[:, places], _grid(input_wh, post.strides)[places])[which]
+        class_id, which_place = np.nonzero(place_scores >= post.confidence)
+    order = np.argsort(-place_scores[class_id, which_place], kind="stable")[:MAX_CANDIDATES]
+    class_id, which_place = class_id[order], which_place[order]
+    confidence = place_scores[class_id, which_place]
+    xyxy = _boxes(sides[:, places], _grid(input_wh, post.strides)[places])[which_place]
 
     kept = _suppress(xyxy, confidence, class_id, post.nms_iou)
-    xyxy, masks = window.clip(window.to_photo(xyxy[kept])), None
-    if len(outputs) > 2:
-        weights = outputs[2][0][:, places[which[kept]]].T
-        masks = tuple(_mask(*each, outputs[3][0], input_wh, window) for each in zip(xyxy, weights, strict=True))
+    xyxy = window.clip(window.to_photo(xyxy[kept]))
+    masks = None
+    if has_masks:
+        coefficients = outputs[2][0][:, places[which_place[kept]]].T
+        prototypes = outputs[3][0]
+        masks = tuple(
+            _mask(box, weights, prototypes, input_wh, window) for box, weights in zip(xyxy, coefficients, strict=True)
+        )
     return Boxes(xyxy, confidence[kept], class_id[kept], masks)
 
 
 @functools.lru_cache(maxsize=16)
 def _grid(input_wh: tuple[int, int], strides: tuple[int, ...]) -> np.ndarray:
-    """(places, 3): each cell's centre as x and y, and its side, all in the input's pixels."""
+    """The cells, (places, 3): each one's centre as x and y, and its side, all in the input's pixels."""
     levels = []
     for stride in strides:
         y, x = np.mgrid[: input_wh[1] // stride, : input_wh[0] // stride].reshape(2, -1)
@@ -63,7 +74,9 @@ def _grid(input_wh: tuple[int, int], strides: tuple[int, ...]) -> np.ndarray:
 
 
 def _boxes(sides: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    if (bins := len(sides) // 4) > 1:
+    """The boxes, (n, 4) in the input's pixels, from the `sides`, (4 * bins, n), at these cells."""
+    bins = len(sides) // 4
+    if bins > 1:
         logits = sides.reshape(4, bins, -1)
         weights = np.exp(logits - logits.max(axis=1, keepdims=True))
         sides = np.arange(bins, dtype=np.float32) @ weights / weights.sum(axis=1)
@@ -85,7 +98,7 @@ def _suppress(xyxy: np.ndarray, confidence: np.ndarray, class_id: np.ndarray, io
 def _mask(
     xyxy: np.ndarray, weights: np.ndarray, prototypes: np.ndarray, input_wh: tuple[int, int], window: Window
 ) -> Mask:
-    """The prototypes are weighed and enlarged under the box alone."""
+    """One object's mask, for which the prototypes are weighed and enlarged under its box alone."""
     left, top, right, bottom = map(math.ceil, xyxy)
     if right <= left or bottom <= top:
         return Mask.of(np.zeros((0, 0), bool), (left, top))
