@@ -1,13 +1,17 @@
-"""Option types, and the options that several model commands share."""
+"""Option types, and the options that several model commands share.
+
+The base install cannot import the recipe's settings, so their choices are repeated here. A test keeps them equal.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from edgeplant.cli.common import PATH, options
+from edgeplant.runtime.engines.spec import Precision
 from edgeplant.runtime.engines.table import DEFAULT_ENGINE, ENGINES
 from edgeplant.runtime.units import parse_duration, parse_share, parse_size_wh
 
@@ -16,7 +20,8 @@ class Parsed(click.ParamType):
     """A value that one of our parsers reads. Its ValueError is a usage error."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
-        self.name, self._parse = name, parse
+        self.name = name
+        self._parse = parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -27,19 +32,24 @@ class Parsed(click.ParamType):
 
 def _parse_recall(text: str) -> tuple[str, float]:
     name, _, number = text.rpartition("=")
-    recall = parse_share(number) if name else -1.0
-    if not 0 <= recall <= 1:
-        raise ValueError(f"expected CLASS=X with X from 0 to 1, such as rust=0.95 or rust=95%, got {text!r}")
-    return name.strip(), recall
+    if name:
+        recall = parse_share(number)
+        if 0 <= recall <= 1:
+            return name.strip(), recall
+    raise ValueError(f"expected CLASS=X with X from 0 to 1, such as rust=0.95 or rust=95%, got {text!r}")
 
 
 def one_of(*choices: str) -> click.Choice[str]:
     return click.Choice(choices, case_sensitive=False)
 
 
-DURATION, SIZE = Parsed("duration", parse_duration), Parsed("N|WxH", parse_size_wh)
+DURATION = Parsed("duration", parse_duration)
+SIZE = Parsed("N|WxH", parse_size_wh)
 RECALL = Parsed("CLASS=X", _parse_recall)
-COUNT, POSITIVE, NOT_NEGATIVE = click.IntRange(min=1), click.FloatRange(min=0, min_open=True), click.FloatRange(min=0)
+COUNT = click.IntRange(min=1)
+POSITIVE = click.FloatRange(min=0, min_open=True)
+NOT_NEGATIVE = click.FloatRange(min=0)
+TASK_NAMES = ("classify", "detect", "instances", "segment", "lesion-vote", "joint")
 
 
 def out_option(what: str) -> Callable[[Any], Any]:
@@ -47,10 +57,10 @@ def out_option(what: str) -> Callable[[Any], Any]:
 
 
 def device_option(key: str = "device", required: bool = False, multiple: bool = False) -> Callable[[Any], Any]:
-    forms = "A device file, ssh://USER@HOST:PORT, or a name from `devices list` with @ADDRESS."
-    return click.option(
-        "--device", key, metavar="D", required=required, multiple=multiple, help=forms + " Repeatable." * multiple
-    )
+    text = "A device file, ssh://USER@HOST:PORT, or a name from `devices list` with @ADDRESS."
+    if multiple:
+        text += " Repeatable."
+    return click.option("--device", key, metavar="D", required=required, multiple=multiple, help=text)
 
 
 def switch(name: str, key: str, help: str) -> Callable[[Any], Any]:
@@ -69,7 +79,7 @@ split_option = click.option(
     default="test",
     show_default=True,
     help="The photos to score.",
-    callback=lambda _, __, split: split.replace("valid", "val"),
+    callback=lambda context, parameter, split: split.replace("valid", "val"),
 )
 frame_option = click.option(
     "--frame", type=SIZE, metavar="WxH", help="The frame's size. Default: the camera's or a photo's."
@@ -104,9 +114,9 @@ pace_options = options(
 training_options = options(
     click.option(
         "--task",
-        type=one_of("classify", "detect", "instances", "segment", "lesion-vote", "joint"),
+        type=one_of(*TASK_NAMES),
         metavar="TASK",
-        help="classify, detect, instances, segment, lesion-vote or joint. Default: what the labels imply.",
+        help=f"{', '.join(TASK_NAMES[:-1])} or {TASK_NAMES[-1]}. Default: what the labels imply.",
     ),
     click.option(
         "--model", "model__name", metavar="NAME", help="A timm model, or such as yolo11n, yolo-resnet18 or unet-small."
@@ -155,7 +165,7 @@ export_options = options(
     click.option(
         "--precision",
         "export__precision",
-        type=one_of("fp32", "fp16", "int8"),
+        type=one_of(*get_args(Precision)),
         help="Default: int8. A search tries fp32 too.",
     ),
     click.option("--calibration", "export__calibration__preset", metavar="NAME|FILE", help="A calibration preset."),

@@ -6,6 +6,8 @@ It loads with the standard library, numpy and OpenCV alone, and imports everythi
 import os
 
 # These libraries report home or check for updates unless told otherwise before they are imported.
-for _name in ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "NNCF_CI", "NO_ALBUMENTATIONS_UPDATE"):
-    os.environ.setdefault(_name, "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+os.environ.setdefault("NNCF_CI", "1")
+os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

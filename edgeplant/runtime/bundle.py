@@ -26,9 +26,9 @@ from edgeplant.runtime.stage import Stage
 
 
 def as_scored(folder: Path) -> Bundle:
-    """The bundle as its export scored it, which for another kind of device is in a stand-in."""
+    """Load a bundle in the way that its export scored it: in a stand-in, if it is for another kind of device."""
     manifest = read_manifest(folder)
-    return Bundle(folder, options=Options(exact=bool(manifest.provenance.get("stand_in"))), manifest=manifest)
+    return Bundle(folder, options=Options(exact=bool(manifest.export_info.stand_in)), manifest=manifest)
 
 
 def open_model(model: ModelEntry, folder: Path, threads: int, options: Options) -> Engine:
@@ -52,12 +52,13 @@ class Bundle:
         *,
         manifest: Manifest | None = None,
     ) -> None:
-        """`manifest` is the folder's own, if the caller has just read and checked it."""
+        """Load the bundle in `folder`. Give `manifest` only if it is the folder's own, and already checked."""
         if threads is not None and threads < 1:
             raise EdgeplantError(f"threads must be 1 or more, got {threads}.")
         self.folder = Path(folder).expanduser()
         self.manifest = manifest or read_manifest(self.folder)
-        self.classes, models = self.manifest.classes, self.manifest.models
+        self.classes = self.manifest.classes
+        models = self.manifest.models
         self.threads = threads or default_threads()
         options = options or Options()
         if options.provider and not any(engine_spec(model.engine).takes_provider for model in models):
@@ -68,7 +69,8 @@ class Bundle:
             Stage(model.classes or self.classes, model.preprocess, model.postprocess, partial(self._run, engine))
             for model, engine in zip(models, self.engines, strict=True)
         ]
-        self.model, self.engine = models[0], self.engines[0]  # the only one, or the finder
+        self.model = models[0]  # the only one, or a vote's finder
+        self.engine = self.engines[0]
         self.last_engine_ns = (0, 0)  # when the latest call first entered an engine, and its time there in all
         self._predict = self.manifest.vote.between(self.stages) if self.manifest.vote else self.stages[0]
         self._lock = threading.Lock()
@@ -88,7 +90,7 @@ class Bundle:
     def predict_frame(self, bgr: np.ndarray, image: str | None = None) -> Result:
         """Like `predict`, for a photo that is already decoded. `image` names it in the result."""
         with self._lock:
-            self.last_engine_ns = 0, 0
+            self.last_engine_ns = (0, 0)
             return self._predict(bgr, image)
 
     def predict_each(self, photos: Iterable[str | os.PathLike[str]]) -> Iterator[Result | PhotoError]:
@@ -101,14 +103,18 @@ class Bundle:
         stage = self.stages[0]
         inputs = stage.preprocess(stage.preprocess.decode(path, photo_wh), photo_wh)
         with self._lock:
-            self.last_engine_ns = 0, 0
+            self.last_engine_ns = (0, 0)
             return stage.answer(inputs, photo_wh, image)
 
     def _run(self, engine: Engine, inputs: Iterable[np.ndarray]) -> Iterator[Outputs]:
         for pixels in inputs:
-            (entered, spent), start = self.last_engine_ns, perf_counter_ns()
+            entered, spent = self.last_engine_ns
+            start = perf_counter_ns()
             outputs = engine.run(pixels)
-            self.last_engine_ns = entered or start, spent + perf_counter_ns() - start
+            spent += perf_counter_ns() - start
+            if entered == 0:
+                entered = start
+            self.last_engine_ns = (entered, spent)
             yield outputs
 
     def _check(self, stage: Stage) -> None:

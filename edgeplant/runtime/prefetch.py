@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from edgeplant.runtime.errors import PhotoError
 from edgeplant.runtime.photos import read_header
@@ -14,6 +15,20 @@ from edgeplant.runtime.results import Result
 
 MOST_PIXELS = 16_000_000  # decoded at one time, but for a single photo that is larger
 _JPEG_SUFFIXES = (".jpg", ".jpeg", ".jfif")
+_PHOTOS_PER_THREAD = 2  # begun and not yet handed out
+
+
+class _Job(NamedTuple):
+    outcome: Future[Result] | PhotoError
+    pixels: int  # that it decodes
+
+    def finish(self) -> Result | PhotoError:
+        if isinstance(self.outcome, PhotoError):
+            return self.outcome
+        try:
+            return self.outcome.result()
+        except PhotoError as error:
+            return error
 
 
 def prefetched(
@@ -22,27 +37,28 @@ def prefetched(
     reduction: Callable[[tuple[int, int]], int],
     threads: int,
 ) -> Iterator[Result | PhotoError]:
-    """`predict` takes a file, its photo's size and its name. `reduction` says how far a JPEG of a size shrinks."""
-    begun: deque[tuple[Future[Result] | PhotoError, int]] = deque()  # each with its decoded pixels
+    """Yield each photo's result or error, in order, while a pool of threads works on the next few.
 
-    def finish() -> Result | PhotoError:
-        job = begun.popleft()[0]
-        try:
-            return job if isinstance(job, PhotoError) else job.result()
-        except PhotoError as error:
-            return error
+    `predict` takes a file, its photo's size and its name. `reduction` says how far a JPEG of a size shrinks.
+    """
+    jobs: deque[_Job] = deque()
+
+    def has_room_for(pixels: int) -> bool:
+        held = sum(job.pixels for job in jobs)
+        return len(jobs) < _PHOTOS_PER_THREAD * threads and held + pixels <= MOST_PIXELS
 
     with ThreadPoolExecutor(threads) as pool:
         for photo in photos:
+            path = Path(photo)
             try:
-                size_wh = read_header(path := Path(photo)).size_wh
+                size_wh = read_header(path).size_wh
             except PhotoError as error:
-                begun.append((error, 0))
+                jobs.append(_Job(error, pixels=0))
                 continue
             factor = reduction(size_wh) if path.suffix.lower() in _JPEG_SUFFIXES else 1
             pixels = size_wh[0] * size_wh[1] // factor**2
-            while begun and (len(begun) >= 2 * threads or pixels + sum(held for _, held in begun) > MOST_PIXELS):
-                yield finish()
-            begun.append((pool.submit(predict, path, size_wh, os.fspath(photo)), pixels))
-        while begun:
-            yield finish()
+            while jobs and not has_room_for(pixels):
+                yield jobs.popleft().finish()
+            jobs.append(_Job(pool.submit(predict, path, size_wh, os.fspath(photo)), pixels))
+        while jobs:
+            yield jobs.popleft().finish()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
 
+from edgeplant.runtime.engines.spec import Precision
 from edgeplant.runtime.engines.table import DEFAULT_ENGINE, ENGINES
 from edgeplant.runtime.units import format_size_wh, parse_size_wh
 from edgeplant.store.section import AnyCase, FileOrName, FilePath, Section, normal_key
@@ -13,20 +14,19 @@ from edgeplant.store.section import AnyCase, FileOrName, FilePath, Section, norm
 SizeWH = Annotated[tuple[int, int], BeforeValidator(parse_size_wh), PlainSerializer(format_size_wh)]
 Method = Literal["minmax", "average", "percentile"]
 BiasCorrection = Literal["none", "fast", "full"]
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a type checker cannot read a Literal that is made from a table
     EngineName = str
 else:
     EngineName = Literal[tuple(ENGINES)]
 CpuKind = Literal["x86-avx2", "x86-vnni", "arm64"]
-Precision = Literal["fp32", "fp16", "int8"]
-
-
 Crop = tuple[int, int] | Literal["auto", "none"]
 
 
 def _parse_crop(value: Any) -> Any:
     word = str(value).strip().lower()
-    return word if word in ("auto", "none") else parse_size_wh(value)
+    if word in ("auto", "none"):
+        return word
+    return parse_size_wh(value)
 
 
 def _format_crop(crop: Crop) -> int | str:
@@ -35,7 +35,11 @@ def _format_crop(crop: Crop) -> int | str:
 
 def _parse_grid(value: Any) -> Any:
     word = str(value).strip().lower()
-    return 0 if word in ("off", "false", "none") else int(word) if word.isdecimal() else value
+    if word in ("off", "false", "none"):
+        return 0
+    if word.isdecimal():
+        return int(word)
+    return value
 
 
 def expand_engine_keywords(space: Any) -> Any:
@@ -70,6 +74,8 @@ def _is_engine_keyword(key: object, value: Any, keyword: str) -> bool:
 
 
 class ModelSettings(Section):
+    """The network, and the preprocessing of its input."""
+
     name: str = "resnet18"  # this and the other defaults are a classifier's; a task may have its own
     pretrained: bool = True
     stages: int | None = Field(default=None, ge=1)  # keep only the first stages; None keeps the whole network
@@ -86,10 +92,13 @@ class ModelSettings(Section):
 
     @property
     def light(self) -> dict[str, Any]:
+        """The corrections of the light, as arguments of `Preprocess`."""
         return {"grey_world": self.grey_world, "retinex": self.retinex, "clahe": self.clahe}
 
 
 class TrainSettings(Section):
+    """How the network is trained."""
+
     mode: Annotated[Literal["finetune", "linear-probe"], AnyCase] = "finetune"
     freeze: int = Field(default=0, ge=0)  # the backbone's first stages stay as they are
     init: FilePath | None = None  # a run to continue from
@@ -122,8 +131,14 @@ class TrainSettings(Section):
         """`- HorizontalFlip` and `- HorizontalFlip:` stand for `- HorizontalFlip: {}`."""
         if not isinstance(steps, list):
             return steps
-        steps = [{step: None} if isinstance(step, str) else step for step in steps]
-        return [{key: value or {} for key, value in step.items()} if isinstance(step, dict) else step for step in steps]
+        full_steps = []
+        for step in steps:
+            if isinstance(step, str):
+                step = {step: {}}
+            elif isinstance(step, dict):
+                step = {name: arguments or {} for name, arguments in step.items()}
+            full_steps.append(step)
+        return full_steps
 
 
 class CalibrationSettings(Section):
@@ -139,6 +154,8 @@ class CalibrationSettings(Section):
 
 
 class ExportSettings(Section):
+    """The engine and precision of a bundle, and the gate that it must pass."""
+
     engine: Annotated[EngineName, AnyCase] = DEFAULT_ENGINE
     precision: Annotated[Precision, AnyCase] = "int8"
     classifier_engine: Annotated[EngineName | None, AnyCase] = None  # of a lesion vote; None: as the finder's

@@ -39,4 +39,4 @@ def assert_builds_a_plan(model_file, precision):
     trt = pytest.importorskip("tensorrt_rtx")
     _, plan, _ = tensorrt_plans.build(trt, model_file.read_bytes(), precision)
     assert len(plan) > 1000
-    assert [words for words in tensorrt_plans.logger(trt).heard if "uint8" in words.lower()] == []
+    assert [words for words in tensorrt_plans.logger(trt).messages if "uint8" in words.lower()] == []

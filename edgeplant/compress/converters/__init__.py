@@ -1,1 +1,1 @@
-"""A converter for each engine."""
+"""A converter for each engine. `compress.Converter` says what such a module must have."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -34,21 +35,26 @@ _QUANTIZED = (
     "Split",
 )
 _CHUNK = 4  # the percentile calibrator holds every activation of this many photos at once
+_PERCENTILE = 99.99
 
 
-class _Reader(quantization.CalibrationDataReader):
+class _CalibrationReader(quantization.CalibrationDataReader):
     def __init__(self, name: str, inputs: Sequence[np.ndarray]) -> None:
-        self._name, self._inputs = name, inputs
+        self._name = name
+        self._inputs = inputs
         self.set_range(0, len(inputs))
 
     def __len__(self) -> int:
-        return -(-len(self._inputs) // _CHUNK) * _CHUNK  # the quantizer insists on whole chunks
+        return math.ceil(len(self._inputs) / _CHUNK) * _CHUNK  # the quantizer insists on whole chunks
 
     def set_range(self, start_index: int, end_index: int) -> None:
-        self._next: Iterator[np.ndarray] = iter(self._inputs[start_index:end_index])
+        self._remaining: Iterator[np.ndarray] = iter(self._inputs[start_index:end_index])
 
     def get_next(self) -> dict[str, np.ndarray] | None:
-        return None if (pixels := next(self._next, None)) is None else {self._name: pixels[None]}
+        pixels = next(self._remaining, None)
+        if pixels is None:
+            return None
+        return {self._name: pixels[None]}
 
 
 def convert(source: ExportSource | Path, target: Path, precision: str = "fp32") -> None:
@@ -62,22 +68,31 @@ def quantize(
     inputs: Sequence[np.ndarray],
     floats: Sequence[str] = (),
 ) -> None:
-    unsigned = quantization.QuantType.QUInt8  # with signed activations, x86 stays as slow as FP32
-    extras = {"OpTypesToExcludeOutputQuantization": ["Gemm"]}  # logits in 256 steps would tie
-    write_qdq(onnx_file_of(source), target, calibration, inputs, _QUANTIZED, unsigned, extras, floats)
+    write_qdq(
+        onnx_file_of(source),
+        target,
+        calibration,
+        inputs,
+        floats,
+        operators=_QUANTIZED,
+        activation_type=quantization.QuantType.QUInt8,  # with signed activations, x86 stays as slow as FP32
+        extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm"]},  # logits in 256 steps would tie
+    )
 
 
 def write_qdq(
-    source: Path,
+    onnx_file: Path,
     target: Path,
     calibration: Calibration,
     inputs: Sequence[np.ndarray],
+    floats: Sequence[str],
+    *,
     operators: Sequence[str],
-    activations: quantization.QuantType,
-    extras: Mapping[str, object],
-    floats: Sequence[str] = (),
+    activation_type: quantization.QuantType,
+    extra_options: Mapping[str, object],
 ) -> None:
-    model = onnx.load(source)
+    """Write a graph with Q/DQ nodes around the `operators`, but for the layers `floats` and both ends of the model."""
+    model = onnx.load(onnx_file)
     inline_shared_weights(model.graph)
     add_pre_process_metadata(model)  # torch has already folded batch norm and constants, which is that step's job
     layers = layers_of(model.graph)
@@ -87,43 +102,52 @@ def write_qdq(
         quantization.quantize_static(
             model,
             target,
-            _Reader(model.graph.input[0].name, inputs),
+            _CalibrationReader(model.graph.input[0].name, inputs),
             quant_format=quantization.QuantFormat.QDQ,
             op_types_to_quantize=list(operators),
             nodes_to_exclude=[*_normalisation_nodes(model.graph), *_decoding_nodes(model.graph), *in_float],
             per_channel=calibration.per_channel,
             reduce_range=calibration.reduce_range,
-            activation_type=activations,
+            activation_type=activation_type,
             weight_type=quantization.QuantType.QInt8,
             calibrate_method=quantization.CalibrationMethod["Percentile" if percentile else "MinMax"],
             extra_options={
                 "ActivationSymmetric": calibration.symmetric,
                 "CalibMovingAverage": calibration.method == "average",
                 "CalibStridedMinMax": _CHUNK if percentile else None,
-                "CalibPercentile": 99.99,
-                **extras,
+                "CalibPercentile": _PERCENTILE,
+                **extra_options,
             },
         )
 
 
 def layer_precisions(model_file: Path) -> list[str]:
     graph = onnx.load(model_file).graph
-    nodes, halved = graph.node, any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in graph.initializer)
-    dequantized = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
-    return [
-        "int8" if dequantized.issuperset(node.input[:2]) else "fp16" if halved else "fp32"
-        for node in nodes
-        if node.op_type in WEIGHTED
-    ]
+    has_fp16 = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in graph.initializer)
+    float_precision = "fp16" if has_fp16 else "fp32"
+    dequantized = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
+    layers = [node for node in graph.node if node.op_type in WEIGHTED]
+    return ["int8" if dequantized.issuperset(layer.input[:2]) else float_precision for layer in layers]
 
 
 def layers_of(graph: onnx.GraphProto) -> dict[str, list[str]]:
+    """Map each node with weights to the nodes of its layer."""
     return by_layer(_sources(graph), {node.name for node in graph.node if node.op_type in WEIGHTED})
 
 
+def _producers(graph: onnx.GraphProto) -> dict[str, str]:
+    """Map each value's name to the node that computes it."""
+    return {output: node.name for node in graph.node for output in node.output}
+
+
 def _sources(graph: onnx.GraphProto) -> dict[str, list[str]]:
-    maker = {output: node.name for node in graph.node for output in node.output}
-    return {n.name: [maker[i] for i in n.input if i in maker] for n in graph.node if n.op_type != "Shape"}
+    """Map each node to those that feed it. A Shape node passes on no values, and so ends a path."""
+    producers = _producers(graph)
+    return {
+        node.name: [producers[name] for name in node.input if name in producers]
+        for node in graph.node
+        if node.op_type != "Shape"
+    }
 
 
 def _normalisation_nodes(graph: onnx.GraphProto) -> list[str]:
@@ -133,17 +157,20 @@ def _normalisation_nodes(graph: onnx.GraphProto) -> list[str]:
 
 
 def _decoding_nodes(graph: onnx.GraphProto) -> list[str]:
-    """What makes scores and boxes, its convolutions included, since the engine has none from INT8 to float."""
-    maker = {output: node.name for node in graph.node for output in node.output}
+    """The nodes that make scores and boxes, with their convolutions, since the engine has none from INT8 to float."""
+    producers = _producers(graph)
     kinds = {node.name: node.op_type for node in graph.node if node.op_type in WEIGHTED}
-    ends = [maker[output.name] for output in graph.output]
-    ends += [maker[node.input[1]] for node in graph.node if node.op_type == "RoiAlign"]
+    ends = [producers[output.name] for output in graph.output]
+    ends += [producers[node.input[1]] for node in graph.node if node.op_type == "RoiAlign"]
     between, last_layers = after_last_weights(_sources(graph), kinds, ends)
     return [*between, *(name for name in last_layers if kinds[name] == "Conv")]
 
 
 def inline_shared_weights(graph: onnx.GraphProto) -> None:
-    """torch stores equal tensors once, behind Identity nodes, where the quantizer takes them for activations."""
+    """Give each layer its own copy of a weight that it shares.
+
+    torch stores equal tensors once, behind Identity nodes, where the quantizer takes them for activations.
+    """
     stored = {tensor.name: tensor for tensor in graph.initializer}
     for node in [node for node in graph.node if node.op_type == "Identity" and node.input[0] in stored]:
         graph.initializer.add().CopyFrom(stored[node.input[0]])

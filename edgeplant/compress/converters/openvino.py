@@ -20,6 +20,8 @@ from edgeplant.compress.source import ExportSource, onnx_file_of
 FILES = ("model.xml", "model.bin")
 _WEIGHTED = ("Convolution", "ConvolutionBackpropData", "GroupConvolution", "MatMul")
 _RANGE_ESTIMATORS = {"minmax": "MINMAX", "average": "MEAN_MINMAX", "percentile": "MEAN_QUANTILE"}
+_WEIGHT_TRANSFORMS = ("Convert", "Subtract", "Multiply", "Reshape", "Transpose", "VariadicSplit")
+_PRECISION_OF_TYPE = {"i8": "int8", "u8": "int8", "f16": "fp16"}
 
 
 def convert(source: ExportSource | Path, target: Path, precision: str = "fp32") -> None:
@@ -65,11 +67,11 @@ def quantize(
 def layer_precisions(model_file: Path) -> list[str]:
     model = ov.Core().read_model(model_file.read_bytes(), model_file.with_suffix(".bin").read_bytes())
     layers = [node for node in model.get_ordered_ops() if node.get_type_name() in _WEIGHTED]
-    return [_stored_as(layer.input_value(1).get_node()) for layer in layers]
+    return [_stored_precision(layer.input_value(1).get_node()) for layer in layers]
 
 
-def _float_nodes(model: ov.Model, source: Path, floats: Sequence[str]) -> list[str]:
-    """What decodes the outputs, and the ONNX file's layers `floats`."""
+def _float_nodes(model: ov.Model, onnx_file: Path, floats: Sequence[str]) -> list[str]:
+    """The nodes to leave in float: those that decode the outputs, and those of the ONNX file's layers `floats`."""
     nodes = {node.get_friendly_name(): node for node in model.get_ordered_ops()}
     sources = {
         name: [value.get_node().get_friendly_name() for value in node.input_values()]
@@ -79,15 +81,22 @@ def _float_nodes(model: ov.Model, source: Path, floats: Sequence[str]) -> list[s
     weighted = {name for name, node in nodes.items() if node.get_type_name() in _WEIGHTED}
     ends = [result.get_friendly_name() for result in model.get_results()]
     ends += [sources[name][1] for name, node in nodes.items() if node.get_type_name() == "ROIAlign"]
+    in_float, _ = after_last_weights(sources, weighted, ends)
     # A layer keeps its ONNX name or its output's, with an ending where the bias has been split off.
-    names = {name for node in onnx.load(source).graph.node if node.name in floats for name in (node.name, *node.output)}
-    asked = (own for layer, own in by_layer(sources, weighted).items() if layer.removesuffix("/WithoutBiases") in names)
-    return sorted(after_last_weights(sources, weighted, ends)[0].union(*asked))
+    onnx_names = set()
+    for onnx_node in onnx.load(onnx_file).graph.node:
+        if onnx_node.name in floats:
+            onnx_names.update([onnx_node.name, *onnx_node.output])
+    for layer, layer_nodes in by_layer(sources, weighted).items():
+        if layer.removesuffix("/WithoutBiases") in onnx_names:
+            in_float.update(layer_nodes)
+    return sorted(in_float)
 
 
-def _stored_as(weights: ov.Node) -> str:
-    """Follow a layer's second input back through its scaling and reshaping, to what is stored."""
-    while weights.get_type_name() in ("Convert", "Subtract", "Multiply", "Reshape", "Transpose", "VariadicSplit"):
+def _stored_precision(weights: ov.Node) -> str:
+    """Follow a layer's second input back through its scaling and reshaping, to the precision that is stored."""
+    while weights.get_type_name() in _WEIGHT_TRANSFORMS:
         weights = weights.input_value(0).get_node()
-    kind = "i8" if weights.get_type_name() == "FakeQuantize" else weights.get_output_element_type(0).get_type_name()
-    return {"i8": "int8", "u8": "int8", "f16": "fp16"}.get(kind, "fp32")
+    if weights.get_type_name() == "FakeQuantize":
+        return "int8"
+    return _PRECISION_OF_TYPE.get(weights.get_output_element_type(0).get_type_name(), "fp32")

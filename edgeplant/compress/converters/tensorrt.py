@@ -41,10 +41,20 @@ def quantize(
     inputs: Sequence[np.ndarray],
     floats: Sequence[str] = (),
 ) -> None:
-    """Signed and symmetric, with float biases and weights, and a pair of Q and DQ nodes before each input."""
-    extras = {"WeightSymmetric": True, "QuantizeBias": False, "AddQDQPairToWeight": True, "DedicatedQDQPair": True}
+    """Write signed, symmetric INT8, with float biases and weights, and a pair of Q and DQ nodes before each input."""
     onnxruntime_converter.write_qdq(
-        *(onnx_file_of(source), target, calibration, inputs, _QUANTIZED, quantization.QuantType.QInt8),
-        extras={**extras, "OpTypesToExcludeOutputQuantization": list(_QUANTIZED)},
-        floats=floats,
+        onnx_file_of(source),
+        target,
+        calibration,
+        inputs,
+        floats,
+        operators=_QUANTIZED,
+        activation_type=quantization.QuantType.QInt8,
+        extra_options={
+            "WeightSymmetric": True,
+            "QuantizeBias": False,
+            "AddQDQPairToWeight": True,
+            "DedicatedQDQPair": True,
+            "OpTypesToExcludeOutputQuantization": list(_QUANTIZED),
+        },
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import ctypes.util
 import functools
@@ -18,10 +17,17 @@ import numpy as np
 
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
 
-_TO_DEVICE, _TO_HOST = 1, 2  # cudaMemcpyKind
+_TO_DEVICE = 1  # cudaMemcpyKind
+_TO_HOST = 2
 _OUT_OF_MEMORY = 2  # cudaError_t
 _NON_BLOCKING = 1  # a stream that does not wait for the default one
-_MAJOR, _MINOR, _MULTIPROCESSORS = 75, 76, 16  # cudaDeviceAttr
+_MAJOR = 75  # cudaDeviceAttr
+_MINOR = 76
+_MULTIPROCESSORS = 16
+_FIRST_GPU = 0
+_PROPERTIES_BYTES = 8192  # more than any version's cudaDeviceProp
+_SYSTEM_LIBRARY = "/usr/local/cuda/lib64/libcudart.so"
+_WHEEL_LIBRARIES = ("nvidia/*/lib/libcudart.so.*", "nvidia/*/bin/**/cudart64_*.dll")
 _SIGNATURES: dict[str, list[Any]] = {
     "cudaMalloc": [ctypes.POINTER(c_void_p), c_size_t],
     "cudaMallocHost": [ctypes.POINTER(c_void_p), c_size_t],
@@ -38,30 +44,43 @@ _SIGNATURES: dict[str, list[Any]] = {
 
 @functools.cache
 def library() -> Any:
-    """The system's, as JetPack has it, or the one that pip installed beside TensorRT."""
-    patterns = ("nvidia/*/lib/libcudart.so.*", "nvidia/*/bin/**/cudart64_*.dll")
-    wheels = (path for folder in sys.path if folder for pattern in patterns for path in Path(folder).glob(pattern))
-    loaded = []
-    for name in filter(None, ("/usr/local/cuda/lib64/libcudart.so", *wheels, ctypes.util.find_library("cudart"))):
-        with contextlib.suppress(OSError):
-            loaded.append(ctypes.CDLL(str(name)))
-            if not loaded[-1].cudaGetDeviceCount(byref(c_int())):  # one that is newer than the driver fails
-                break
-    if loaded:
-        return loaded[-1]
-    raise DeviceError(
-        "TensorRT needs the CUDA runtime, libcudart. Install JetPack, or: pip install nvidia-cuda-runtime"
-    )
+    """Load the CUDA runtime: the first copy that works with the driver, or else the last that loads at all."""
+    loaded = None
+    for name in _library_names():
+        try:
+            loaded = ctypes.CDLL(name)
+        except OSError:
+            continue
+        if loaded.cudaGetDeviceCount(byref(c_int())) == 0:  # one that is newer than the driver fails
+            break
+    if loaded is None:
+        raise DeviceError(
+            "TensorRT needs the CUDA runtime, libcudart. Install JetPack, or: pip install nvidia-cuda-runtime"
+        )
+    return loaded
+
+
+def _library_names() -> list[str]:
+    """The system's copy, as JetPack has it, then those that pip installed beside TensorRT, then the linker's."""
+    names = [_SYSTEM_LIBRARY]
+    for folder in filter(None, sys.path):
+        for pattern in _WHEEL_LIBRARIES:
+            names.extend(str(path) for path in Path(folder).glob(pattern))
+    if linked := ctypes.util.find_library("cudart"):
+        names.append(linked)
+    return names
 
 
 @functools.cache
 def _function(name: str) -> Any:
     function = getattr(library(), name)
-    function.argtypes, function.restype = _SIGNATURES[name], c_int
+    function.argtypes = _SIGNATURES[name]
+    function.restype = c_int
     return function
 
 
 def call(name: str, *arguments: Any) -> None:
+    """Call a function of the CUDA runtime, and raise the error that it returns."""
     if code := _function(name)(*arguments):
         library().cudaGetErrorString.restype = ctypes.c_char_p
         kind = EdgeplantError if code == _OUT_OF_MEMORY else DeviceError  # a smaller model may fit
@@ -69,17 +88,23 @@ def call(name: str, *arguments: Any) -> None:
 
 
 def gpu_name() -> str:
-    """The first visible GPU, in enough detail to tell whose a plan is."""
-    properties, numbers = ctypes.create_string_buffer(8192), []  # a cudaDeviceProp, which starts with the name
-    call("cudaGetDeviceProperties", properties, 0)
-    for attribute in (_MAJOR, _MINOR, _MULTIPROCESSORS):
-        call("cudaDeviceGetAttribute", byref(number := c_int()), attribute, 0)
-        numbers.append(number.value)
-    return "{} (sm {}.{}, {} multiprocessors)".format(properties.value.decode(), *numbers)
+    """Name the first visible GPU, in enough detail to tell whether a plan was built for it."""
+    properties = ctypes.create_string_buffer(_PROPERTIES_BYTES)  # a cudaDeviceProp, which starts with the name
+    call("cudaGetDeviceProperties", properties, _FIRST_GPU)
+    capability = f"{_attribute(_MAJOR)}.{_attribute(_MINOR)}"
+    return f"{properties.value.decode()} (sm {capability}, {_attribute(_MULTIPROCESSORS)} multiprocessors)"
+
+
+def _attribute(attribute: int) -> int:
+    value = c_int()
+    call("cudaDeviceGetAttribute", byref(value), attribute, _FIRST_GPU)
+    return value.value
 
 
 @dataclass(frozen=True)
 class Buffer:
+    """One tensor's memory on the host and on the GPU."""
+
     host: np.ndarray  # in pinned memory, without which a copy cannot be asynchronous
     host_address: int
     device_address: int
@@ -90,11 +115,12 @@ class Stream:
 
     def __init__(self) -> None:
         self._owned: list[tuple[Any, int]] = []
-        self.handle = self._make("cudaStreamCreateWithFlags", _NON_BLOCKING, "cudaStreamDestroy")
+        self.handle = self._create("cudaStreamCreateWithFlags", _NON_BLOCKING, free_with="cudaStreamDestroy")
 
     def buffer(self, shape: Sequence[int], dtype: np.dtype) -> Buffer:
         size = math.prod(shape) * dtype.itemsize
-        host, device = self._make("cudaMallocHost", size, "cudaFreeHost"), self._make("cudaMalloc", size, "cudaFree")
+        host = self._create("cudaMallocHost", size, free_with="cudaFreeHost")
+        device = self._create("cudaMalloc", size, free_with="cudaFree")
         memory = (ctypes.c_byte * size).from_address(host)
         memory.owner = self  # type: ignore[attr-defined]
         return Buffer(np.ctypeslib.as_array(memory).view(dtype).reshape(shape), host, device)
@@ -108,10 +134,11 @@ class Stream:
     def wait(self) -> None:
         call("cudaStreamSynchronize", self.handle)
 
-    def _make(self, maker: str, argument: int, freer: str) -> int:
-        call(maker, byref(pointer := c_void_p()), argument)
+    def _create(self, function: str, argument: int, free_with: str) -> int:
+        pointer = c_void_p()
+        call(function, byref(pointer), argument)
         assert pointer.value
-        self._owned.append((_function(freer), pointer.value))
+        self._owned.append((_function(free_with), pointer.value))
         return pointer.value
 
     def __del__(self) -> None:

@@ -9,19 +9,26 @@ import onnxruntime as ort
 
 from edgeplant.runtime.engines import Options
 
+_PROVIDER = "CPUExecutionProvider"
+_LOG_ERRORS_ONLY = 3
+
 
 class OnnxRuntimeEngine:
-    def __init__(self, model_file: Path, threads: int, wanted: Options) -> None:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 3
+    """An ONNX file in one inference session."""
+
+    def __init__(self, model_file: Path, threads: int, options: Options) -> None:
+        settings = ort.SessionOptions()
+        settings.intra_op_num_threads = threads
+        settings.log_severity_level = _LOG_ERRORS_ONLY
         # Threads spin between layers, which is fast, but not between frames, where it starves other work.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        if wanted.exact:  # each layer is then worked out in float, between the same roundings
-            options.add_session_config_entry("session.disable_quant_qdq", "1")
+        settings.add_session_config_entry("session.force_spinning_stop", "1")
+        if options.exact:  # each layer is then worked out in float, between the same roundings
+            settings.add_session_config_entry("session.disable_quant_qdq", "1")
         # From bytes, a model has no folder, so it cannot name weight files outside the bundle.
         self._session = ort.InferenceSession(
-            *(model_file.read_bytes(), options, ["CPUExecutionProvider"]),
+            model_file.read_bytes(),
+            sess_options=settings,
+            providers=[_PROVIDER],
             disabled_optimizers=["WeightBiasQuantization"],  # which would quantize a layer that was left in float
         )
         self._session.disable_fallback()
@@ -34,7 +41,7 @@ class OnnxRuntimeEngine:
 
 
 def providers() -> list[str]:
-    return ["CPUExecutionProvider"]
+    return [_PROVIDER]
 
 
 open_engine = OnnxRuntimeEngine

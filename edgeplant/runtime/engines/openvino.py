@@ -11,23 +11,18 @@ from edgeplant.runtime.engines import Options
 from edgeplant.runtime.engines.openvino_cache import compiled_for_cpu
 from edgeplant.runtime.errors import DeviceError
 
+_PRECISION_HINT = "INFERENCE_PRECISION_HINT"
+
 
 class OpenVinoEngine:
+    """A model compiled for one of OpenVINO's devices, with one inference request."""
+
     def __init__(self, model_file: Path, threads: int, options: Options) -> None:
-        core, device = ov.Core(), (options.provider or "CPU").upper()
-        settings: dict[str, object] = {"PERFORMANCE_HINT": "LATENCY"}
-        if device == "CPU":
-            settings["INFERENCE_NUM_THREADS"] = threads
-            settings["INFERENCE_PRECISION_HINT"] = "f32"  # left alone, it picks bf16 or fp16 on some CPUs
-            settings["ENABLE_CPU_PINNING"] = False  # pinned, it stalls behind whatever else runs on its cores
-            if options.exact:  # each layer is then worked out in float, between the same roundings
-                settings["LP_TRANSFORMS_MODE"] = False
-        elif not any(device in (name, name.partition(".")[0]) for name in core.available_devices):
-            raise DeviceError(
-                f"OpenVINO finds no {device} here, only {', '.join(providers())}. Install Intel's driver for it."
-            )
-        elif device.startswith("GPU"):  # an NPU has only FP16
-            settings["INFERENCE_PRECISION_HINT"] = "f32" if options.precision == "fp32" else "f16"
+        core = ov.Core()
+        device = (options.provider or "CPU").upper()
+        if device != "CPU":
+            _check_present(core, device)
+        settings = _settings_for(device, threads, options)
         if options.remember and device == "CPU":
             compiled = compiled_for_cpu(core, model_file, settings)
         else:
@@ -35,21 +30,45 @@ class OpenVinoEngine:
         self._request = compiled.create_infer_request()
         # Where shapes are static, these views of the request's own buffers hold for every frame.
         self._input = self._request.get_input_tensor().data[0]
-        self._outputs = None if any(port.partial_shape.is_dynamic for port in compiled.outputs) else self._views()
-        hint = "INFERENCE_PRECISION_HINT"
+        is_dynamic = any(port.partial_shape.is_dynamic for port in compiled.outputs)
+        self._static_outputs = None if is_dynamic else self._output_views()
+        float_type = "f16" if device.startswith("NPU") else compiled.get_property(_PRECISION_HINT).get_type_name()
         self.details = {
             "version": ov.__version__.partition("-")[0],
             "provider": "".join(compiled.get_property("EXECUTION_DEVICES")),
-            "float_type": "f16" if device.startswith("NPU") else compiled.get_property(hint).get_type_name(),
+            "float_type": float_type,
         }
 
     def run(self, pixels: np.ndarray) -> list[np.ndarray]:
         self._input[...] = pixels
         self._request.infer(share_outputs=True)
-        return self._outputs or self._views()
+        if self._static_outputs is None:
+            return self._output_views()
+        return self._static_outputs
 
-    def _views(self) -> list[np.ndarray]:
+    def _output_views(self) -> list[np.ndarray]:
         return [tensor.data for tensor in self._request.output_tensors]
+
+
+def _check_present(core: ov.Core, device: str) -> None:
+    # One of several GPUs is listed as GPU.0, and answers to GPU too.
+    if not any(device in (name, name.partition(".")[0]) for name in core.available_devices):
+        raise DeviceError(
+            f"OpenVINO finds no {device} here, only {', '.join(providers())}. Install Intel's driver for it."
+        )
+
+
+def _settings_for(device: str, threads: int, options: Options) -> dict[str, object]:
+    settings: dict[str, object] = {"PERFORMANCE_HINT": "LATENCY"}
+    if device == "CPU":
+        settings["INFERENCE_NUM_THREADS"] = threads
+        settings[_PRECISION_HINT] = "f32"  # left alone, it picks bf16 or fp16 on some CPUs
+        settings["ENABLE_CPU_PINNING"] = False  # pinned, it stalls behind whatever else runs on its cores
+        if options.exact:  # each layer is then worked out in float, between the same roundings
+            settings["LP_TRANSFORMS_MODE"] = False
+    elif device.startswith("GPU"):  # an NPU has only FP16
+        settings[_PRECISION_HINT] = "f32" if options.precision == "fp32" else "f16"
+    return settings
 
 
 def providers() -> list[str]:

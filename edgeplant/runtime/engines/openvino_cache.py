@@ -13,27 +13,26 @@ from pathlib import Path
 
 import openvino as ov
 
-from edgeplant.runtime.files import cache_folder, least_recent_out, sha256_of, write_atomic
+from edgeplant.runtime.engines.checked_files import read_checked, write_checked
+from edgeplant.runtime.files import cache_folder, least_recent_out, sha256_of
 
 MOST_BYTES = 500_000_000
 LEAST_SECONDS = 0.25  # a model that compiles in less is not worth keeping
 
 
 def compiled_for_cpu(core: ov.Core, model_file: Path, settings: Mapping[str, object]) -> ov.CompiledModel:
-    """The same model either way, so a cache that cannot be read or written only costs time."""
+    """Compile a model, or load it from the cache. A cache that cannot be read or written only costs time."""
     cpu = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
     hashes = [sha256_of(model_file), sha256_of(model_file.with_suffix(".bin"))]
     name = hashlib.sha256(repr((hashes, ov.__version__, cpu, settings)).encode()).hexdigest()
     with suppress(OSError, RuntimeError):
-        stored = (path := cache_folder("compiled") / name).read_bytes()
-        if hashlib.sha256(blob := stored[32:]).digest() == stored[:32]:
-            path.touch()
+        if blob := read_checked(cache_folder("compiled") / name):
             return core.import_model(blob, "CPU", dict(settings))
     started = time.monotonic()
     compiled = core.compile_model(model_file, "CPU", dict(settings))
     if time.monotonic() - started >= LEAST_SECONDS:
         with suppress(OSError, RuntimeError):
-            blob = compiled.export_model().getvalue()
-            write_atomic(cache_folder("compiled") / name, hashlib.sha256(blob).digest() + blob)
-            least_recent_out(cache_folder("compiled").iterdir(), MOST_BYTES)
+            folder = cache_folder("compiled")
+            write_checked(folder / name, compiled.export_model().getvalue())
+            least_recent_out(folder.iterdir(), MOST_BYTES)
     return compiled

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     import numpy as np
 
+Precision = Literal["fp32", "fp16", "int8"]
 BASE_INSTALL = "base"  # in place of an extra: edgeplant itself depends on the package
 INPUT_DTYPES = ("uint8", "float32")
 INPUT_LAYOUTS = ("NHWC", "NCHW")

@@ -13,23 +13,28 @@ from edgeplant.runtime.errors import EdgeplantError
 
 
 class TensorRtEngine:
+    """A plan for this GPU, with pinned buffers on one CUDA stream."""
+
     def __init__(self, model_file: Path, threads: int, options: Options) -> None:
-        outputs, plan = plan_for(trt, model_file, gpu := cuda.gpu_name(), options)
+        gpu = cuda.gpu_name()
+        output_names, plan = plan_for(trt, model_file, gpu, options)
         # Each must outlive the next, which is made from it.
         self._runtime = trt.Runtime(logger(trt))
         self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
         self._context = None if engine is None else engine.create_execution_context()
         if self._context is None:
             raise _failure("load its plan")
-        self._stream, buffers = cuda.Stream(), {}
+        self._stream = cuda.Stream()
+        buffers = {}
         for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
             dtype = np.dtype(trt.nptype(engine.get_tensor_dtype(name)))
-            buffers[name] = buffer = self._stream.buffer(tuple(engine.get_tensor_shape(name)), dtype)
+            buffer = self._stream.buffer(tuple(engine.get_tensor_shape(name)), dtype)
+            buffers[name] = buffer
             if not self._context.set_tensor_address(name, buffer.device_address):
                 raise _failure(f"take the buffer of {name}")
             if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT:
                 self._input = buffer
-        self._outputs = [buffers[name] for name in outputs]
+        self._outputs = [buffers[name] for name in output_names]
         float_type = "f16" if options.precision == "fp16" or "FP16" in flags_for(trt, options.precision) else "f32"
         self.details = {"version": trt.__version__, "provider": gpu, "float_type": float_type}
 
@@ -47,12 +52,12 @@ class TensorRtEngine:
         return [output.host for output in self._outputs]
 
     def __del__(self) -> None:
-        for name in ("_context", "_engine", "_runtime"):
+        for name in ("_context", "_engine", "_runtime"):  # the reverse of the order in which they were made
             vars(self).pop(name, None)
 
 
 def _failure(action: str) -> EdgeplantError:
-    return EdgeplantError(f"TensorRT could not {action}. {' '.join(logger(trt).heard[-1:])}".strip())
+    return EdgeplantError(f"TensorRT could not {action}. {' '.join(logger(trt).messages[-1:])}".strip())
 
 
 def providers() -> list[str]:
