@@ -1,19 +1,19 @@
-"""The contract that every engine's converter keeps."""
+"""What is particular to each engine's converter and presets. tests/runtime/engines has the contract that all keep."""
 
 from collections import Counter
+from dataclasses import replace
 
 import cv2
-import numpy as np
 import onnx
 import onnxruntime
 import openvino
 import pytest
 
 from edgeplant import EdgeplantError
-from edgeplant.compress import CONVERTERS, get_converter, onnx_export
+from edgeplant.compress import get_converter, onnx_export
 from edgeplant.compress.presets import resolve_calibration
 from edgeplant.pipeline.model_io import load_run
-from edgeplant.runtime.engines import open_engine
+from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.model_settings import ExportSettings
 
@@ -21,14 +21,6 @@ from edgeplant.store.model_settings import ExportSettings
 @pytest.fixture(scope="module")
 def inputs(leaves):
     return [Preprocess((32, 32))(cv2.imread(str(path)))[0] for path in sorted(leaves.glob("train/*/*"))[::6]]
-
-
-@pytest.mark.parametrize("engine", CONVERTERS)
-def test_precision_is_read_from_the_graph(engine, bundle_of):
-    converter = get_converter(ExportSettings(engine=engine))
-    for precision in CONVERTERS[engine][1]:  # a stem, two blocks of two convolutions, and the head
-        head = "fp32" if (engine, precision) == ("tensorrt", "int8") else precision
-        assert converter.layer_precisions(bundle_of(engine, precision) / converter.FILES[0]) == [precision] * 5 + [head]
 
 
 def test_onnx_runtime_runs_every_convolution_in_integers(bundle_of, tmp_path):
@@ -48,24 +40,6 @@ def test_openvino_runs_every_convolution_in_integers(bundle_of):
     assert set(precisions) <= {"u8", "i8"}
 
 
-@pytest.mark.parametrize("engine", CONVERTERS)
-def test_every_calibration_setting_changes_the_model_and_keeps_it_close(engine, bundle_of, inputs, tmp_path):
-    source, settings = bundle_of("onnxruntime", "fp32") / "model.onnx", ExportSettings(engine=engine)
-    converter, preset = get_converter(settings), resolve_calibration(settings)
-    changes = [{"method": method} for method in ("minmax", "average", "percentile")]
-    changes += [{key: not getattr(preset, key)} for key in ("per_channel", "symmetric", "reduce_range")]
-    changes += [{"bias_correction": kind} for kind in ("none", "full") if engine == "openvino"]
-    fp32 = open_engine("onnxruntime", source, 1)
-    expected, seen = np.array([fp32.run(pixels)[0] for pixels in inputs]), set()
-    for change, samples in [*((change, inputs) for change in changes), ({}, inputs[:5])]:
-        converter.quantize(source, tmp_path / converter.FILES[0], preset.model_copy(update=change), samples)
-        quantized = open_engine(engine.replace("tensorrt", "onnxruntime"), tmp_path / converter.FILES[0], 1)
-        outputs = np.array([quantized.run(pixels)[0].copy() for pixels in inputs])
-        assert outputs.tobytes() not in seen, change
-        seen.add(outputs.tobytes())
-        assert np.corrcoef(outputs.ravel(), expected.ravel())[0, 1] > 0.9, change
-
-
 @pytest.mark.parametrize("kind", ["x86-avx2", "x86-vnni", "arm64"])
 @pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
 def test_the_preset_follows_the_engine_and_cpu_and_a_recipe_can_change_it(engine, kind, monkeypatch):
@@ -78,7 +52,8 @@ def test_the_preset_follows_the_engine_and_cpu_and_a_recipe_can_change_it(engine
     ("settings", "message"),
     [
         ({"precision": "fp32", "calibration": {"samples": 5}}, "applies to int8"),
-        ({"calibration": {"bias_correction": "fast"}}, "no bias correction"),
+        ({"calibration": {"bias_correction": "fast"}}, "^ONNX Runtime's quantizer has no bias .* or use openvino"),
+        ({"engine": "tensorrt", "calibration": {"bias_correction": "fast"}}, "^TensorRT's quantizer has no bias"),
         ({"engine": "tensorrt", "calibration": {"symmetric": False}}, "only symmetric"),
         ({"calibration": {"preset": "openvino-arm64"}}, "is for openvino"),
         ({"calibration": {"preset": "onnxruntime-arm"}}, "Did you mean 'onnxruntime-arm64'"),
@@ -87,6 +62,16 @@ def test_the_preset_follows_the_engine_and_cpu_and_a_recipe_can_change_it(engine
 def test_a_setting_that_does_not_apply_is_an_error(settings, message):
     with pytest.raises(EdgeplantError, match=message):
         resolve_calibration(ExportSettings(**settings))
+
+
+@pytest.mark.parametrize(
+    ("precision", "message"),
+    [("fp16", "fp16 would gain nothing on onnxruntime. Use --engine openvino"), ("int8", "int8 is not available on")],
+)
+def test_a_precision_that_the_engine_lacks_is_an_error(precision, message, monkeypatch):
+    monkeypatch.setitem(ENGINES, "onnxruntime", replace(ENGINES["onnxruntime"], precisions={"fp32": ()}))
+    with pytest.raises(EdgeplantError, match=message):
+        get_converter(ExportSettings(precision=precision))
 
 
 def test_an_onnx_file_that_disagrees_with_torch_is_refused(run, inputs, tmp_path):

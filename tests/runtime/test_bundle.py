@@ -1,8 +1,9 @@
+"""Loading a bundle, and what it takes and refuses. tests/runtime/engines has what each engine must do."""
+
 import json
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -13,35 +14,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import edgeplant
-from edgeplant.pipeline.model_io import load_run
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.preprocess import Preprocess
-
-ENGINES = ["onnxruntime", "openvino"]  # tests/devices has TensorRT's
-
-
-@pytest.mark.parametrize("precision", ["fp32", "int8"])
-@pytest.mark.parametrize("engine", ENGINES)
-def test_every_engine_gives_torchs_answers_and_its_own_references(engine, precision, bundle_of, run, leaves):
-    bundle, network = edgeplant.load(bundle_of(engine, precision)), load_run(run).network
-    photos = sorted(leaves.glob("test/*/*.jpg"))
-    results = [bundle.predict(photo) for photo in photos]
-    inputs = np.concatenate([Preprocess((32, 32))(cv2.imread(str(photo))) for photo in photos])
-    expected = (network(torch.from_numpy(inputs)) / bundle.model.postprocess.temperature).softmax(1).detach().numpy()
-    difference = np.abs(np.array([result.probabilities for result in results]) - expected)
-    assert difference.max() < 1e-4 if precision == "fp32" else 0 < difference.mean() < 0.03
-    assert bundle.engine.details["float_type"] == "f32"
-    with np.load(bundle.folder / "references.npz") as references:
-        for number, pixels in enumerate(references["inputs"]):
-            np.testing.assert_allclose(bundle.engine.run(pixels)[0], references[f"output_{number}_0"], atol=1e-4)
-
-
-@pytest.mark.parametrize("engine", ENGINES)
-def test_threads_can_share_a_bundle(engine, bundle_of, leaves):
-    bundle, photos = edgeplant.load(bundle_of(engine)), sorted(leaves.glob("test/*/*.jpg"))
-    alone = [bundle.predict(photo).to_dict() for photo in photos]
-    with ThreadPoolExecutor(4) as pool:
-        assert [result.to_dict() for result in pool.map(bundle.predict, photos)] == alone
 
 
 def test_a_path_an_array_and_a_turned_photo_agree(bundle_of, leaves, tmp_path):
@@ -69,6 +43,9 @@ def test_what_is_not_a_bgr_frame_is_refused(image, bundle_of):
         (lambda m: m["models"][0].update(files=["../model.onnx"]), "outside the bundle"),
         (lambda m: m["models"][0].update(engine="tflite"), "no engine 'tflite'"),
         (lambda m: m["models"][0]["input"].update(size_wh=[64, 64]), "does not fit its model"),
+        (lambda m: m["models"][0]["input"].update(dtype="int4"), "input dtype is 'int4'"),
+        (lambda m: m["models"][0]["input"].update(layout="NWHC"), "input layout is 'NWHC'"),
+        (lambda m: m["models"][0]["input"].update(dtype="float32", layout="NCHW"), "does not fit its model"),
         (lambda m: m["hashes"].update({"model.onnx": "0"}), "does not match its hash"),
     ],
 )
@@ -81,7 +58,14 @@ def test_a_damaged_bundle_is_refused_by_name(edit, message, bundle_of, tmp_path)
         edgeplant.load(folder)
 
 
-@given(*[st.integers(1, 300)] * 2, *[st.integers(16, 70)] * 2)
+def test_a_bundle_that_takes_pixels_keeps_the_first_format(bundle_of):
+    manifest = json.loads((bundle_of() / "manifest.json").read_text())
+    assert manifest["format_version"] == 1
+    assert manifest["models"][0]["input"] == {"size_wh": [32, 32], "dtype": "uint8", "layout": "NHWC"}
+    assert "input_format" not in manifest["models"][0]
+
+
+@given(st.integers(1, 300), st.integers(1, 300), st.integers(16, 70), st.integers(16, 70))
 def test_preprocessing_gives_rgb_of_the_models_size(width, height, to_width, to_height):
     pixels = Preprocess((to_width, to_height))(np.full((height, width, 3), (10, 20, 200), np.uint8))
     assert pixels.shape == (1, to_height, to_width, 3)

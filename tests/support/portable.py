@@ -1,37 +1,38 @@
 """The part of every model's contract that concerns the engines."""
 
-import importlib
-
 import numpy as np
 import pytest
 
-from edgeplant.compress import CONVERTERS
+from edgeplant.compress.conversion import convert_model
 from edgeplant.compress.presets import resolve_calibration
-from edgeplant.runtime.engines import Options, open_engine, tensorrt_plans
+from edgeplant.compress.source import ExportSource
+from edgeplant.runtime.engines import tensorrt_plans
+from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.store.model_settings import ExportSettings
 
+TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "int8": 0.2}
 
-def assert_runs_everywhere(network, pixels, source):
-    """On each engine in each precision, from its ONNX file. TensorRT builds it, and ONNX Runtime runs its graph."""
+
+def assert_runs_everywhere(network, pixels, onnx_file):
+    """Convert a network for each engine that can take it, in each precision, and run it as its export is scored."""
+    source = ExportSource(network, onnx_file)
     (expected,) = network.infer(pixels[:1])
-    for engine, (module, precisions) in CONVERTERS.items():
-        for precision in () if engine == "tensorrt" and network.outputs_are_rows else precisions:
-            settings, converter = ExportSettings(engine=engine, precision=precision), importlib.import_module(module)
-            target = source.with_name(f"{precision}-{converter.FILES[0]}")
-            if calibration := resolve_calibration(settings):
-                converter.quantize(source, target, calibration, pixels)
-                least = 0.0 if engine == "tensorrt" else 0.6  # there, a transformer's products stay in float
-                assert np.mean(np.array(converter.layer_precisions(target)) == "int8") > least
-            else:
-                converter.convert(source, target, precision)
-            if engine == "tensorrt":
-                assert_builds_a_plan(target, precision)
-            running = open_engine(
-                engine.replace("tensorrt", "onnxruntime"), target, 1, Options(exact=engine == "tensorrt")
-            )
-            assert len(running.run(np.zeros_like(pixels[0]))) == len(expected)
-            tolerance = {"fp32": 1e-3, "fp16": 0.02, "int8": 0.2}[precision]
-            assert running.run(pixels[0])[0].max() == pytest.approx(expected[0].max(), rel=tolerance)
+    for spec in ENGINES.values():
+        if network.outputs_are_rows and not spec.dynamic_outputs:
+            continue
+        for precision in spec.precisions:
+            settings = ExportSettings(engine=spec.name, precision=precision)
+            folder = onnx_file.with_name(f"{spec.name}-{precision}")
+            converted = convert_model(source, settings, folder, resolve_calibration(settings), pixels)
+            if precision == "int8":
+                layers = converted.layers_by_precision
+                least = 0.6 if spec.int8.matrix_products else 0.0  # they are most of a transformer
+                assert layers["int8"] / sum(layers.values()) > least
+            if spec.name in BUILD_CHECKS:
+                BUILD_CHECKS[spec.name](folder / converted.files[0], precision)
+            engine = converted.open_on_host()
+            assert len(engine.run(np.zeros_like(pixels[0]))) == len(expected)
+            assert engine.run(pixels[0])[0].max() == pytest.approx(expected[0].max(), rel=TOLERANCES[precision])
 
 
 def assert_builds_a_plan(model_file, precision):
@@ -39,4 +40,8 @@ def assert_builds_a_plan(model_file, precision):
     trt = pytest.importorskip("tensorrt_rtx")
     _, plan, _ = tensorrt_plans.build(trt, model_file.read_bytes(), precision)
     assert len(plan) > 1000
-    assert [words for words in tensorrt_plans.logger(trt).messages if "uint8" in words.lower()] == []
+    assert [message for message in tensorrt_plans.logger(trt).messages if "uint8" in message.lower()] == []
+
+
+# For engines that build on the device, and whose builder also works without one.
+BUILD_CHECKS = {"tensorrt": assert_builds_a_plan}

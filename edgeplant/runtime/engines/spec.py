@@ -68,6 +68,7 @@ class Int8Support:
     """What an engine's quantizer and its integer kernels can do."""
 
     asymmetric: bool = True  # activations may have a zero point of their own
+    matrix_products: bool = True  # they are quantized, as well as convolutions
     bias_correction: bool = False
     depthwise_by_channel: bool = False  # a depthwise layer's input gets a range for each channel
     simulated: bool = False  # its runtime module honours `Options.exact`
@@ -83,7 +84,7 @@ class EngineSpec:
     runtime_module: str  # ours, with `open_engine` and `providers`
     converter_module: str  # ours, a `compress.Converter`
     precisions: Mapping[str, tuple[Package, ...]]  # those that it has, each with what else converting to it needs
-    input_format: InputFormat = PIXELS
+    input_format: InputFormat  # of its models; export and the runtime convert to it
     int8: Int8Support = field(default_factory=Int8Support)
     preference: int = 0  # of the engines that work on a device, the highest is its default
     searched_by_default: bool = True  # in a search without a device

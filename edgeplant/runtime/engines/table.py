@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from edgeplant.runtime.engines.spec import BASE_INSTALL, EngineSpec, Int8Support, Package
+from edgeplant.runtime.engines.spec import BASE_INSTALL, EngineSpec, InputFormat, Int8Support, Package
 
 _ROWS = (
     EngineSpec(
@@ -18,6 +18,7 @@ _ROWS = (
         runtime_module="edgeplant.runtime.engines.onnxruntime",
         converter_module="edgeplant.compress.converters.onnxruntime",
         precisions={"fp32": (), "int8": ()},
+        input_format=InputFormat(dtype="uint8", layout="NHWC"),
         int8=Int8Support(simulated=True),
         preference=10,
     ),
@@ -28,6 +29,7 @@ _ROWS = (
         runtime_module="edgeplant.runtime.engines.openvino",
         converter_module="edgeplant.compress.converters.openvino",
         precisions={"fp32": (), "fp16": (), "int8": (Package("nncf", pip_name="nncf", extra="all"),)},
+        input_format=InputFormat(dtype="uint8", layout="NHWC"),
         int8=Int8Support(bias_correction=True, depthwise_by_channel=True, simulated=True),
         preference=20,
         takes_provider=True,
@@ -45,7 +47,8 @@ _ROWS = (
         runtime_module="edgeplant.runtime.engines.tensorrt",
         converter_module="edgeplant.compress.converters.tensorrt",
         precisions={"fp32": (), "fp16": (), "int8": ()},
-        int8=Int8Support(asymmetric=False),
+        input_format=InputFormat(dtype="uint8", layout="NHWC"),
+        int8=Int8Support(asymmetric=False, matrix_products=False),
         preference=30,
         searched_by_default=False,
         dynamic_outputs=False,

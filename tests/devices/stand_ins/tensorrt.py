@@ -22,7 +22,10 @@ TensorIOMode = enum.Enum("TensorIOMode", "INPUT OUTPUT")
 BuilderFlag = enum.Enum("BuilderFlag", "FP16 INT8 TF32")
 NetworkDefinitionCreationFlag = enum.IntEnum("NetworkDefinitionCreationFlag", {"EXPLICIT_BATCH": 0})
 nptype = {"tensor(uint8)": np.uint8, "tensor(float)": np.float32}.get
-memory, queued, builds, mistakes = {}, {}, [], []
+memory = {}  # address -> (kind, block)
+queued = {}  # stream -> what waits on it
+builds = []
+mistakes = []
 
 
 class ILogger:
@@ -44,10 +47,16 @@ class Builder:
         self.create_network = lambda flags: SimpleNamespace(flags=flags)
 
     def create_builder_config(self):
-        config = SimpleNamespace(flags=set(filter(lambda flag: flag.name == "TF32", BuilderFlag)))
-        config.set_flag, config.clear_flag = config.flags.add, config.flags.discard
+        config = SimpleNamespace(flags={flag for flag in BuilderFlag if flag.name == "TF32"})
+
+        def set_timing_cache(cache, ignore_mismatch):
+            config.timings = cache.known
+            return True
+
+        config.set_flag = config.flags.add
+        config.clear_flag = config.flags.discard
         config.create_timing_cache = lambda known: SimpleNamespace(known=known, serialize=lambda: known + b"+")
-        config.set_timing_cache = lambda cache, ignore_mismatch: vars(config).update(timings=cache.known) or True
+        config.set_timing_cache = set_timing_cache
         return config
 
     def build_serialized_network(self, network, config):
@@ -65,9 +74,11 @@ class Engine:
     def __init__(self, plan):
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.disable_quant_qdq", "1")
-        self.session, self.addresses = onnxruntime.InferenceSession(plan, options), {}
+        self.session = onnxruntime.InferenceSession(plan, options)
+        self.addresses = {}
         self.tensors = {each.name: each for each in (*self.session.get_inputs(), *self.session.get_outputs())}
-        self.num_io_tensors, self.get_tensor_name = len(self.tensors), list(self.tensors)[::-1].__getitem__
+        self.num_io_tensors = len(self.tensors)
+        self.get_tensor_name = list(self.tensors)[::-1].__getitem__
 
     def get_tensor_shape(self, name):
         return self.tensors[name].shape
@@ -101,7 +112,8 @@ class Engine:
 def allocator(kind):
     def allocate(pointer, size):
         block = ctypes.create_string_buffer(b"\xff" * size, size)
-        pointer[0], memory[ctypes.addressof(block)] = ctypes.addressof(block), (kind, block)
+        pointer[0] = ctypes.addressof(block)
+        memory[pointer[0]] = (kind, block)
 
     return allocate
 

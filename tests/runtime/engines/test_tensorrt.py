@@ -5,6 +5,7 @@ import gc
 import importlib.util
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,11 +16,11 @@ from edgeplant.runtime.agent.timing import Plan, build
 from edgeplant.runtime.bundle import Bundle, as_scored
 from edgeplant.runtime.engines import Options, cuda
 from edgeplant.runtime.references import replay
-from tests.devices.conftest import STAND_INS
 from tests.support.portable import assert_builds_a_plan
 from tests.tasks.objects.conftest import SMALL
 from tests.tasks.objects.spots import write_spots
 
+STAND_INS = Path(__file__).resolve().parents[2] / "devices" / "stand_ins"
 PRECISIONS = ["fp32", "fp16", "int8"]
 
 
@@ -39,7 +40,8 @@ def spots_finder(tmp_path):
 @pytest.fixture
 def trt(monkeypatch, tmp_path):
     spec = importlib.util.spec_from_file_location("tensorrt", STAND_INS / "tensorrt.py")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     monkeypatch.setitem(sys.modules, "tensorrt", module)
     monkeypatch.setattr(cuda, "library", lambda: module.cudart)
     monkeypatch.setenv("EDGEPLANT_CACHE", str(tmp_path / "cache"))
@@ -59,10 +61,9 @@ def test_a_classifier_builds_a_real_plan_and_runs_through_pinned_buffers_on_one_
     results = [bundle.predict(photo) for photo in photos]
     assert [each.to_dict() for each in results] == [expected.predict(photo).to_dict() for photo in photos]
     assert sorted(kind for kind, _ in trt.memory.values()) == ["device", "device", "pinned", "pinned"]
-    assert (list(trt.queued.values()), trt.builds) == (
-        [[]],
-        [(1, {"fp32": set(), "fp16": {"FP16", "TF32"}, "int8": {"INT8", "FP16", "TF32"}}[precision], b"")],
-    )
+    assert list(trt.queued.values()) == [[]]
+    flags = {"fp32": set(), "fp16": {"FP16", "TF32"}, "int8": {"INT8", "FP16", "TF32"}}[precision]
+    assert trt.builds == [(1, flags, b"")]
     (output,) = bundle.engine.run(np.zeros((32, 32, 3), np.uint8))
     del bundle
     gc.collect()
@@ -82,7 +83,9 @@ def test_a_plan_is_built_once_for_each_gpu_and_version_with_one_timing_cache(trt
     shutil.rmtree(tmp_path / "cache")
     edgeplant.load(folder)
     assert len(trt.builds) == 3
-    trt.__version__, trt.BuilderFlag, trt.NetworkDefinitionCreationFlag = "11.0.0", enum.Enum("Flag", "TF32"), object
+    trt.__version__ = "11.0.0"
+    trt.BuilderFlag = enum.Enum("Flag", "TF32")
+    trt.NetworkDefinitionCreationFlag = object
     edgeplant.load(folder)
     assert trt.builds[3:] == [(0, {"TF32"}, b"")]
 
@@ -101,9 +104,8 @@ def test_a_detectors_outputs_keep_their_order_and_dead_scores_fail_the_check(trt
 
 def test_a_build_has_its_own_time_limit(bundle_of, tmp_path, monkeypatch):
     (tmp_path / "site-packages").mkdir()
-    monkeypatch.syspath_prepend(
-        shutil.copy(STAND_INS / "tensorrt.py", tmp_path / "site-packages").removesuffix("tensorrt.py")
-    )
+    shutil.copy(STAND_INS / "tensorrt.py", tmp_path / "site-packages")
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
     monkeypatch.setenv("EDGEPLANT_CACHE", str(tmp_path))
     monkeypatch.setenv("BUILD_SECONDS", "99")
     with pytest.raises(EdgeplantError, match="TensorRT build was stopped after 1 s"):
