@@ -11,10 +11,12 @@ from edgeplant.runtime.files import read_document, sha256_of, write_document
 from edgeplant.runtime.gate import Gate
 from edgeplant.runtime.migrations import upgrade_manifest
 from edgeplant.runtime.model_entry import ModelEntry
+from edgeplant.runtime.products import Product, Products
 from edgeplant.runtime.provenance import ExportInfo
 from edgeplant.runtime.vote import Vote
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of a bundle's files, unless a model needs a later manifest
+NEWEST_MANIFEST_VERSION = 2  # see ModelEntry.format_version
 MANIFEST = "manifest.json"
 TRAINED_ON = "trained_on.json"
 
@@ -49,6 +51,14 @@ class Manifest:
         return "+".join(dict.fromkeys(model.precision for model in self.models))
 
     @property
+    def produces(self) -> Products:
+        """What its results hold. A vote's hold what its finder gave, and the lesions that voted."""
+        products = self.models[0].postprocess.produces
+        if self.vote:
+            return products | {Product.VOTES, Product.BOXES}
+        return products
+
+    @property
     def gate_passed(self) -> bool | None:
         """Whether it passed its gate, or None if it has not been scored. A composed bundle passes if both parts did."""
         return self.gate["passed"] if self.gate else None
@@ -73,7 +83,8 @@ class Manifest:
 
     def save(self, folder: Path) -> None:
         models = [model.to_dict() for model in self.models]
-        write_document(folder / MANIFEST, FORMAT_VERSION, {**asdict(self), "models": models})
+        version = max(model.format_version for model in self.models)  # the oldest that runs it correctly
+        write_document(folder / MANIFEST, version, {**asdict(self), "models": models})
 
     def size_bytes(self, folder: Path) -> int:
         """Return the size of the model files that a device loads."""
@@ -85,7 +96,7 @@ def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
         raise EdgeplantError(f"{folder} is not a bundle: it has no {MANIFEST}. {_remedy_for(folder)}".rstrip())
-    document = read_document(path, FORMAT_VERSION)
+    document = read_document(path, NEWEST_MANIFEST_VERSION)
     try:
         manifest = _parse(upgrade_manifest(document))
         for name in sorted(_named_files(manifest)):
