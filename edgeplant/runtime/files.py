@@ -15,6 +15,10 @@ from typing import Any
 
 from edgeplant.runtime.errors import EdgeplantError
 
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_CACHED_NAME = re.compile("[0-9a-f]{16}")  # every file that we cache starts with a hash
+_HASH_BLOCK_BYTES = 1 << 20
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -30,6 +34,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:
+    """Write a file, so that a reader or a power cut finds either the old one or the whole new one."""
     with replacing(path) as temporary:
         # A file name that is not UTF-8 reaches Python as lone surrogates; this writes its own bytes back.
         temporary.write_bytes(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
@@ -41,10 +46,15 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         replacing(path) as temporary,
         temporary.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
     ):
-        csv.writer(file).writerows(
-            [f"'{cell}" if isinstance(cell, str) and cell[:1] in tuple("=+-@\t\r") else cell for cell in row]
-            for row in itertools.chain([header], rows)
-        )
+        writer = csv.writer(file)
+        for row in itertools.chain([header], rows):
+            writer.writerow([_escape_formula(cell) for cell in row])
+
+
+def _escape_formula(cell: object) -> object:
+    if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS):
+        return f"'{cell}"
+    return cell
 
 
 def write_document(path: Path, version: int, document: dict[str, Any]) -> None:
@@ -67,7 +77,7 @@ def read_document(path: Path, version: int) -> dict[str, Any]:
 
 
 def cache_folder(name: str) -> Path:
-    """A folder in EDGEPLANT_CACHE, by default ~/.cache/edgeplant, that only this user can read."""
+    """Make a folder in EDGEPLANT_CACHE, by default ~/.cache/edgeplant, that only this user can read."""
     root = Path(os.environ.get("EDGEPLANT_CACHE") or "~/.cache/edgeplant").expanduser()
     for folder in (root, root / name):
         folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -75,19 +85,22 @@ def cache_folder(name: str) -> Path:
 
 
 def least_recent_out(cached: Iterable[Path], most_bytes: int) -> None:
-    """Remove the files that were touched longest ago, until the rest are within the size. Ours start with a hash."""
-    stats = []
+    """Remove the cached files that were touched longest ago, until the rest are within the size. Others stay."""
+    stats = {}
     for path in cached:
-        with suppress(FileNotFoundError):  # another process may be doing the same
-            stats += [(path.stat(), path)] * bool(re.match("[0-9a-f]{16}", path.name))
-    for stat, path in sorted(stats, key=lambda each: -each[0].st_mtime):
-        if (most_bytes := most_bytes - stat.st_size) < 0:
+        if _CACHED_NAME.match(path.name):
+            with suppress(FileNotFoundError):  # another process may be doing the same
+                stats[path] = path.stat()
+    total_bytes = 0
+    for path in sorted(stats, key=lambda each: stats[each].st_mtime, reverse=True):
+        total_bytes += stats[path].st_size
+        if total_bytes > most_bytes:
             path.unlink(missing_ok=True)
 
 
 def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
+        while block := file.read(_HASH_BLOCK_BYTES):
             digest.update(block)
     return digest.hexdigest()

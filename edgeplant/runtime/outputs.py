@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,9 +9,13 @@ from edgeplant.runtime.errors import EdgeplantError
 
 
 def unused_path(wanted: Path, suffix: str = "") -> Path:
-    """`wanted` with the suffix, or if that exists, `wanted-2` with it, and so on."""
-    endings = (suffix if number == 1 else f"-{number}{suffix}" for number in itertools.count(1))
-    return next(path for ending in endings if not (path := wanted.with_name(wanted.name + ending)).exists())
+    """Return `wanted` with the suffix, or if that exists, `wanted-2` with it, and so on."""
+    path = wanted.with_name(wanted.name + suffix)
+    number = 1
+    while path.exists():
+        number += 1
+        path = wanted.with_name(f"{wanted.name}-{number}{suffix}")
+    return path
 
 
 def check_out(out: Path, inputs: Iterable[Path], resumable_by: str | None = None) -> Path:
@@ -26,8 +29,11 @@ def check_out(out: Path, inputs: Iterable[Path], resumable_by: str | None = None
         resolved = source.resolve()
         if target.is_relative_to(resolved) or resolved.is_relative_to(target):
             raise EdgeplantError(f"The output folder {out} overlaps the input {source}. Choose one outside it.")
-    if target.exists() and not target.is_dir():
+    if not target.exists():
+        return target
+    if not target.is_dir():
         raise EdgeplantError(f"{out} is a file. Choose a new or empty folder for the output.")
-    if target.exists() and any(target.iterdir()) and not (resumable_by and (target / resumable_by).is_file()):
+    is_resumable = resumable_by is not None and (target / resumable_by).is_file()
+    if any(target.iterdir()) and not is_resumable:
         raise EdgeplantError(f"The output folder {out} is not empty. Choose another, or remove it.")
     return target

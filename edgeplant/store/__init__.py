@@ -1,1 +1,1 @@
-"""Recipes, runs and studies on disk."""
+"""Recipes, runs and studies on disk. What older files need is in `runtime.migrations`."""

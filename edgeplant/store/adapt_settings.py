@@ -1,4 +1,4 @@
-"""The `adapt`, `external` and `confidence` sections of a recipe."""
+"""The `adapt` section of a recipe."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from edgeplant.runtime.errors import suggest
-from edgeplant.store.section import AnyCase, DataName, FileOrName, FilePath, Section, Share
+from edgeplant.store.confidence_settings import ConfidenceSettings as ConfidenceSettings
+from edgeplant.store.external_settings import ExternalSettings as ExternalSettings
+from edgeplant.store.section import AnyCase, FilePath, Section, Share
 
-METHODS, UNADAPTED = ("bn", "colour", "entropy", "pseudo", "dann", "dino"), "none"
-_OTHER_NAMES = {
+METHODS = ("bn", "colour", "entropy", "pseudo", "dann", "dino")
+UNADAPTED = "none"
+_SYNONYMS = {
     "batch-norm": "bn",
     "batchnorm": "bn",
     "adabn": "bn",
@@ -23,19 +26,24 @@ _OTHER_NAMES = {
 
 
 def parse_method(given: Any) -> str | None:
-    """Methods joined by `+`, in the order of METHODS, or `none`."""
+    """Spell a choice of methods one way: joined by `+` in the order of METHODS, or `none`."""
     if given is None:
         return None
     text = "+".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
-    names = {_OTHER_NAMES.get(word, word) for word in re.findall(r"[^+,\s]+", text.lower().replace("_", "-"))}
+    words = re.findall(r"[^+,\s]+", text.lower().replace("_", "-"))
+    names = {_SYNONYMS.get(word, word) for word in words}
     if names == {UNADAPTED}:
         return UNADAPTED
-    if unknown := names - set(METHODS) if names else {""}:
-        raise ValueError(f"there is no method {min(unknown)!r}. {suggest(min(unknown), METHODS)} Join several with +")
+    unknown = names - set(METHODS)
+    if unknown or not names:
+        name = min(unknown, default="")
+        raise ValueError(f"there is no method {name!r}. {suggest(name, METHODS)} Join several with +")
     return "+".join(name for name in METHODS if name in names)
 
 
 class AdaptSettings(Section):
+    """How a trained network is adapted to unlabelled photos of the place where it will work."""
+
     target: FilePath | None = None  # unlabelled photos, or a field log
     method: Annotated[str | None, BeforeValidator(parse_method)] = None  # None, here and below: the task's default
     threshold: Share | None = Field(default=None, lt=1)  # the confidence from which a pseudo-label counts
@@ -46,23 +54,12 @@ class AdaptSettings(Section):
 
     @property
     def methods(self) -> set[str]:
-        return set((self.method or UNADAPTED).split("+")) - {UNADAPTED}
+        """The names that `method` joins."""
+        if self.method is None or self.method == UNADAPTED:
+            return set()
+        return set(self.method.split("+"))
 
     @property
     def trains(self) -> bool:
+        """Whether any method takes gradient steps. `bn` only measures batch statistics."""
         return bool(self.methods - {"bn"})
-
-
-class ExternalSettings(Section):
-    """Labelled photos from elsewhere, each a dataset or a recipe. They are never trained on."""
-
-    test: Annotated[str | None, DataName] = None  # only ever reported
-    val: Annotated[str | None, DataName] = None  # fits the confidence, and decides a sweep
-    label_map: Annotated[str | dict[str, str | None] | None, FileOrName] = None
-
-
-class ConfidenceSettings(Section):
-    """For classifiers with one label to a photo."""
-
-    temperature: bool = True  # fit one on val
-    max_error: Share | None = Field(default=None, gt=0, lt=1)  # among the answers that are not `unsure`

@@ -19,14 +19,15 @@ class SplitRatios(Section):
     test: float = Field(default=0.1, ge=0, lt=1)
 
     @model_validator(mode="after")
-    def _whole(self) -> SplitRatios:
-        if not math.isclose(total := self.train + self.val + self.test, 1, abs_tol=1e-6):
+    def _check_sum(self) -> SplitRatios:
+        total = self.train + self.val + self.test
+        if not math.isclose(total, 1, abs_tol=1e-6):
             raise ValueError(f"train, val and test must add up to 1, not {total:g}; give all three")
         return self
 
 
-def _colour(value: Any) -> Any:
-    """`"#ff0000"` stands for `[255, 0, 0]`."""
+def _parse_colour(value: Any) -> Any:
+    """Read `"#ff0000"` as `[255, 0, 0]`."""
     if isinstance(value, str) and re.fullmatch("#[0-9a-fA-F]{6}", value):
         return tuple(bytes.fromhex(value[1:]))
     if value is None:
@@ -36,7 +37,7 @@ def _colour(value: Any) -> Any:
 
 Format = Literal["yolo", "coco", "voc", "labelme", "via", "masks", "roboflow-csv", "csv", "folders"]
 Byte = Annotated[int, Field(ge=0, le=255)]
-MaskValue = Annotated[Annotated[int, Field(ge=0)] | tuple[Byte, Byte, Byte], BeforeValidator(_colour)]
+MaskValue = Annotated[Annotated[int, Field(ge=0)] | tuple[Byte, Byte, Byte], BeforeValidator(_parse_colour)]
 
 
 class Source(Section):
@@ -52,6 +53,8 @@ def _as_source(value: Any) -> Any:
 
 
 class DataSettings(Section):
+    """Where a dataset is, how to read it, and how to split it."""
+
     root: FilePath | None = None  # a dataset folder or file
     # Parts of the root, each with its own format or split. None: all of it.
     sources: list[Annotated[Source, BeforeValidator(_as_source)]] | None = Field(default=None, min_length=1)

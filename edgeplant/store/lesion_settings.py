@@ -14,13 +14,15 @@ from edgeplant.store.section import AnyCase, OneOrMore, Section, Share
 
 
 class SeveritySettings(Section):
+    """Which of a segmenter's classes are the leaf and its lesions, and where each grade of severity starts."""
+
     leaf: Annotated[list[str] | None, OneOrMore] = None  # None: the class named leaf, if there is one
     lesions: Annotated[list[str] | None, OneOrMore] = None  # None: all but background and leaf
     grades: Annotated[tuple[Share, ...], OneOrMore] = Field(default=GRADES, min_length=1, max_length=100)
 
     @field_validator("grades")
     @classmethod
-    def _rising(cls, grades: tuple[float, ...]) -> tuple[float, ...]:
+    def _check_rising(cls, grades: tuple[float, ...]) -> tuple[float, ...]:
         if any(low >= high for low, high in pairwise((0, *grades))):
             raise ValueError("give the severity at which each grade after grade 0 starts, above 0 and rising")
         return grades
@@ -39,9 +41,12 @@ class ClassifierSettings(Section):
 
 
 class VoteSettings(Section):
+    """How a photo's lesions are cut out and counted. The fields are those of `Vote`."""
+
     weight: Annotated[Literal["count", "area"], AnyCase] = "count"
     margin: float = Field(default=Vote.margin, ge=0, le=10)
     min_size: Share = Vote.min_size
 
     def rule(self) -> Vote:
+        """Return the vote that a bundle stores and runs."""
         return Vote(**self.model_dump())

@@ -14,8 +14,10 @@ from pydantic import Field
 
 from edgeplant.runtime.errors import EdgeplantError, suggest
 from edgeplant.runtime.files import write_atomic
-from edgeplant.store.adapt_settings import AdaptSettings, ConfidenceSettings, ExternalSettings
+from edgeplant.store.adapt_settings import AdaptSettings
+from edgeplant.store.confidence_settings import ConfidenceSettings
 from edgeplant.store.data_settings import DataSettings
+from edgeplant.store.external_settings import ExternalSettings
 from edgeplant.store.lesion_settings import ClassifierSettings, SeveritySettings, VoteSettings
 from edgeplant.store.model_settings import ExportSettings, ModelSettings, TrainSettings
 from edgeplant.store.search_settings import SearchSettings
@@ -25,7 +27,9 @@ from edgeplant.store.text import read_yaml
 
 FORMAT_VERSION = 1
 TaskName = Literal["classify", "detect", "instances", "segment", "lesion-vote", "joint"]
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(?P<name>\w+)(?::-(?P<default>[^}]*))?\}")  # ${NAME} or ${NAME:-default}
+_SHORT_FORMS = {"data": "root", "model": "name", "classifier": "name"}  # `model: x` stands for `model: {name: x}`
+_YOLO_DATASET_KEYS = {"names", "nc"}
 # Below these keys the names are the user's own (classes, search variables), so they keep their spelling.
 _USER_NAMED = (
     "data.label_map",
@@ -50,6 +54,8 @@ class Difference:
 
 
 class Recipe(Section):
+    """Every setting of every command, in sections. It is frozen: `changed` makes a copy."""
+
     format_version: int = Field(default=FORMAT_VERSION, ge=1)
     description: str | None = None
     task: Annotated[TaskName | None, AnyCase] = None  # None: inferred from the data
@@ -67,20 +73,20 @@ class Recipe(Section):
     search: SearchSettings = SearchSettings()
 
     def changed(self, overrides: Mapping[str, Any], source: str = "settings") -> Recipe:
-        """A copy with some dotted keys set."""
+        """Return a copy with some dotted keys set. `source` names the overrides in errors."""
         return validate(Recipe, _overridden(self.model_dump(mode="json", exclude_unset=True), overrides), source)
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Recipe:
-        """A copy with those dotted keys set that were left unsaid."""
+        """Return a copy in which each of these dotted keys has this value, unless it was given another."""
         given = self.flat(only_given=True)
         return self.changed({key: value for key, value in defaults.items() if key not in given})
 
     def flat(self, only_given: bool = False) -> dict[str, Any]:
-        """Every setting by its dotted key, or only those that are not defaults left unsaid."""
+        """Return every setting by its dotted key, or only those that were given a value."""
         return _flatten(self.model_dump(mode="json", exclude_unset=only_given))
 
     def differences(self, other: Recipe) -> list[Difference]:
-        """The settings that differ, with this recipe's value as the old one and `other`'s as the new."""
+        """Return the settings that differ, with this recipe's value as the old one and `other`'s as the new."""
         old = self.flat()
         new = other.flat()
         return [Difference(key, old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)]
@@ -92,18 +98,20 @@ class Recipe(Section):
 
 
 def resolve_recipe(data: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """The recipe for a DATA argument: a dataset folder or file, a recipe file, or a shipped recipe's name.
+    """Return the recipe for a DATA argument: a dataset folder or file, a recipe file, or a shipped recipe's name.
 
     `overrides` maps dotted keys, such as `train.epochs`, to values.
     """
-    path, overrides = Path(data).expanduser(), dict(overrides or {})
+    path = Path(data).expanduser()
+    overrides = dict(overrides or {})
     names = shipped("recipes")
     # With --data, a shipped name means the recipe even where the dataset's folder is called the same.
     if str(data).lower() in names and (not path.exists() or "data.root" in overrides):
         path = names[str(data).lower()]
     if not path.exists():
         hint = suggest(path.name, [*(each.name for each in path.parent.glob("*")), *names], most_listed=0)
-        hint = hint or f"The shipped recipes are: {', '.join(names)}."
+        if not hint:
+            hint = f"The shipped recipes are: {', '.join(names)}."
         raise EdgeplantError(f"{data} is not a folder, a file or a shipped recipe. {hint}")
     if is_recipe_file(path):
         return read_recipe(path, overrides)
@@ -125,38 +133,45 @@ def is_recipe_file(path: Path) -> bool:
     if not path.is_file() or path.suffix.lower() not in (".yaml", ".yml"):
         return False
     values = read_yaml(path)
-    return not (isinstance(values, dict) and {"names", "nc"} & set(map(normal_key, values)))
+    return not isinstance(values, dict) or _YOLO_DATASET_KEYS.isdisjoint(map(normal_key, values))
 
 
 def read_recipe(path: Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """Read a recipe file. Its paths start at its own folder; those of `overrides` start at the working one."""
-    values, overrides = read_yaml(path), dict(overrides or {})
+    values = read_yaml(path)
+    overrides = dict(overrides or {})
     if not isinstance(values, dict):
         raise EdgeplantError(f"{path} is not a recipe: it should hold keys such as data, model and train.")
-    values = _overridden(values, {})
-    if isinstance(version := values.get("format_version"), int) and version > FORMAT_VERSION:
+    values = _spelled_out(values)
+    version = values.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
         raise EdgeplantError(f"{path} has format version {version}; this release reads {FORMAT_VERSION}. Upgrade.")
-    if isinstance(data := values.get("data"), dict) and "root" in data:
+    data = values.get("data")
+    if isinstance(data, dict) and "root" in data:
         if "data.root" in overrides:
             del data["root"]
         elif isinstance(data["root"], str):
             data["root"] = _expand_root(data["root"], path)
-    return validate(Recipe, values, path, path.parent).changed(overrides)
+    return validate(Recipe, values, source=path, folder=path.parent).changed(overrides)
 
 
 def _expand_root(root: str, recipe: Path) -> str:
+    """Fill the environment's variables into a recipe's `data.root`."""
+
     def value_of(match: re.Match[str]) -> str:
-        if value := os.environ.get(match[1]):
+        name = match["name"]
+        if value := os.environ.get(name):
+            # A path from the environment starts at the working folder, and not at the recipe's.
             return str(Path(value).expanduser().absolute()) if match.start() == 0 else value
-        if match[2] is None:
-            raise EdgeplantError(f"The recipe {recipe.stem} needs its dataset: give --data FOLDER or set {match[1]}.")
-        return match[2]
+        if match["default"] is None:
+            raise EdgeplantError(f"The recipe {recipe.stem} needs its dataset: give --data FOLDER or set {name}.")
+        return match["default"]
 
     return _VARIABLE.sub(value_of, root)
 
 
 def _overridden(values: dict[Any, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Parsed YAML with its short forms spelled out, and the overrides written into it."""
+    """Return parsed YAML with its short forms spelled out, and the overrides written into it."""
     values = _spelled_out(values)
     for key, value in overrides.items():
         if key in _SHORT_FORMS and isinstance(value, str | Path | int):
@@ -171,24 +186,26 @@ def _overridden(values: dict[Any, Any], overrides: Mapping[str, Any]) -> dict[st
     return values
 
 
-_SHORT_FORMS = {"data": "root", "model": "name", "classifier": "name"}  # `model: x` stands for `model: {name: x}`
-
-
 def _spelled_out(values: dict[Any, Any]) -> dict[str, Any]:
-    def normal(mapping: dict[Any, Any]) -> dict[Any, Any]:
-        renamed = {normal_key(key): value for key, value in mapping.items()}
-        return renamed if len(renamed) == len(mapping) else dict(mapping)  # validation names the repeated key
-
-    values = normal(values)
+    values = _with_normal_keys(values)
     for section, key in _SHORT_FORMS.items():
-        if isinstance(given := values.get(section), str | int):
+        given = values.get(section)
+        if isinstance(given, str | int):
             values[section] = {key: given}
         elif isinstance(given, dict):
-            values[section] = normal(given)
+            values[section] = _with_normal_keys(given)
     return values
 
 
+def _with_normal_keys(values: dict[Any, Any]) -> dict[Any, Any]:
+    renamed = {normal_key(key): value for key, value in values.items()}
+    if len(renamed) < len(values):
+        return dict(values)  # so that validation names the repeated key
+    return renamed
+
+
 def _key_path(key: str) -> list[str]:
+    """Split a dotted key. The user's own name at its end keeps its spelling and its dots."""
     for prefix in _USER_NAMED:
         if normal_key(key).startswith(prefix + "."):
             return [*prefix.split("."), key.strip()[len(prefix) + 1 :]]
@@ -197,7 +214,10 @@ def _key_path(key: str) -> list[str]:
 
 def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
-    for key, value in values.items():
-        nested = isinstance(value, dict) and prefix + key not in _USER_NAMED
-        flat |= _flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    for name, value in values.items():
+        key = prefix + name
+        if isinstance(value, dict) and key not in _USER_NAMED:
+            flat.update(_flatten(value, f"{key}."))
+        else:
+            flat[key] = value
     return flat

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,12 +16,17 @@ from edgeplant.store.recipe import Difference, Recipe, read_recipe
 from edgeplant.store.score import Score
 
 FORMAT_VERSION = 1
-RECORD, RECIPE, SPLITS, WEIGHTS = "run.json", "recipe.yaml", "splits.json", "weights.safetensors"
-HISTORY, CURVES, CHECKPOINT = "history.csv", "curves.png", "checkpoint.pt"
-EARLIER = (
-    "trained_on_before"  # beside the splits: what else it learned from, such as an earlier run's photos or a target
-)
+RECORD = "run.json"
+RECIPE = "recipe.yaml"
+SPLITS = "splits.json"
+WEIGHTS = "weights.safetensors"
+HISTORY = "history.csv"
+CURVES = "curves.png"
+CHECKPOINT = "checkpoint.pt"
 UNADAPTED_RUN = "unadapted"  # inside a run of `train --uda`: the run that it was adapted from
+# In splits.json, beside the splits: what else it learned from, such as an earlier run's photos or a target.
+EARLIER = "trained_on_before"
+
 SplitLists = dict[str, dict[str, str]]  # split -> photo name -> digest
 # What may change when a run resumes. `adapt.target` is known by its photos, and not by its path.
 _FREE_KEYS = ("description", "data.root", "train.gpu", "train.amp", "train.cache_mb", "adapt.target", "external.val")
@@ -31,6 +35,8 @@ _FREE_SECTIONS = ("export.", "search.", "confidence.")
 
 @dataclass(frozen=True)
 class Epoch:
+    """One row of a run's history."""
+
     epoch: int  # from 1
     train_loss: float
     val_loss: float
@@ -42,6 +48,8 @@ class Epoch:
 
 @dataclass(frozen=True)
 class Run:
+    """A finished training. `provenance` is the stored object, and `info` its typed view."""
+
     folder: Path
     recipe: Recipe
     task: str
@@ -53,6 +61,7 @@ class Run:
     provenance: dict[str, Any]  # the dataset's fingerprint and skipped photos, the hardware, library versions
 
     def summary(self) -> dict[str, Any]:
+        """Return what run.json and `--json` hold."""
         return {key: value for key, value in asdict(self).items() if key not in ("folder", "recipe")}
 
     @property
@@ -67,42 +76,38 @@ class Run:
 
     @property
     def external_test(self) -> Score | None:
-        """Of the weights that were kept, unexported."""
-        stored = self.provenance.get("external_test")
-        return Score.from_dict(stored) if stored else None
+        """The unexported score of its weights on the external test set, if it had one."""
+        stored = self.info.external_test
+        return Score.from_dict(dict(stored)) if stored else None
 
     def splits(self) -> SplitLists:
         return read_document(self.folder / SPLITS, FORMAT_VERSION)
 
     def trained_on(self) -> frozenset[str]:
-        """The digests of its train and target photos, and of those of the runs that it continues."""
+        """Return the digests of its train and target photos, and of those of the runs that it continues."""
         splits = self.splits()
         return frozenset({*splits["train"].values(), *splits.get(EARLIER, {}).values()})
 
     def from_elsewhere(self) -> frozenset[str]:
-        """Those that are not in its own dataset's train split."""
+        """Return the digests of the photos that it learned from outside its own dataset's train split."""
         return self.trained_on() - set(self.splits()["train"].values())
 
     def save(self) -> None:
         """Mark the run finished. Call it last, once the weights are in place."""
-        metrics, others = list(self.history[0].val_metrics), list(self.history[-1].external_metrics)
-        header = ["epoch", "train_loss", "val_loss", *(f"val_{name}" for name in metrics), "lr", "seconds"]
-        header += [f"external_{name}" for name in others]
-        rows = (
-            [
-                e.epoch,
-                e.train_loss,
-                e.val_loss,
-                *e.val_metrics.values(),
-                e.lr,
-                e.seconds,
-                *map(e.external_metrics.get, others),
-            ]
-            for e in self.history
-        )
-        write_csv(self.folder / HISTORY, header, rows)
+        self._write_history()
         write_document(self.folder / RECORD, FORMAT_VERSION, {"finished": True, **self.summary()})
         (self.folder / CHECKPOINT).unlink(missing_ok=True)
+
+    def _write_history(self) -> None:
+        val_columns = [f"val_{name}" for name in self.history[0].val_metrics]
+        external_names = list(self.history[-1].external_metrics)  # the epochs before an adaptation may have none
+        header = ["epoch", "train_loss", "val_loss", *val_columns, "lr", "seconds"]
+        header += [f"external_{name}" for name in external_names]
+        rows = []
+        for each in self.history:
+            row = [each.epoch, each.train_loss, each.val_loss, *each.val_metrics.values(), each.lr, each.seconds]
+            rows.append([*row, *(each.external_metrics.get(name) for name in external_names)])
+        write_csv(self.folder / HISTORY, header, rows)
 
 
 def is_run(folder: Path) -> bool:
@@ -110,11 +115,18 @@ def is_run(folder: Path) -> bool:
 
 
 def changes_from(folder: Path, recipe: Recipe) -> list[Difference]:
-    """Return the settings of `recipe` that forbid it to take up the run in `folder`."""
+    """Return the settings of `recipe` that forbid it to take up the run in `folder`.
+
+    A run may resume on other hardware, after its dataset has moved, or with other settings for what follows training.
+    """
     wanted = recipe.flat()
     # A run cannot disagree about a setting that it does not know.
     stored = read_recipe(folder / RECIPE).with_defaults({key: wanted[key] for key in SETTINGS_ADDED_TO_RUNS})
-    return that_matter(stored.differences(recipe))
+    return [each for each in stored.differences(recipe) if not _is_free(each.key)]
+
+
+def _is_free(key: str) -> bool:
+    return key in _FREE_KEYS or key.startswith(_FREE_SECTIONS)
 
 
 def begin_run(folder: Path, recipe: Recipe, splits: SplitLists, fingerprint: str) -> bool:
@@ -122,53 +134,55 @@ def begin_run(folder: Path, recipe: Recipe, splits: SplitLists, fingerprint: str
     if is_run(folder):
         record = read_document(folder / RECORD, FORMAT_VERSION)
         if record["finished"] or (folder / CHECKPOINT).exists():  # with neither, there is nothing to lose
-            differences = [str(each) for each in changes_from(folder, recipe)]
-            if not is_same_data(record["provenance"]["dataset"], fingerprint):
-                differences.append("the dataset's photos, labels or split have changed")
-            if differences:
-                raise EdgeplantError(f"{folder} holds another run: {'; '.join(differences)}. Choose another --out.")
-            if record["finished"]:
-                return True
+            _refuse_another_run(folder, RunInfo.from_dict(record["provenance"]), recipe, fingerprint)
+        if record["finished"]:
+            return True
     folder.mkdir(parents=True, exist_ok=True)
-    write_document(folder / RECORD, FORMAT_VERSION, {"finished": False, "provenance": {"dataset": fingerprint}})
+    provenance = RunInfo(dataset=fingerprint).to_dict()
+    write_document(folder / RECORD, FORMAT_VERSION, {"finished": False, "provenance": provenance})
     write_document(folder / SPLITS, FORMAT_VERSION, splits)
     recipe.save(folder / RECIPE, leave_out=("search",))
     return False
 
 
-def that_matter(differences: Sequence[Difference]) -> list[Difference]:
-    """Return the differences that forbid resuming. A run may resume on other hardware, or after its data has moved."""
-    return [each for each in differences if each.key not in _FREE_KEYS and not each.key.startswith(_FREE_SECTIONS)]
-
-
-def _what_instead(folder: Path) -> str:
-    if not folder.exists():
-        return "it does not exist. Check the path."
-    if is_run(folder / "run"):
-        return f"it has no {RECORD}. This study's winner is {folder / 'run'}."
-    if (folder / MANIFEST).is_file():
-        beside = f", such as {folder.parent / 'run'}" * is_run(folder.parent / "run")
-        return f"it is a bundle, which has no weights to train or export. Give the run that it was made from{beside}."
-    return f"it has no {RECORD}. Give the --out folder of `edgeplant train`."
+def _refuse_another_run(folder: Path, stored: RunInfo, recipe: Recipe, fingerprint: str) -> None:
+    reasons = [str(each) for each in changes_from(folder, recipe)]
+    if not is_same_data(stored.dataset, fingerprint):
+        reasons.append("the dataset's photos, labels or split have changed")
+    if reasons:
+        raise EdgeplantError(f"{folder} holds another run: {'; '.join(reasons)}. Choose another --out.")
 
 
 def read_run(folder: Path) -> Run:
+    """Read a finished run. Its weights stay on disk."""
     if not is_run(folder):
-        raise EdgeplantError(f"{folder} is not a run: {_what_instead(folder)}")
+        raise EdgeplantError(f"{folder} is not a run: {_why_no_run(folder)}")
     record = read_document(folder / RECORD, FORMAT_VERSION)
     if not record.get("finished"):
         raise EdgeplantError(f"The training in {folder} is not finished. Run the same train command to resume it.")
     try:
         return Run(
-            folder,
-            read_recipe(folder / RECIPE).with_defaults(SETTINGS_ADDED_TO_RUNS),
-            record["task"],
-            tuple(record["classes"]),
-            Postprocess.from_dict(record["postprocess"]),
-            Score.from_dict(record["unexported_val"]),
-            tuple(Epoch(**epoch) for epoch in record["history"]),
-            record["best_epoch"],
-            record["provenance"],
+            folder=folder,
+            recipe=read_recipe(folder / RECIPE).with_defaults(SETTINGS_ADDED_TO_RUNS),
+            task=record["task"],
+            classes=tuple(record["classes"]),
+            postprocess=Postprocess.from_dict(record["postprocess"]),
+            unexported_val=Score.from_dict(record["unexported_val"]),
+            history=tuple(Epoch(**epoch) for epoch in record["history"]),
+            best_epoch=record["best_epoch"],
+            provenance=record["provenance"],
         )
     except (KeyError, TypeError, ValueError) as error:
         raise EdgeplantError(f"{folder / RECORD} is damaged ({error!r}). Restore it, or train again.") from error
+
+
+def _why_no_run(folder: Path) -> str:
+    if not folder.exists():
+        return "it does not exist. Check the path."
+    if is_run(folder / "run"):
+        return f"it has no {RECORD}. This study's winner is {folder / 'run'}."
+    if (folder / MANIFEST).is_file():
+        sibling = folder.parent / "run"
+        hint = f", such as {sibling}" if is_run(sibling) else ""
+        return f"it is a bundle, which has no weights to train or export. Give the run that it was made from{hint}."
+    return f"it has no {RECORD}. Give the --out folder of `edgeplant train`."

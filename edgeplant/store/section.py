@@ -13,45 +13,56 @@ from edgeplant.runtime.units import parse_share
 
 SectionT = TypeVar("SectionT", bound="Section")
 _UNION_MEMBERS = ("str", "bool", "int", "float", "constrained-int")  # which pydantic puts among the keys of an error
-
-# For a choice among fixed words: Annotated[Literal["adamw", "sgd"], AnyCase]
-AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-# For a list, which a single value may stand for.
-OneOrMore = BeforeValidator(lambda value: value if value is None or isinstance(value, list | tuple) else [value])
+_MOST_PROBLEMS = 5  # in one message
 
 
-def _share(value: Any) -> float:
-    if (share := parse_share(value)) > 1:
+def _lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _as_list(value: Any) -> Any:
+    return value if value is None or isinstance(value, list | tuple) else [value]
+
+
+def _as_share(value: Any) -> float:
+    share = parse_share(value)
+    if share > 1:
         raise ValueError(f"{value} is more than the whole. Write a share as 0.05 or as 5%")
     return round(share, 12) if isinstance(value, str) else share  # so that 33.3% equals 0.333
 
 
-Share = Annotated[float, BeforeValidator(_share), Field(ge=0)]
-
-
-def _anchor(value: Any, info: ValidationInfo) -> Any:
+def _resolve_path(value: Any, info: ValidationInfo) -> Any:
     if isinstance(value, bool) or not isinstance(value, str | Path | int):  # YAML reads the folder 2024 as a number
         return value
-    return (info.context or {}).get("folder", Path()).absolute() / Path(str(value)).expanduser()
+    folder = info.context.get("folder", Path()) if info.context else Path()
+    return folder.absolute() / Path(str(value)).expanduser()
 
 
+def _resolve_unless_bare_word(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, str | Path) and (Path(value).suffix or len(Path(value).parts) > 1):
+        return str(_resolve_path(value, info))
+    return value
+
+
+def _resolve_data(value: Any, info: ValidationInfo) -> Any:
+    path = _resolve_path(value, info)
+    if isinstance(path, Path) and path.exists():
+        return str(path)
+    return _resolve_unless_bare_word(value, info)
+
+
+# For a choice among fixed words: Annotated[Literal["adamw", "sgd"], AnyCase]
+AnyCase = BeforeValidator(_lower_case)
+# For a list, which a single value may stand for.
+OneOrMore = BeforeValidator(_as_list)
+# A number from 0 to 1, which may be written as a percentage.
+Share = Annotated[float, BeforeValidator(_as_share), Field(ge=0)]
 # A path that is relative to the file that names it.
-FilePath = Annotated[Path, BeforeValidator(_anchor)]
-
-
-def _anchor_file(value: Any, info: ValidationInfo) -> Any:
-    is_file = isinstance(value, str | Path) and (Path(value).suffix or len(Path(value).parts) > 1)
-    return str(_anchor(value, info)) if is_file else value
-
-
+FilePath = Annotated[Path, BeforeValidator(_resolve_path)]
 # For such a path or a bare word, which names a shipped file: Annotated[str, FileOrName]
-FileOrName = BeforeValidator(_anchor_file)
+FileOrName = BeforeValidator(_resolve_unless_bare_word)
 # For DATA, where a bare word is a folder if there is one, and else a shipped recipe.
-DataName = BeforeValidator(
-    lambda value, info: (
-        str(path) if isinstance(path := _anchor(value, info), Path) and path.exists() else _anchor_file(value, info)
-    )
-)
+DataName = BeforeValidator(_resolve_data)
 
 
 class _UnknownKeyError(ValueError):
@@ -84,15 +95,16 @@ class Section(BaseModel):
 
 
 def normal_key(key: object) -> str:
+    """Spell a key as its field is named: in lower case, with _ for -."""
     return str(key).strip().lower().replace("-", "_")
 
 
 def validate(kind: type[SectionT], values: Any, source: object, folder: Path | None = None) -> SectionT:
     """Build settings from parsed YAML. `source` names them in errors; relative paths start at `folder`."""
     try:
-        return kind.model_validate(values, context={"folder": folder or Path()})
+        return kind.model_validate(values, context={"folder": Path() if folder is None else folder})
     except ValidationError as error:
-        problems = (_describe(problem, kind) for problem in error.errors()[:5])
+        problems = (_describe(problem, kind) for problem in error.errors()[:_MOST_PROBLEMS])
         raise EdgeplantError(f"{source}: {'; '.join(problems)}") from error
 
 
@@ -102,14 +114,21 @@ def _sections_with(key: object, kind: type[Section]) -> list[str]:
 
 
 def _describe(problem: Any, kind: type[Section]) -> str:
+    """Word one of pydantic's errors as the dotted key, and what is wrong with it."""
     where = ".".join(str(part) for part in problem["loc"] if "[" not in str(part) and part not in _UNION_MEMBERS)
-    cause = problem.get("ctx", {}).get("error")
-    if isinstance(cause, _UnknownKeyError) and len(problem["loc"]) < 2 and (homes := _sections_with(cause.key, kind)):
-        what = f"unknown key {cause.key!r}. It belongs under {' or '.join(homes)}."
-    elif problem["type"] == "value_error":
-        what = problem["msg"].removeprefix("Value error, ")
-    elif problem["type"] == "model_type":
-        what = f"expected keys with values, got {problem['input']!r:.60}"
-    else:
-        what = problem["msg"] + ("" if problem["type"] == "missing" else f", got {problem['input']!r:.60}")
+    what = _complaint(problem, kind)
     return f"{where}: {what}" if where else what
+
+
+def _complaint(problem: Any, kind: type[Section]) -> str:
+    cause = problem.get("ctx", {}).get("error")
+    if isinstance(cause, _UnknownKeyError) and len(problem["loc"]) < 2:
+        sections = _sections_with(cause.key, kind)
+        if sections:
+            return f"unknown key {cause.key!r}. It belongs under {' or '.join(sections)}."
+    if problem["type"] == "value_error":
+        return problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "missing":
+        return problem["msg"]
+    expected = "expected keys with values" if problem["type"] == "model_type" else problem["msg"]
+    return f"{expected}, got {problem['input']!r:.60}"

@@ -12,15 +12,17 @@ _ROOT = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.pa
 
 
 def shipped(folder: str) -> dict[str, Path]:
-    """Name -> file, for one shipped folder such as `recipes` or `recipes/label-maps`."""
+    """Return the files of one shipped folder, such as `recipes` or `recipes/label-maps`, by name."""
     return {path.stem: path for path in sorted((_ROOT / folder).glob("*.yaml"))}
 
 
 def find_file(name_or_path: str | Path, folder: str, noun: str) -> Path:
-    """The user's file if there is one, or else the shipped file of that name."""
-    if (path := Path(name_or_path).expanduser()).is_file():
+    """Return the user's file if there is one, or else the shipped file of that name. `noun` names its kind."""
+    path = Path(name_or_path).expanduser()
+    if path.is_file():
         return path
-    names = shipped(folder)
-    if (found := names.get(str(name_or_path).lower())) is None:
-        raise EdgeplantError(f"{name_or_path} is neither a file nor a shipped {noun}. {suggest(path.name, names)}")
-    return found
+    files = shipped(folder)
+    name = str(name_or_path).lower()
+    if name not in files:
+        raise EdgeplantError(f"{name_or_path} is neither a file nor a shipped {noun}. {suggest(path.name, files)}")
+    return files[name]

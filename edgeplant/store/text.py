@@ -21,6 +21,9 @@ MAX_YAML_MB = 1
 MAX_YAML_DEPTH = 50
 MAX_YAML_VALUES = 100_000  # with aliases expanded
 _TITLE_LINES = 30  # how far down a table's header may be
+_MOST_CELL_CHARACTERS = 10**7  # VIA keeps a whole polygon in one cell
+_MOST_HEADER_CHARACTERS = 10**6
+_DELIMITERS = ",;\t|"
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -31,11 +34,13 @@ class _TextLoader(yaml.SafeLoader):
 
     def __init__(self, stream: str | bytes) -> None:
         super().__init__(stream)
-        self._depth = self._values = 0
-        self._values_in: dict[int, int] = {}
+        self._depth = 0
+        self._values = 0  # so far, with aliases expanded
+        self._values_in: dict[int, int] = {}  # a node's id -> the values that it holds
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event, before = self.peek_event(), self._values
+        event = self.peek_event()
+        before = self._values
         self._depth += 1
         if self._depth > MAX_YAML_DEPTH:
             raise yaml.MarkedYAMLError(None, None, f"it nests over {MAX_YAML_DEPTH} levels deep", event.start_mark)
@@ -51,7 +56,8 @@ class _TextLoader(yaml.SafeLoader):
         return node
 
     def compose_mapping_node(self, anchor: Any) -> Any:
-        node, seen = super().compose_mapping_node(anchor), set()
+        node = super().compose_mapping_node(anchor)
+        seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.tag != _TAG + "merge":
                 if key.value in seen:
@@ -78,6 +84,7 @@ for _name, _pattern in (
 
 
 def read_bytes(path: Path, most_mb: int = MAX_TEXT_MB) -> bytes:
+    """Read a file, unless it is over the size limit."""
     try:
         if path.stat().st_size > most_mb * 10**6:
             raise EdgeplantError(f"{path} is over {most_mb} MB, the limit for this kind of file. Split it up.")
@@ -87,7 +94,7 @@ def read_bytes(path: Path, most_mb: int = MAX_TEXT_MB) -> bytes:
 
 
 def read_text(path: Path, most_mb: int = MAX_TEXT_MB) -> str:
-    """UTF-8, with or without a byte-order mark. Every line ends in a line feed."""
+    """Read UTF-8 text, with or without a byte-order mark. Every kind of line ending becomes a line feed."""
     try:
         text = io.TextIOWrapper(io.BytesIO(read_bytes(path, most_mb)), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
@@ -99,12 +106,12 @@ def read_text(path: Path, most_mb: int = MAX_TEXT_MB) -> str:
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, stripped, each with its number."""
+    """Return the lines that are not blank, stripped, each with its number."""
     return [(number, line.strip()) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]
 
 
 def read_yaml(path: Path, *, as_text: bool = False) -> Any:
-    """Keys are always text. With `as_text` values are too, which keeps a class named `1.10` or `true`."""
+    """Parse a YAML file. Keys are text. With `as_text` values are too, which keeps a class named `1.10` or `true`."""
     return _load_yaml(read_text(path, MAX_YAML_MB), path, _TextLoader if as_text else _Loader)
 
 
@@ -118,19 +125,24 @@ def _load_yaml(text: str, source: object, loader: type[_TextLoader]) -> Any:
         documents = [document for document in yaml.load_all(text, loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = str(error.problem)
-        if "'\\t'" in problem:
-            problem = "it has a tab; use spaces"
-        elif "\xa0" in text:
-            problem += "; if it was pasted, type its non-breaking spaces again as plain ones"
-        elif "escape" in problem:
-            problem += "; write a Windows path in single quotes or with /"
+        problem = _with_remedy(str(error.problem), text)
         raise EdgeplantError(f"{source}{line} is not valid YAML: {problem}.") from error
     except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:  # the last three: a tag such as !!int
         raise EdgeplantError(f"{source} is not valid YAML: {error}") from error
     if len(documents) > 1:
         raise EdgeplantError(f"{source} holds {len(documents)} YAML documents. Remove the --- between them.")
     return documents[0] if documents else None
+
+
+def _with_remedy(problem: str, text: str) -> str:
+    """Add a remedy to PyYAML's words for the commonest slips."""
+    if "'\\t'" in problem:
+        return "it has a tab; use spaces"
+    if "\xa0" in text:
+        return f"{problem}; if it was pasted, type its non-breaking spaces again as plain ones"
+    if "escape" in problem:
+        return f"{problem}; write a Windows path in single quotes or with /"
+    return problem
 
 
 def read_json(path: Path) -> Any:
@@ -154,6 +166,8 @@ def read_json(path: Path) -> Any:
 
 @dataclass(frozen=True)
 class Table:
+    """The cells of a CSV file, with the line numbers that messages cite."""
+
     header: tuple[str, ...]
     rows: tuple[tuple[int, tuple[str, ...]], ...]  # (line number, as many stripped cells as the header has)
     line: int  # the header's
@@ -165,16 +179,20 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | No
     The header is the first line that `is_header` accepts. Titles above it and blank rows are passed over.
     """
     lines = io.StringIO(read_text(path)).readlines()
-    csv.field_size_limit(max(csv.field_size_limit(), 10**7))  # VIA keeps a whole polygon in one cell
-    for start, line in enumerate(lines[:_TITLE_LINES]):
-        for delimiter in ",;\t|":
-            columns = next(csv.reader([line[: 10**6]], delimiter=delimiter, skipinitialspace=True), [])
-            if is_header(cells := _cells(columns)):
-                return Table(tuple(cells), _rows(path, lines, start + 1, delimiter, cells, len(columns)), start + 1)
+    csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL_CHARACTERS))
+    for number, line in enumerate(lines[:_TITLE_LINES], 1):
+        for delimiter in _DELIMITERS:
+            reader = csv.reader([line[:_MOST_HEADER_CHARACTERS]], delimiter=delimiter, skipinitialspace=True)
+            columns = next(reader, [])
+            header = _cells(columns)
+            if is_header(header):
+                rows = _rows(path, lines, start=number, delimiter=delimiter, header=header, columns=len(columns))
+                return Table(tuple(header), rows, line=number)
     return None
 
 
 def _cells(row: list[str]) -> list[str]:
+    """Strip a row's cells, and drop the empty ones at its end."""
     cells = [cell.strip() for cell in row]
     while cells and not cells[-1]:
         cells.pop()
@@ -184,9 +202,10 @@ def _cells(row: list[str]) -> list[str]:
 def _rows(
     path: Path, lines: list[str], start: int, delimiter: str, header: list[str], columns: int
 ) -> tuple[tuple[int, tuple[str, ...]], ...]:
-    """`columns` counts those without a title too, whose cells are remarks."""
+    """Read the rows below line `start`. `columns` counts those without a title too, whose cells are remarks."""
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-    rows, number = [], start + 1
+    rows = []
+    number = start + 1
     try:
         for cells in map(_cells, reader):
             if len(cells) > columns:
@@ -194,7 +213,8 @@ def _rows(
             if any(_is_row(cell.partition("\n")[2], delimiter, len(header)) for cell in cells if "\n" in cell):
                 raise csv.Error("a quotation mark opens and swallows the next row")
             if cells and cells != header:  # files that were joined repeat their header
-                rows.append((number, (*cells, *[""] * len(header))[: len(header)]))
+                padded = cells + [""] * len(header)
+                rows.append((number, tuple(padded[: len(header)])))
             number = start + reader.line_num + 1
     except csv.Error as error:
         raise EdgeplantError(f"{path}, line {number}: {error}. Check its separators and quotes.") from error

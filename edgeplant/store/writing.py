@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from edgeplant.runtime.files import write_csv as write_csv
 from edgeplant.runtime.outputs import check_out
 
 

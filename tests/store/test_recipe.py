@@ -4,10 +4,11 @@ import pytest
 
 from edgeplant import EdgeplantError
 from edgeplant.data.load import load_dataset
+from edgeplant.runtime.files import write_csv
 from edgeplant.store.recipe import read_recipe, resolve_recipe
 from edgeplant.store.run import read_run
 from edgeplant.store.shipped import shipped
-from edgeplant.store.writing import staged_folder, write_csv
+from edgeplant.store.writing import staged_folder
 
 CLEAN = "data: photos\nmodel: {name: resnet34, imgsz: 64x48}\ntrain: {lr: 0.001, batch_size: 8, optimizer: sgd}\n"
 TYPED = "\ufeffData:\r\n  Root: photos\r\n\r\nMODEL: {name: resnet34, imgsz: [64, 48]}\r\nexport:\r\n"
