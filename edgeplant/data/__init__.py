@@ -1,1 +1,1 @@
-"""The Dataset type, its readers, splits and duplicates. No torch."""
+"""This package holds the Dataset type, its readers and writers, splits and duplicates. It imports no torch."""

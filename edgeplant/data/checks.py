@@ -1,4 +1,4 @@
-"""What can be seen to be wrong with a dataset without a model."""
+"""These checks find what is wrong with a dataset without a model."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ from edgeplant.data.dataset import SPLITS, Dataset, Sample, Shape, Skipped
 from edgeplant.data.names import normalize_name
 from edgeplant.data.splits import original_first
 
-FEWEST_PHOTOS = 10  # of a class in train, or in the whole dataset if it has no train
-_SLACK_PIXELS, _SLACK_SHARE = 1.0, 0.002  # tools round coordinates, and some count from 1
+MIN_PHOTOS = 10  # of a class in train, or in the whole dataset if it has no train
+# A box may reach this far outside its photo, since tools round coordinates and some count from 1.
+_SLACK_PIXELS = 1.0
+_SLACK_SHARE = 0.002
+_MIN_TYPO_LENGTH = 5  # shorter words are alike only as singular and plural
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Together:
 
 @dataclass(frozen=True)
 class BadBox:
+    """A shape whose box has no area, or reaches outside its photo."""
+
     sample: Sample
     shape: Shape
     problem: str
@@ -40,6 +45,8 @@ class BadBox:
 
 @dataclass(frozen=True)
 class ThinClass:
+    """A class that is too rare to learn, or that a split lacks."""
+
     name: str
     photos: dict[str, int]  # by split, for each split that the dataset has
     problem: str
@@ -55,12 +62,12 @@ def groups_across_splits(dataset: Dataset) -> tuple[Together, ...]:
 
 
 def bad_boxes(dataset: Dataset) -> tuple[BadBox, ...]:
-    return tuple(
-        BadBox(sample, shape, problem)
-        for sample in dataset.samples
-        for shape in sample.shapes
-        if (problem := _box_problem(shape, *sample.size_wh))
-    )
+    found = []
+    for sample in dataset.samples:
+        for shape in sample.shapes:
+            if problem := _box_problem(shape, *sample.size_wh):
+                found.append(BadBox(sample, shape, problem))
+    return tuple(found)
 
 
 def _box_problem(shape: Shape, width: int, height: int) -> str | None:
@@ -76,15 +83,17 @@ def _box_problem(shape: Shape, width: int, height: int) -> str | None:
 
 
 def thin_classes(dataset: Dataset) -> tuple[ThinClass, ...]:
-    """Classes that are too rare to learn, or that a split lacks."""
     counts = Counter((label, sample.split) for sample in dataset.samples for label in sample.labels)
-    splits, found = list(dataset.split_sizes()), []
+    splits = list(dataset.split_sizes())
     # The first class of a mask is the background, which no photo lists.
-    for name in dataset.classes[dataset.kind == "masks" :]:
+    classes = dataset.classes[1:] if dataset.kind == "masks" else dataset.classes
+    found = []
+    for name in classes:
         photos = {split: counts[name, split] for split in splits}
         problems = []
-        if 0 < photos.get("train", sum(photos.values())) < FEWEST_PHOTOS:
-            problems.append(f"fewer than {FEWEST_PHOTOS} photos" + " in train" * ("train" in photos))
+        if 0 < photos.get("train", sum(photos.values())) < MIN_PHOTOS:
+            where = " in train" if "train" in photos else ""
+            problems.append(f"fewer than {MIN_PHOTOS} photos{where}")
         if absent := [split for split in splits if not photos[split]]:
             problems.append(f"missing from {' and '.join(absent)}" if any(photos.values()) else "never used")
         if problems:
@@ -93,26 +102,33 @@ def thin_classes(dataset: Dataset) -> tuple[ThinClass, ...]:
 
 
 def similar_names(classes: Sequence[str]) -> tuple[tuple[str, str], ...]:
-    """Pairs of class names that differ only in case, punctuation, word order, a plural or one slip of spelling."""
+    """Find the pairs of class names that differ only in case, punctuation, word order, a plural or one typo."""
     words = {name: re.findall(r"[^\W_]+|\+", normalize_name(name)) for name in classes}
     return tuple((one, other) for one, other in combinations(classes, 2) if _alike(words[one], words[other]))
 
 
 def _alike(ours: list[str], theirs: list[str]) -> bool:
-    if not ours or len(ours) != len(theirs):
-        return bool(ours) and "".join(ours) == "".join(theirs)
-    only_ours, only_theirs = Counter(ours) - Counter(theirs), Counter(theirs) - Counter(ours)
+    if not ours:
+        return False
+    if len(ours) != len(theirs):
+        return "".join(ours) == "".join(theirs)
+    only_ours = Counter(ours) - Counter(theirs)
+    only_theirs = Counter(theirs) - Counter(ours)
     if not only_ours:
         return ours == theirs or not any(word.isdigit() for word in ours)
-    return only_ours.total() == 1 and _one_slip(*only_ours, *only_theirs)
+    if only_ours.total() > 1:
+        return False
+    (our_word,) = only_ours
+    (their_word,) = only_theirs
+    return _one_typo_apart(our_word, their_word)
 
 
-def _one_slip(one: str, other: str) -> bool:
+def _one_typo_apart(one: str, other: str) -> bool:
     # Short words, numbers and first letters carry meaning: pea and pear, stage1 and stage2, (a)symptomatic.
     short, long = sorted((one, other), key=len)
     if not (one + other).isalpha() or one[0] != other[0]:
         return False
-    if len(long) < 5:
+    if len(long) < _MIN_TYPO_LENGTH:
         return long == short + "s"
     at = next((index for index, letter in enumerate(short) if letter != long[index]), len(short))
     if len(short) < len(long):
@@ -122,12 +138,13 @@ def _one_slip(one: str, other: str) -> bool:
 
 
 def surplus_copies(duplicates: Iterable[Together]) -> Iterator[Skipped]:
-    """The duplicates to leave out. Test is never touched, so scores on it stay comparable."""
+    """Yield the duplicates to leave out. Test is never touched, so scores on it stay comparable."""
     for copies in duplicates:
         ranked = sorted(
             copies.samples, key=lambda sample: (-SPLITS.index(sample.split or "train"), original_first(sample.name))
         )
-        kept, conflict = ranked[0], copies.labels_differ
+        kept = ranked[0]
+        conflict = copies.labels_differ
         unlike_kept = next((sample for sample in ranked if set(sample.labels) != set(kept.labels)), kept)
         first_with: dict[str, Sample] = {}
         for sample in ranked:

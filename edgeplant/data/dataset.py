@@ -1,4 +1,4 @@
-"""The one in-memory form of every dataset format."""
+"""Every dataset format is read into these types."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from edgeplant.runtime.files import sha256_of
 from edgeplant.runtime.vote import BACKGROUND as BACKGROUND
 
 SPLITS = ("train", "val", "test")
+DIGEST_LENGTH = 16  # the hex digits that are kept of a SHA-256
 Kind = Literal["labels", "shapes", "masks"]
 
 
@@ -48,6 +49,8 @@ class MaskFile:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """One photo of a dataset, with its annotations."""
+
     path: Path
     name: str  # unique in the dataset: the path from its root, with forward slashes
     size_wh: tuple[int, int]  # upright
@@ -61,12 +64,16 @@ class Sample:
 
 @dataclass(frozen=True)
 class Skipped:
+    """A photo or file that was left out, and why."""
+
     name: str
     reason: str
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """A dataset's photos and classes, and a record of what was left out in reading it."""
+
     root: Path  # the folder that names start from
     format: str
     kind: Kind  # what the annotations are
@@ -82,13 +89,16 @@ class Dataset:
     @property
     def inputs(self) -> tuple[Path, ...]:
         """The folders that no output may overlap."""
-        return self.folders or (self.root,)
+        if self.folders:
+            return self.folders
+        return (self.root,)
 
     def split(self, name: str) -> tuple[Sample, ...]:
-        """The samples of one split, or with `all`, of the whole dataset."""
+        """Return the samples of one split, or with `all`, of the whole dataset."""
         return tuple(sample for sample in self.samples if name in ("all", sample.split))
 
     def split_sizes(self) -> dict[str, int]:
+        """Count the photos of each split that has any."""
         counts = Counter(sample.split for sample in self.samples)
         return {split: counts[split] for split in SPLITS if counts[split]}
 
@@ -105,29 +115,33 @@ class Dataset:
         return replace(self, samples=samples)
 
     def without(self, skipped: Iterable[Skipped]) -> Dataset:
-        """This dataset with some photos moved to `skipped`."""
+        """Return this dataset with some photos moved to `skipped`."""
         gone = {entry.name: entry for entry in skipped}
         samples = tuple(sample for sample in self.samples if sample.name not in gone)
         return replace(self, samples=samples, skipped=(*self.skipped, *gone.values()))
 
     def fingerprint(self) -> str:
-        """Changes when a photo's content, split, labels, shapes or mask do, and not when the dataset moves.
+        """Return a digest that changes with a photo's content, split, labels, shapes or mask, and not with the path.
 
         The part for outlines stands in brackets, so that it can be compared with a stored one that has none.
         """
-        rows = sorted(
-            (s.digest, s.split or "", sorted(s.labels), sorted((h.label, *map(float, h.xyxy)) for h in s.shapes))
-            for s in self.samples
-        )
-        masks = sorted((s.digest, sha256_of(s.mask.path)) for s in self.samples if s.mask and self.kind == "masks")
-        outlines = sorted(
-            _digest((s.digest, h.label, h.rle, [points.round(2).tolist() for points in h.polygons]))
-            for s in self.samples
-            for h in s.shapes
-            if h.has_outline
-        )
-        return _digest((self.classes, rows + masks)) + (f"[{_digest(outlines)}]" if outlines else "")
+        photos = []
+        masks = []
+        outlines = []
+        for sample in self.samples:
+            boxes = sorted((shape.label, *map(float, shape.xyxy)) for shape in sample.shapes)
+            photos.append((sample.digest, sample.split or "", sorted(sample.labels), boxes))
+            if sample.mask and self.kind == "masks":
+                masks.append((sample.digest, sha256_of(sample.mask.path)))
+            for shape in sample.shapes:
+                if shape.has_outline:
+                    polygons = [points.round(2).tolist() for points in shape.polygons]
+                    outlines.append(_digest((sample.digest, shape.label, shape.rle, polygons)))
+        fingerprint = _digest((self.classes, sorted(photos) + sorted(masks)))
+        if outlines:
+            fingerprint += f"[{_digest(sorted(outlines))}]"
+        return fingerprint
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:DIGEST_LENGTH]

@@ -1,4 +1,4 @@
-"""Downloading a zip archive and reading it, within limits. Nothing is ever written under an archive's own paths."""
+"""Download a zip archive and read it, within limits. Nothing is ever written under an archive's own paths."""
 
 from __future__ import annotations
 
@@ -18,10 +18,13 @@ from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.progress import progress
 
 _REMEDY = "Try again, or give --url with a mirror of the archive."
+_BLOCK_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
 class Limits:
+    """The most that a download may take in bytes, files and time."""
+
     total_bytes: int = 4 * 10**9  # of the download, and again of its contents
     file_bytes: int = 200 * 10**6
     files: int = 100_000
@@ -30,6 +33,7 @@ class Limits:
 
 
 def download(url: str, path: Path, limits: Limits) -> None:
+    """Download `url` to `path`. Raises EdgeplantError if it fails, is cut short or passes a limit."""
     if not url.lower().startswith(("https://", "http://", "file://")):
         raise EdgeplantError(f"--url must start with https://, http:// or file://; got {url!r}.")
     too_large = EdgeplantError(f"{url} is over {limits.total_bytes:,} bytes, too large for this dataset. Check --url.")
@@ -38,12 +42,13 @@ def download(url: str, path: Path, limits: Limits) -> None:
         response = urllib.request.urlopen(url, timeout=limits.silence_s)
     length = response.headers.get("Content-Length", "")
     expected = int(length) if length.isdecimal() else None  # GitHub often streams an archive as it makes it
-    with response, path.open("wb") as file, progress("Downloading (MB)", expected and expected / 1e6) as advance:
+    expected_mb = None if expected is None else expected / 1e6
+    with response, path.open("wb") as file, progress("Downloading (MB)", expected_mb) as advance:
         if expected and expected > limits.total_bytes:
             raise too_large
         while True:
             with _network_errors(url):
-                block = response.read1(1 << 18)
+                block = response.read1(_BLOCK_BYTES)
             if not block:
                 break
             file.write(block)
@@ -71,6 +76,8 @@ def _network_errors(url: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Archive:
+    """An open zip archive whose entries have been checked against the limits."""
+
     url: str
     files: dict[PurePosixPath, zipfile.ZipInfo]  # by path below the archive's one top folder, sorted
     links: tuple[PurePosixPath, ...]  # never read or followed
@@ -80,7 +87,8 @@ class Archive:
         return [path for path in self.files if path.is_relative_to(folder)]
 
     def read(self, path: str | PurePosixPath) -> bytes:
-        if (entry := self.files.get(PurePosixPath(path))) is None:
+        entry = self.files.get(PurePosixPath(path))
+        if entry is None:
             raise EdgeplantError(f"{self.url} has no {path}, so it is not the archive expected. Check --url.")
         try:
             with self.opened.open(entry) as file:
@@ -100,7 +108,8 @@ def open_archive(path: Path, url: str, limits: Limits) -> Iterator[Archive]:
         entries = sorted((entry for entry in opened.infolist() if not entry.is_dir()), key=lambda e: e.filename)
         if len(entries) > limits.files or sum(entry.file_size for entry in entries) > limits.total_bytes:
             raise EdgeplantError(f"{url} unpacks to far more than this dataset holds. Check --url.")
-        files, links = {}, []
+        files = {}
+        links = []
         for entry in entries:
             strict = PureWindowsPath(entry.filename)  # splits at both kinds of slash
             if strict.anchor or ".." in strict.parts:
@@ -110,7 +119,7 @@ def open_archive(path: Path, url: str, limits: Limits) -> Iterator[Archive]:
             if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others inflate without bound
                 raise EdgeplantError(f"{url} is not compressed as GitHub's archives are (deflate). Check --url.")
             name = PurePosixPath(entry.filename.partition("/")[2])
-            if stat.S_ISLNK(entry.external_attr >> 16):
+            if stat.S_ISLNK(entry.external_attr >> 16):  # the upper half holds the Unix file mode
                 links.append(name)
             else:
                 files[name] = entry

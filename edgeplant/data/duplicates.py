@@ -1,4 +1,4 @@
-"""Finding photos that are copies of one another: re-encoded, resized, cropped a little, brightened, flipped, turned.
+"""Find photos that are copies of one another: re-encoded, resized, cropped a little, brightened, flipped, turned.
 
 A coarse descriptor proposes a few look-alikes for each photo. Leaves on a plain background all look alike at that
 scale, so each proposed pair is then aligned, and counts only if its fine detail agrees.
@@ -23,19 +23,36 @@ from edgeplant.runtime.photos import read_photo, turn_upright
 from edgeplant.runtime.progress import track
 
 log = logging.getLogger("edgeplant")
-_SIDE, _ALIGN_SIDE, _COLOUR_SIDE = 64, 32, 16
+_MAX_THREADS = 8
+_SIDE = 64  # of a thumbnail
+_ALIGN_SIDE = 32
+_COLOUR_SIDE = 16
+_ORIENTATIONS = 8  # EXIF's: four turns, each with its mirror image
 _FREQUENCIES = 8  # of the descriptor, along each axis
 _CUTS = (0, 4)  # each thumbnail is described whole, and less this margin, to meet a cropped copy
-_ROUNDS, _BUCKET = 3, 512
-_MIN_LIKENESS = 0.7  # of descriptors, for a pair to be examined
+_ROUNDS = 3  # each builds a new random projection tree
+_BUCKET_SIZE = 512
+_MIN_SIMILARITY = 0.7  # of descriptors, for a pair to be examined
+# An outline may fit either way round, so a few orientations that come this close to the best are all tried.
+_ORIENTATION_SLACK = 0.03
+_MAX_ORIENTATIONS_TRIED = 4
+_MAX_DISTORTION = 0.35  # of an aligning warp's linear part, from the identity
+_MIN_OVERLAP = 0.5  # the share of the frame that both photos cover once aligned
+_COVERED = 0.99  # a warped mask of ones is above this wherever no border is blended in
+_MIN_LOCAL_AGREEMENT = 0.25  # of detail, for a spot to count as shared
 # Where detail correlates this well, and agrees over this share of the frame, a caption or a tint may differ.
-_MIN_CORRELATION, _MIN_SHARED_AREA = 0.62, 0.6
+_MIN_CORRELATION = 0.62
+_MIN_SHARED_AREA = 0.6
 # Otherwise it must correlate better, and no spot may differ by more levels than these, in light and in colour.
-_MIN_PLAIN_CORRELATION, _MAX_SPOT, _MAX_TINT = 0.8, 16.0, 8.0
+_MIN_PLAIN_CORRELATION = 0.8
+_MAX_SPOT = 16.0
+_MAX_TINT = 8.0
 
 
 @dataclass(frozen=True)
 class Duplicates:
+    """The result of `find_duplicates`."""
+
     sets: tuple[tuple[Sample, ...], ...]  # each of two photos or more, in the order given
     skipped: tuple[Skipped, ...]  # photos that would not decode
 
@@ -50,22 +67,21 @@ def find_duplicates(samples: Sequence[Sample]) -> Duplicates:
     """Decode each photo once, and gather those that show the same picture. Time grows as n log n."""
     thumbnails: list[_Thumbnail] = []
     number_of: dict[bytes, int] = {}  # identical thumbnails are examined once, however many there are
-    numbered, skipped = [], []
-    pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+    numbered = []
+    skipped = []
+    pool = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1))
     try:
-        for sample, found in zip(
-            samples, track(pool.map(_thumbnail, samples), "Reading photos", len(samples)), strict=True
-        ):
+        decoded = track(pool.map(_thumbnail, samples), "Reading photos", len(samples))
+        for sample, found in zip(samples, decoded, strict=True):
             if isinstance(found, Skipped):
                 log.warning("Skipped %s: %s", found.name, found.reason)
                 skipped.append(found)
                 continue
-            number = number_of.setdefault(
-                hashlib.sha256(found.grey.tobytes() + found.colour.tobytes()).digest(), len(thumbnails)
-            )
-            if number == len(thumbnails):
+            key = hashlib.sha256(found.grey.tobytes() + found.colour.tobytes()).digest()
+            if key not in number_of:
+                number_of[key] = len(thumbnails)
                 thumbnails.append(found)
-            numbered.append((sample, number))
+            numbered.append((sample, number_of[key]))
     finally:
         pool.shutdown(cancel_futures=True)
     same = _match(thumbnails)
@@ -89,6 +105,7 @@ def _shrink(pixels: np.ndarray, side: int) -> np.ndarray:
 
 
 def _match(thumbnails: Sequence[_Thumbnail]) -> DisjointSet:
+    """Partition the thumbnails' indices into sets that show the same picture."""
     same = DisjointSet(range(len(thumbnails)))
     if len(thumbnails) < 2:
         return same
@@ -96,23 +113,23 @@ def _match(thumbnails: Sequence[_Thumbnail]) -> DisjointSet:
         [[_descriptors(each.grey[cut : _SIDE - cut, cut : _SIDE - cut]) for cut in _CUTS] for each in thumbnails]
     )
     examined: set[tuple[int, int]] = set()
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     for _ in range(_ROUNDS):
-        pairs = _look_alikes(descriptors, np.array([same[number] for number in range(len(thumbnails))]), random)
+        pairs = _look_alikes(descriptors, np.array([same[number] for number in range(len(thumbnails))]), rng)
         for one, other in track(pairs, "Comparing look-alikes", len(pairs)):
             if (one, other) in examined or same.connected(one, other):
                 continue
             examined.add((one, other))
             similarity = (descriptors[other] @ descriptors[one, :, 0].T).max(axis=(0, 2))
-            # An outline may fit either way round, so every orientation that comes close is tried.
-            orientations = np.flatnonzero(similarity >= similarity.max() - 0.03)[:4] + 1
+            close = np.flatnonzero(similarity >= similarity.max() - _ORIENTATION_SLACK)
+            orientations = close[:_MAX_ORIENTATIONS_TRIED] + 1  # EXIF counts from 1
             if any(_same_picture(thumbnails[one], thumbnails[other], int(turn)) for turn in orientations):
                 same.merge(one, other)
     return same
 
 
 def _descriptors(grey: np.ndarray) -> np.ndarray:
-    """(8, frequencies squared): unit vectors of low frequencies, in the order of the EXIF orientations."""
+    """Return (8, frequencies squared) unit vectors of low frequencies, in the order of the EXIF orientations."""
     spectrum = cv2.dct(grey.astype(np.float32))[:_FREQUENCIES, :_FREQUENCIES]
     steps = np.arange(_FREQUENCIES)
     # The lowest frequencies are strong in every photo, and tell the least.
@@ -123,47 +140,52 @@ def _descriptors(grey: np.ndarray) -> np.ndarray:
     return np.stack([(base * flip).ravel() for base in (spectrum, spectrum.T) for flip in flips]).astype(np.float32)
 
 
-def _look_alikes(descriptors: np.ndarray, sets: np.ndarray, random: np.random.Generator) -> list[tuple[int, int]]:
-    """For each photo and cut, the most alike photo that a random projection tree finds outside its own set.
+def _look_alikes(descriptors: np.ndarray, sets: np.ndarray, rng: np.random.Generator) -> list[tuple[int, int]]:
+    """Pair each photo and cut with the most alike photo that a random projection tree finds outside its own set.
 
     `descriptors` is (photos, cuts, 8, values). Every orientation is in the tree, so a pair has 8 chances to meet.
     """
     points = descriptors.reshape(-1, descriptors.shape[-1])
-    per_photo = 8 * len(_CUTS)
-    similarity, nearest = np.zeros(len(points), np.float32), np.zeros(len(points), int)
-    for bucket in _buckets(points, np.arange(len(points)), random):
+    per_photo = _ORIENTATIONS * len(_CUTS)
+    similarity = np.zeros(len(points), np.float32)
+    nearest = np.zeros(len(points), int)
+    for bucket in _buckets(points, np.arange(len(points)), rng):
         owners = bucket // per_photo
         table = points[bucket] @ points[bucket].T
         table[sets[owners] == sets[owners, None]] = 0
-        similarity[bucket], nearest[bucket] = table.max(axis=1), owners[table.argmax(axis=1)]
-    best = similarity.reshape(-1, 8).argmax(axis=1) + np.arange(0, len(points), 8)
-    pairs = ((point // per_photo, int(nearest[point])) for point in best[similarity[best] >= _MIN_LIKENESS].tolist())
+        similarity[bucket] = table.max(axis=1)
+        nearest[bucket] = owners[table.argmax(axis=1)]
+    best = similarity.reshape(-1, _ORIENTATIONS).argmax(axis=1) + np.arange(0, len(points), _ORIENTATIONS)
+    pairs = ((point // per_photo, int(nearest[point])) for point in best[similarity[best] >= _MIN_SIMILARITY].tolist())
     return sorted({(min(pair), max(pair)) for pair in pairs})
 
 
-def _buckets(points: np.ndarray, indices: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
-    if len(indices) <= _BUCKET:
+def _buckets(points: np.ndarray, indices: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Yield the leaves of a random projection tree over `points[indices]`."""
+    if len(indices) <= _BUCKET_SIZE:
         yield indices
         return
-    one, other = points[random.choice(indices, 2, replace=False)]
+    one, other = points[rng.choice(indices, 2, replace=False)]
     for half in np.array_split(indices[np.argsort(points[indices] @ (one - other), kind="stable")], 2):
-        yield from _buckets(points, half, random)
+        yield from _buckets(points, half, rng)
 
 
 def _same_picture(one: _Thumbnail, other: _Thumbnail, orientation: int) -> bool:
-    ours, theirs = one.grey.astype(np.float32), turn_upright(other.grey.astype(np.float32), orientation)
-    if (warp := _alignment(ours, theirs)) is None:
+    ours = one.grey.astype(np.float32)
+    theirs = turn_upright(other.grey.astype(np.float32), orientation)
+    warp = _alignment(ours, theirs)
+    if warp is None:
         return False
     theirs = _warped(theirs, warp)
-    inside = cv2.erode(_warped(np.ones_like(ours), warp, cv2.BORDER_CONSTANT), np.ones((3, 3))) > 0.99
-    if inside.mean() < 0.5:
+    inside = cv2.erode(_warped(np.ones_like(ours), warp, cv2.BORDER_CONSTANT), np.ones((3, 3))) > _COVERED
+    if inside.mean() < _MIN_OVERLAP:
         return False
     our_detail, their_detail = _detail(ours), _detail(theirs)
     agreement = our_detail * their_detail
     correlation = agreement[inside].sum() / (
         np.linalg.norm(our_detail[inside]) * np.linalg.norm(their_detail[inside]) + 1e-6
     )
-    shared_area = (_blur(agreement, 2)[inside] > 0.25).mean()
+    shared_area = (_blur(agreement, 2)[inside] > _MIN_LOCAL_AGREEMENT).mean()
     if correlation >= _MIN_CORRELATION and shared_area >= _MIN_SHARED_AREA:
         return True
     if correlation < _MIN_PLAIN_CORRELATION:
@@ -172,12 +194,13 @@ def _same_picture(one: _Thumbnail, other: _Thumbnail, orientation: int) -> bool:
     gain = ours[inside].std() / (theirs[inside].std() + 1e-6)
     light = _blur((ours - ours[inside].mean() - gain * (theirs - theirs[inside].mean())) * inside, 1)
     their_colour = _warped(turn_upright(other.colour.astype(np.float32), orientation), warp)
-    colour = (one.colour - 128.0 - gain * (their_colour - 128))[_shrink(inside.astype(np.float32), _COLOUR_SIDE) > 0.99]
+    colour_inside = _shrink(inside.astype(np.float32), _COLOUR_SIDE) > _COVERED
+    colour = (one.colour - 128.0 - gain * (their_colour - 128))[colour_inside]  # Cr and Cb are grey at 128
     return bool(np.abs(light).max() <= _MAX_SPOT and np.abs(colour).max() <= _MAX_TINT)
 
 
 def _alignment(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray | None:
-    """The (2, 3) affine map from our pixels to theirs at _ALIGN_SIDE, if a mild one exists."""
+    """Return the (2, 3) affine map from our pixels to theirs at _ALIGN_SIDE, if a mild one exists."""
     warp = np.eye(2, 3, dtype=np.float32)
     stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 1e-3)
     ours, theirs = _shrink(ours, _ALIGN_SIDE), _shrink(theirs, _ALIGN_SIDE)
@@ -185,7 +208,7 @@ def _alignment(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray | None:
         cv2.findTransformECC(ours, theirs, warp, cv2.MOTION_AFFINE, stop, np.ones(ours.shape, np.uint8), 3)
     except cv2.error:  # it did not converge
         return None
-    return warp if np.abs(warp[:, :2] - np.eye(2)).max() <= 0.35 else None
+    return warp if np.abs(warp[:, :2] - np.eye(2)).max() <= _MAX_DISTORTION else None
 
 
 def _warped(pixels: np.ndarray, warp: np.ndarray, border: int = cv2.BORDER_REPLICATE) -> np.ndarray:
@@ -197,7 +220,7 @@ def _warped(pixels: np.ndarray, warp: np.ndarray, border: int = cv2.BORDER_REPLI
 
 
 def _detail(grey: np.ndarray) -> np.ndarray:
-    """Fine structure at even contrast, so that a leaf's veins weigh as much as its outline. Flat areas stay near 0."""
+    """Return fine structure at even contrast, so that veins weigh as much as the outline. Flat areas stay near 0."""
     band = _blur(grey, 0.7) - _blur(grey, 1.5)
     return band / np.sqrt(_blur(band * band, 2) + 0.5)
 

@@ -1,4 +1,4 @@
-"""The exclusion list: a text file of photos to leave out, one a line, each with an optional `# reason`."""
+"""An exclusion list is a text file of photos to leave out, one a line, each with an optional `# reason`."""
 
 from __future__ import annotations
 
@@ -36,17 +36,20 @@ def write_exclusions(path: Path, entries: Iterable[Skipped]) -> None:
 def read_exclusions(path: Path) -> list[Skipped]:
     entries = []
     for number, line in read_lines(path):
-        if (version := _VERSION.match(line)) and int(version[1]) > FORMAT_VERSION:
+        version = _VERSION.match(line)
+        if version and int(version[1]) > FORMAT_VERSION:
             raise EdgeplantError(
                 f"{path} has format version {version[1]}; this release reads {FORMAT_VERSION}. Upgrade."
             )
         if line.startswith("#"):
             continue
-        if not (match := _LINE.fullmatch(line)):
+        match = _LINE.fullmatch(line)
+        if match is None:
             raise EdgeplantError(
                 f"{path}, line {number}: {line!r:.80} is not a photo's path. Write one a line, and notes after a #."
             )
-        entries.append(Skipped(match[1].replace("\\", "/").removeprefix("./"), (match[2] or "").strip()))
+        name, reason = match.groups(default="")
+        entries.append(Skipped(name.replace("\\", "/").removeprefix("./"), reason.strip()))
     return entries
 
 
@@ -56,13 +59,11 @@ def apply_exclusions(dataset: Dataset, path: Path) -> Dataset:
     gone = {entry.name for entry in dataset.skipped}.union(dataset.unlabelled)
     alike = defaultdict(list)
     for name in sorted(names | gone):
-        for key in {
-            normalize_name(name),
-            normalize_name(name.rpartition("/")[2]),
-            normalize_name((dataset.root / name).as_posix()),
-        }:
+        spellings = (name, name.rpartition("/")[2], (dataset.root / name).as_posix())
+        for key in set(map(normalize_name, spellings)):
             alike[key].append(name)
-    excluded, unmatched = [], []
+    excluded = []
+    unmatched = []
     for entry in read_exclusions(path):
         found = [entry.name] if entry.name in names else alike.get(normalize_name(entry.name), [])
         if len(found) > 1:

@@ -1,4 +1,4 @@
-"""From a recipe's `data` section to a Dataset with a split."""
+"""Load the Dataset that a recipe's `data` section describes, and give it a split."""
 
 from __future__ import annotations
 
@@ -23,8 +23,11 @@ from edgeplant.runtime.errors import EdgeplantError, PhotoError
 from edgeplant.runtime.progress import track
 from edgeplant.store.data_settings import DataSettings
 
-MOST_UNLABELLED = 0.05  # above this share of photos with no annotation, the user must say what they are
-_MOST_REASONS, _MOST_NAMES = 10, 3
+MAX_UNLABELLED = 0.05  # above this share of photos with no annotation, the user must say what they are
+# A photo that a single-label table leaves out can mean nothing else, unless the table is a stray one.
+_MAX_UNLABELLED_SINGLE_LABEL = 0.5
+_MAX_REASONS = 10  # in the warning of skipped photos
+_MAX_NAMES = 3  # listed for one reason
 _OR_FORMAT = "If the wrong files were taken for labels, name the format with data.format."
 log = logging.getLogger("edgeplant")
 
@@ -41,7 +44,7 @@ def load_dataset(settings: DataSettings, *, make_split: bool = True) -> Dataset:
         dataset = apply_exclusions(dataset, settings.exclude)
     log_skipped(dataset.skipped)
     if not dataset.samples:
-        why = "".join(f" {entry.name}: {entry.reason}." for entry in dataset.skipped[:1])
+        why = f" {dataset.skipped[0].name}: {dataset.skipped[0].reason}." if dataset.skipped else ""
         raise EdgeplantError(f"{settings.root} has no usable photo.{why} Keep photos with their labels. {_OR_FORMAT}")
     if not dataset.multi_label:  # a class is there only through its photos
         left = {sample.labels[0] for sample in dataset.samples}
@@ -50,24 +53,25 @@ def load_dataset(settings: DataSettings, *, make_split: bool = True) -> Dataset:
 
 
 def log_skipped(skipped: Iterable[Skipped]) -> None:
-    """One warning, with the count and the first names for each reason."""
+    """Log one warning for all the skipped photos, with the count and the first names for each reason."""
     by_reason = defaultdict(list)
     for entry in skipped:
         by_reason[entry.reason].append(entry.name)
     if not by_reason:
         return
     groups = sorted(by_reason.items(), key=lambda group: -len(group[1]))
-    lines = [f"  {_some(names)}: {reason}" for reason, names in groups[:_MOST_REASONS]]
-    if rest := sum(len(names) for _, names in groups[_MOST_REASONS:]):
+    lines = [f"  {_listed(names)}: {reason}" for reason, names in groups[:_MAX_REASONS]]
+    if rest := sum(len(names) for _, names in groups[_MAX_REASONS:]):
         lines.append(f"  and {rest:,} for other reasons")
-    log.warning("Skipped %s:\n%s", _photos(sum(map(len, by_reason.values()))), "\n".join(lines))
+    log.warning("Skipped %s:\n%s", _photo_count(sum(map(len, by_reason.values()))), "\n".join(lines))
 
 
 def _read(given: Path, settings: DataSettings) -> Dataset:
     parts = read_parts(given, settings)
     readings = [reading for part in parts for reading in part.readings.values()]
-    kind, multi_label = _kind(given, readings), any(reading.multi_label for reading in readings)
-    entries = _one_each(entry for reading in readings for entry in reading.entries)
+    kind = _common_kind(given, readings)
+    multi_label = any(reading.multi_label for reading in readings)
+    entries = _entries_by_photo(entry for reading in readings for entry in reading.entries)
     root = given if settings.sources else parts[0].root
     if entries and not any(photo.is_relative_to(root) for photo in entries):  # a list kept apart from its photos
         root = Path(os.path.commonpath([photo.parent for photo in entries]))
@@ -84,9 +88,8 @@ def _read(given: Path, settings: DataSettings) -> Dataset:
     except EdgeplantError:
         log_skipped(skipped)  # annotations that name their photos wrongly may be the cause
         raise
-    samples, unreadable = _samples({name_of(photo): entry for photo, entry in entries.items()}, kind)
-    declared = [name for reading in readings for name in reading.classes[reading.kind == "masks" :]]
-    classes, samples = _merge_classes([BACKGROUND] * (kind == "masks") + declared, samples)
+    samples, unreadable = _place_entries({name_of(photo): entry for photo, entry in entries.items()}, kind)
+    classes, samples = _merge_classes(_declared_classes(readings, kind), samples)
     read = {path.parent for entry in entries.values() for path in (entry.photo, entry.file)}
     return Dataset(
         root=root,
@@ -97,12 +100,22 @@ def _read(given: Path, settings: DataSettings) -> Dataset:
         multi_label=multi_label,
         skipped=tuple(sorted(skipped + unreadable, key=lambda entry: entry.name)),
         unlabelled=tuple(unlabelled),
-        folders=_outermost(root, {*read, *(part.root for part in parts)}),
+        folders=_input_folders(root, {*read, *(part.root for part in parts)}),
     )
 
 
-def _samples(entries: dict[str, Entry], kind: Kind) -> tuple[list[Sample], list[Skipped]]:
-    samples, skipped, fitted = [], [], []
+def _declared_classes(readings: Sequence[Reading], kind: Kind) -> list[str]:
+    """Return the classes that the files declare, in order. The background leads them only in a dataset of masks."""
+    declared = [BACKGROUND] if kind == "masks" else []
+    for reading in readings:
+        declared += reading.classes[1:] if reading.kind == "masks" else reading.classes
+    return declared
+
+
+def _place_entries(entries: dict[str, Entry], kind: Kind) -> tuple[list[Sample], list[Skipped]]:
+    samples = []
+    skipped = []
+    fitted = []
     for name, entry in track(entries.items(), "Reading photos", len(entries)):
         try:
             sample = place(entry, name)
@@ -116,45 +129,46 @@ def _samples(entries: dict[str, Entry], kind: Kind) -> tuple[list[Sample], list[
             fitted.append(name)
     if fitted:
         log.warning(
-            "Annotations drawn on an unrotated or resized copy were turned or scaled to fit: %s.", _some(fitted)
+            "Annotations drawn on an unrotated or resized copy were turned or scaled to fit: %s.", _listed(fitted)
         )
     return samples, skipped
 
 
-def _kind(root: Path, readings: Sequence[Reading]) -> Kind:
-    """Masks that are mixed with shapes become shapes, since that loses nothing."""
+def _common_kind(root: Path, readings: Sequence[Reading]) -> Kind:
+    """Return the kind of the whole dataset. Masks mixed with shapes become shapes, since that loses nothing."""
     kinds = {reading.kind for reading in readings}
     if "labels" in kinds and len(kinds) > 1:
         raise EdgeplantError(f"Some sources of {root} label whole photos and others mark regions. Use one sort.")
     return "shapes" if len(kinds) > 1 else kinds.pop()
 
 
-def _one_each(entries: Iterable[Entry]) -> dict[Path, Entry]:
+def _entries_by_photo(entries: Iterable[Entry]) -> dict[Path, Entry]:
     by_photo: dict[Path, Entry] = {}
     for entry in entries:
-        if (first := by_photo.setdefault(entry.photo, entry)) is not entry:
-            raise EdgeplantError(
-                f"{entry.photo} is annotated twice: in {first.where} and in {entry.where}. Remove one"
-                + ("." if first.file == entry.file else ", or choose with data.format or data.sources.")
-            )
+        first = by_photo.setdefault(entry.photo, entry)
+        if first is not entry:
+            remedy = "Remove one"
+            if first.file != entry.file:
+                remedy += ", or choose with data.format or data.sources"
+            raise EdgeplantError(f"{entry.photo} is annotated twice: in {first.where} and in {entry.where}. {remedy}.")
     return by_photo
 
 
 def _are_background(
     root: Path, unlabelled: Sequence[str], labelled: int, kind: Kind, multi_label: bool, settings: DataSettings
 ) -> bool:
-    """Whether photos with no annotation stay in, as photos with nothing in them."""
-    can_be = multi_label and kind != "masks"
-    if settings.unlabelled == "background" and not can_be:
+    """Decide whether photos with no annotation stay in, as photos with nothing in them."""
+    allows_background = multi_label and kind != "masks"
+    if settings.unlabelled == "background" and not allows_background:
         needs = "a mask, if only a blank one" if kind == "masks" else "a class"
         raise EdgeplantError(f"--unlabelled background does not apply to {root}: each photo there needs {needs}.")
     if not unlabelled:
         return False
     share = len(unlabelled) / (len(unlabelled) + labelled)
-    found = f"No annotation for {_photos(len(unlabelled))} ({share:.0%}) in {root}: {_some(unlabelled)}."
-    # A photo that a single-label table leaves out can mean nothing else, unless the table is a stray one.
-    if settings.unlabelled is None and share > (MOST_UNLABELLED if multi_label else 0.5):
-        other = ", or --unlabelled background if there is nothing to mark in them" * can_be
+    found = f"No annotation for {_photo_count(len(unlabelled))} ({share:.0%}) in {root}: {_listed(unlabelled)}."
+    max_share = MAX_UNLABELLED if multi_label else _MAX_UNLABELLED_SINGLE_LABEL
+    if settings.unlabelled is None and share > max_share:
+        other = ", or --unlabelled background if there is nothing to mark in them" if allows_background else ""
         raise EdgeplantError(f"{found} Give --unlabelled skip to leave them out{other}. {_OR_FORMAT}")
     background = settings.unlabelled == "background"
     level = logging.INFO if settings.unlabelled else logging.WARNING
@@ -163,7 +177,7 @@ def _are_background(
 
 
 def _merge_classes(declared: Sequence[str], samples: Sequence[Sample]) -> tuple[tuple[str, ...], list[Sample]]:
-    """Declared classes in their order, then the rest sorted. `Rust`, `rust` and `rust.` are one class."""
+    """Merge spellings such as `Rust`, `rust` and `rust.`. Declared classes keep their order; the rest are sorted."""
 
     def key(name: str) -> str:
         return normalize_name(name).rstrip(".")
@@ -179,19 +193,19 @@ def _merge_classes(declared: Sequence[str], samples: Sequence[Sample]) -> tuple[
     return tuple(classes), [relabelled(sample, lambda name: renamed.get(name, name)) for sample in samples]
 
 
-def _outermost(root: Path, folders: Iterable[Path]) -> tuple[Path, ...]:
-    """The root, and the folders that were read outside it, as through a link. None if there are none."""
+def _input_folders(root: Path, folders: Iterable[Path]) -> tuple[Path, ...]:
+    """Return the root and the folders that were read outside it, as through a link; or () if there are none."""
     real = {folder.resolve() for folder in folders} | {root.resolve()}
     outside = sorted(folder for folder in real - {root.resolve()} if real.isdisjoint(folder.parents))
     return (root, *outside) if outside else ()
 
 
-def _photos(count: int) -> str:
-    return f"{count:,} photo{'s' * (count != 1)}"
+def _photo_count(count: int) -> str:
+    return "1 photo" if count == 1 else f"{count:,} photos"
 
 
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(name if name.isprintable() else ascii(name) for name in names[:_MOST_NAMES]) + (
-        f" and {more:,} more" if more > 0 else ""
-    )
+def _listed(names: Sequence[str]) -> str:
+    text = ", ".join(name if name.isprintable() else ascii(name) for name in names[:_MAX_NAMES])
+    if len(names) > _MAX_NAMES:
+        text += f" and {len(names) - _MAX_NAMES:,} more"
+    return text

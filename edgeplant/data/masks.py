@@ -1,4 +1,4 @@
-"""Masks as pixels: from mask files, polygons and run lengths, and back to outlines."""
+"""Turn mask files, polygons and run lengths into pixels, and pixels back into outlines."""
 
 from __future__ import annotations
 
@@ -15,9 +15,14 @@ from edgeplant.runtime.errors import EdgeplantError, require
 from edgeplant.runtime.masks import outlines
 from edgeplant.runtime.photos import open_image, turn_upright
 
+log = logging.getLogger("edgeplant")
+_MAX_REACH = 4  # how many times the photo's longer side an outline's point may lie from the origin
+_MIN_RECTANGLE_SIDE = 5  # pixels; smaller outlines are rectangles by chance
+_CORNER_TOLERANCE = 0.51  # pixels, since tools round a box and its outline differently
+
 
 def class_mask(sample: Sample, classes: Sequence[str], own_size: bool = False) -> np.ndarray:
-    """A sample's mask file as (height, width) indices into `classes`, upright, at the photo's size or its own."""
+    """Decode a sample's mask to (height, width) indices into `classes`, upright, at the photo's size or its own."""
     if sample.mask is None:
         raise EdgeplantError(f"{sample.name} has no mask file.")
     legend = sample.mask.legend
@@ -38,7 +43,7 @@ def class_mask(sample: Sample, classes: Sequence[str], own_size: bool = False) -
 
 
 def _pixel_values(path: Path, as_colours: bool) -> np.ndarray:
-    """(height, width) stored values or palette indices, or colours packed as 0xRRGGBB."""
+    """Return (height, width) stored values or palette indices, or colours packed as 0xRRGGBB."""
     with open_image(path) as image:
         if as_colours:
             rgb = np.asarray(image.convert("RGB")).astype(np.int32)
@@ -47,7 +52,7 @@ def _pixel_values(path: Path, as_colours: bool) -> np.ndarray:
 
 
 def shape_mask(shape: Shape, size_wh: tuple[int, int]) -> np.ndarray:
-    """(height, width) bool: the pixels inside a shape's outline, as COCO's tools fill it."""
+    """Return the pixels inside a shape's outline as (height, width) bool, filled as COCO's tools fill it."""
     if not shape.has_outline:
         raise EdgeplantError(
             f"A {shape.label!r} is annotated only by a rectangle, which would mark healthy tissue as lesion. "
@@ -57,11 +62,11 @@ def shape_mask(shape: Shape, size_wh: tuple[int, int]) -> np.ndarray:
 
 
 def shape_rle(shape: Shape, size_wh: tuple[int, int]) -> str:
-    """The run lengths of a shape that has an outline."""
+    """Return the compressed run lengths of a shape that has an outline."""
     if shape.rle is not None:
         return shape.rle
     # Filling costs memory by the outline's length, so a stray far point is pulled in.
-    reach = 4 * max(size_wh)
+    reach = _MAX_REACH * max(size_wh)
     flat = [polygon.clip(-reach, reach).ravel().tolist() for polygon in shape.polygons if len(polygon) >= 3]
     if not flat:
         return compress_runs([size_wh[0] * size_wh[1]], size_wh)
@@ -69,14 +74,15 @@ def shape_rle(shape: Shape, size_wh: tuple[int, int]) -> str:
 
 
 def instances(sample: Sample, only: Sequence[str] | None = None) -> tuple[Shape, ...]:
-    """A sample's shapes; for a mask, each connected region of each class, or of `only` some.
+    """Return a sample's shapes; for a mask, each connected region of each class, or of `only` some.
 
     A region has both `rle`, which is exact, and its outer outline as a polygon, which covers any holes.
     """
     if sample.mask is None:
         return sample.shapes
     classes = list(dict.fromkeys((BACKGROUND, *sample.mask.legend.values())))
-    indices, shapes = class_mask(sample, classes), []
+    indices = class_mask(sample, classes)
+    shapes = []
     for index, label in enumerate(classes[1:], 1):
         if only is not None and label not in only:
             continue
@@ -88,14 +94,15 @@ def instances(sample: Sample, only: Sequence[str] | None = None) -> tuple[Shape,
 
 
 def patch_shape(label: str, patch: np.ndarray, corner_xy: tuple[int, int], size_wh: tuple[int, int]) -> Shape:
-    """The shape of a bool patch whose top left corner lies at `corner_xy`, wholly inside a photo."""
-    (x, y), (height, width) = corner_xy, patch.shape
+    """Make the shape of a bool patch whose top left corner lies at `corner_xy`, wholly inside a photo."""
+    x, y = corner_xy
+    height, width = patch.shape
     xyxy = float(x), float(y), float(x + width), float(y + height)
     return Shape(label, xyxy, tuple(outlines(patch, corner_xy)), patch_rle(patch, corner_xy, size_wh))
 
 
 def patch_rle(patch: np.ndarray, corner_xy: tuple[int, int], size_wh: tuple[int, int]) -> str:
-    """A photo's run lengths from a patch alone, so that many small regions do not each cost a whole photo."""
+    """Compute a photo's run lengths from a patch alone, so that small regions do not each cost a whole photo."""
     columns, rows = np.nonzero(np.diff(np.pad(patch.T, ((0, 0), (1, 1))), axis=1))
     edges, times = np.unique((columns + corner_xy[0]) * size_wh[1] + rows + corner_xy[1], return_counts=True)
     counts = np.diff(edges[times == 1], prepend=0, append=size_wh[0] * size_wh[1]).tolist()
@@ -103,7 +110,7 @@ def patch_rle(patch: np.ndarray, corner_xy: tuple[int, int], size_wh: tuple[int,
 
 
 def compress_runs(counts: list[int], size_wh: tuple[int, int]) -> str:
-    """COCO's compressed form of column-wise run lengths, the first of which is background."""
+    """Compress column-wise run lengths, the first of which is background, as COCO does."""
     width, height = size_wh
     return _text(_coco().frPyObjects([{"size": [height, width], "counts": counts}], height, width)[0]["counts"])
 
@@ -117,7 +124,7 @@ def decode_rle(rle: str, size_wh: tuple[int, int]) -> np.ndarray:
 
 
 def decode_rle_columns(rle: str, size_wh: tuple[int, int], left: int, right: int) -> np.ndarray:
-    """(height, right - left) bool, in time that does not grow with the rest of the photo."""
+    """Decode some columns to (height, right - left) bool, in time that does not grow with the rest of the photo."""
     height = size_wh[1]
     (expanded,) = _coco()._mask.toUncompressedRLE([{"size": [height, size_wh[0]], "counts": rle.encode()}])
     runs = np.diff(np.cumsum([0, *expanded["counts"]]).clip(left * height, right * height))
@@ -125,20 +132,21 @@ def decode_rle_columns(rle: str, size_wh: tuple[int, int], left: int, right: int
 
 
 def is_rectangle(shape: Shape) -> bool:
-    """Whether an outline is only the four corners of its box, as some tools write a box. Specks do not count."""
+    """Tell whether an outline is only the four corners of its box, as some tools write a box. Specks do not count."""
     corners = np.reshape(shape.xyxy, (2, 2))
-    if shape.rle is not None or len(shape.polygons) != 1 or (corners[1] - corners[0]).min() < 5:
+    if shape.rle is not None or len(shape.polygons) != 1 or (corners[1] - corners[0]).min() < _MIN_RECTANGLE_SIDE:
         return False
-    at_ends = np.abs(shape.polygons[0][:, None] - corners) < 0.51
+    at_ends = np.abs(shape.polygons[0][:, None] - corners) < _CORNER_TOLERANCE
     return bool(at_ends.any(axis=1).all()) and len(np.unique(at_ends, axis=0)) == 4
 
 
 def warn_of_rectangles(samples: Sequence[Sample]) -> None:
     if names := [sample.name for sample in samples for shape in sample.shapes if is_rectangle(shape)]:
-        logging.getLogger("edgeplant").warning(
+        log.warning(
             "%d outlines are upright rectangles, such as one in %s. If they were drawn as boxes, their masks take in "
             "healthy tissue: outline them, or use the data as boxes.",
-            *(len(names), names[0]),
+            len(names),
+            names[0],
         )
 
 

@@ -1,4 +1,4 @@
-"""When two spellings mean the same class, file or split."""
+"""Decide when two spellings mean the same class, file or split."""
 
 from __future__ import annotations
 
@@ -15,27 +15,27 @@ _SPLIT_FOLDER = re.compile(r"(?:obj_)?([a-z]+?)(?:20\d\d|[ _-]?(?:set|data|image
 
 
 def tidy(name: str) -> str:
-    """A class name as it is kept: composed accents (macOS takes them apart) and single spaces."""
+    """Return a class name as it is kept: composed accents (macOS takes them apart) and single spaces."""
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def normalize_name(name: str) -> str:
-    """The key under which names match, whatever their letter case or character width."""
+    """Return the key under which names match, whatever their letter case or character width."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def split_named(word: str) -> str | None:
-    """The split that a folder's name or a table's cell stands for."""
+    """Return the split that a folder's name or a table's cell stands for, if any."""
     match = _SPLIT_FOLDER.fullmatch(normalize_name(word))
     return _SPLIT_WORDS.get(match[1]) if match else None
 
 
 def split_among(folders: Iterable[str]) -> str | None:
-    """The split that the innermost of these folders names."""
+    """Return the split that the innermost of these folders names, if any does."""
     return next(filter(None, map(split_named, reversed(list(folders)))), None)
 
 
 def split_in_stem(stem: str) -> str | None:
-    """The one split in a file name such as `instances_val2017`."""
+    """Return the split in a file name such as `instances_val2017`, if it names exactly one."""
     splits = {_SPLIT_WORDS[word] for word in re.findall("[a-z]+", normalize_name(stem)) if word in _SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else None

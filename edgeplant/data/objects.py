@@ -1,4 +1,4 @@
-"""A dataset as objects to find: boxes, with or without outlines."""
+"""View a dataset as objects to find: boxes, with or without outlines."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ log = logging.getLogger("edgeplant")
 
 
 def as_objects(dataset: Dataset, outlined: bool, leaves: bool = False) -> Dataset:
-    """The dataset with shapes that lie within their photos. Of a mask, each connected region of a lesion is one.
+    """Return the dataset as shapes that lie within their photos. With `outlined`, a bare box is an error.
 
-    With `leaves`, so is each region of a mask's leaf.
+    In a mask, each connected region of a lesion is one shape. With `leaves`, so is each region of a leaf.
     """
     if dataset.kind == "labels":
         raise EdgeplantError(
@@ -32,12 +32,14 @@ def as_objects(dataset: Dataset, outlined: bool, leaves: bool = False) -> Datase
         )
     if dataset.kind == "masks":
         dataset = _regions_of_masks(dataset, leaves)
-    samples, lost = [], []
+    samples = []
+    lost = []
     for sample in dataset.samples:
         clipped = [replace(shape, xyxy=clipped_box(shape.xyxy, sample.size_wh)) for shape in sample.shapes]
         shapes = tuple(shape for shape in clipped if shape.xyxy[2] > shape.xyxy[0] and shape.xyxy[3] > shape.xyxy[1])
         lost += [sample.name] * (len(clipped) - len(shapes))
-        if outlined and (bare := next((shape for shape in shapes if not shape.has_outline), None)):
+        bare = next((shape for shape in shapes if not shape.has_outline), None)
+        if outlined and bare is not None:
             raise EdgeplantError(
                 f"In {sample.name}, a {bare.label!r} is marked only by a rectangle, which as a mask would take in "
                 "healthy tissue. Draw its outline, or use --task detect."
@@ -51,7 +53,7 @@ def as_objects(dataset: Dataset, outlined: bool, leaves: bool = False) -> Datase
 
 
 def object_mask(shape: Shape, size_wh: tuple[int, int]) -> Mask:
-    """An outlined shape's pixels."""
+    """Return the pixels of a shape that has an outline."""
     left, top, right, bottom = pixel_box(shape.xyxy, size_wh)
     if shape.rle is not None:
         return Mask.of(decode_rle_columns(shape.rle, size_wh, left, right)[top:bottom], (left, top))
@@ -61,10 +63,13 @@ def object_mask(shape: Shape, size_wh: tuple[int, int]) -> Mask:
 
 def _regions_of_masks(dataset: Dataset, leaves: bool) -> Dataset:
     named = [name for name in dataset.classes if name != BACKGROUND]
-    classes = tuple([name for name in named if leaves or normalize_name(name) != LEAF] or named)
+    classes = tuple(name for name in named if leaves or normalize_name(name) != LEAF)
+    if not classes:  # the leaves are all that there is to find
+        classes = tuple(named)
     if len(classes) < len(named):
         log.info("The masks' leaf is no lesion, so it is no object. To find leaves too, rename it with --label-map.")
-    samples, skipped = [], []
+    samples = []
+    skipped = []
     for sample in track(dataset.samples, "Reading masks", len(dataset.samples)):
         try:
             samples.append(_with_shapes(replace(sample, mask=None), instances(sample, classes)))

@@ -1,4 +1,4 @@
-"""Boxes and polygons as other formats need them: inside the photo, and in one piece."""
+"""Make boxes and polygons what other formats need them to be: inside the photo, and in one piece."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from edgeplant.runtime.masks import outlines
 
 
 def pixel_box(xyxy: tuple[float, ...], size_wh: tuple[int, int]) -> tuple[int, int, int, int]:
-    """The whole pixels that a box touches, within the photo. Right and bottom are exclusive."""
+    """Return the whole pixels that a box touches, within the photo. Right and bottom are exclusive."""
     # Coordinates that were stored as fractions come back a hair off the pixel's edge.
     left, top, right, bottom = (round(value, 2) for value in clipped_box(xyxy, size_wh))
     return math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)
@@ -24,7 +24,7 @@ def clipped_box(xyxy: tuple[float, ...], size_wh: tuple[int, int]) -> tuple[floa
 
 
 def trace(mask: np.ndarray) -> tuple[list[np.ndarray], bool]:
-    """The outer polygons of a (height, width) bool mask, each (points, 2), and whether they cover any hole.
+    """Trace a (height, width) bool mask. Returns its outer polygons, each (points, 2), and whether they cover a hole.
 
     They run along the pixels' edges, so each has the area of its pixels, and a lone pixel is a square.
     """
@@ -40,7 +40,7 @@ def polygon_area(polygons: Iterable[np.ndarray]) -> float:
 
 
 def joined(polygons: list[np.ndarray]) -> np.ndarray:
-    """Several polygons as one, linked between their nearest corners by lines that have no width."""
+    """Join polygons into one, by lines of no width between their nearest corners."""
     from scipy.spatial import KDTree
 
     whole = polygons[0]
@@ -53,7 +53,7 @@ def joined(polygons: list[np.ndarray]) -> np.ndarray:
 
 
 def clipped_polygon(polygon: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
-    """The part of a polygon inside the photo (Sutherland-Hodgman). Clamping its corners would bend its sides."""
+    """Return the part of a polygon inside the photo (Sutherland-Hodgman). Clamping its corners would bend its sides."""
     for axis, edge, sign in ((0, 0, 1), (1, 0, 1), (0, size_wh[0], -1), (1, size_wh[1], -1)):
         depth = sign * (polygon[:, axis] - edge)
         if (depth >= 0).all():

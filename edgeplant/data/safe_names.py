@@ -1,4 +1,4 @@
-"""File and folder names that every system accepts, made from people's text."""
+"""Make file and folder names that every system accepts from people's text."""
 
 from __future__ import annotations
 
@@ -18,20 +18,21 @@ _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORE
 
 
 def safe_name(text: str) -> str:
-    """One path component, as near to `text` as Linux, macOS and Windows allow, that our readers do not ignore."""
+    """Return one path component, as near to `text` as Linux, macOS and Windows allow, that no reader ignores."""
     name = _FORBIDDEN.sub("_", text).encode()[:_MAX_BYTES].decode(errors="ignore")
     name = re.sub(r"^[.\s]|[.\s]$", "_", name)
     return f"_{name}" if not name or is_junk(name) or _WINDOWS_DEVICE.match(name) else name
 
 
 def unique_names(wanted: Mapping[str, str], reserved: Iterable[str] = ()) -> dict[str, str]:
-    """Key -> a safe name for its text. The names differ even on a disk that ignores letter case."""
+    """Return key -> a safe name for its text. The names differ even on a disk that ignores letter case."""
     taken = set(map(normalize_name, reserved))
     copies: Counter[str] = Counter()
     names = {}
     # A text that needs no change has the first claim on its name.
     for key in sorted(wanted, key=lambda key: (safe_name(wanted[key]) != wanted[key], key)):
-        name = base = safe_name(wanted[key])
+        base = safe_name(wanted[key])
+        name = base
         while normalize_name(name) in taken:
             copies[normalize_name(base)] += 1
             name = f"{base}-{copies[normalize_name(base)] + 1}"
@@ -41,14 +42,14 @@ def unique_names(wanted: Mapping[str, str], reserved: Iterable[str] = ()) -> dic
 
 
 def class_folders(classes: Iterable[str]) -> dict[str, str]:
-    """Class -> a folder that is read back as a class of its own, and not as a split or as `images`."""
+    """Return class -> a folder that is read back as a class of its own, and not as a split or as `images`."""
     wanted = {name: name for name in classes}
     reserved = [name for name in map(safe_name, wanted) if split_named(name) or normalize_name(name) in NOT_CLASSES]
     return unique_names(wanted, reserved)
 
 
 def photo_stems(dataset: Dataset) -> dict[str, str]:
-    """Sample name -> a stem unique in its split: its own, led by its folders where another photo has the same."""
+    """Return sample name -> a stem unique in its split: its own, led by its folders if another has the same."""
     stems: dict[str, str] = {}
     for split in dataset.split_sizes():
         paths = {sample.name: PurePosixPath(sample.name) for sample in dataset.split(split)}

@@ -1,4 +1,4 @@
-"""Running the readers over each part of a dataset."""
+"""Run the readers over each part of a dataset."""
 
 from __future__ import annotations
 
@@ -27,9 +27,11 @@ class Part:
 
 
 def read_parts(root: Path, settings: DataSettings) -> list[Part]:
+    """Read each of data.sources, or else the root. A setting that applies to no format found is an error."""
     if settings.sources and root.is_file():
         raise EdgeplantError(f"data.sources are paths inside a folder, but {root} is a file. Give its folder.")
-    parts = [_read_part(root, source, settings) for source in settings.sources or [Source(path=".")]]
+    sources = settings.sources if settings.sources else [Source(path=".")]
+    parts = [_read_part(root, source, settings) for source in sources]
     formats = sorted({name for part in parts for name in part.readings})
     applying = {option for name in formats for option in READERS[name].options}
     for option in sorted({option for reader in READERS.values() for option in reader.options} - applying):
@@ -47,20 +49,28 @@ def _read_part(root: Path, source: Source, settings: DataSettings) -> Part:
     if path.is_file() and is_photo(path):
         raise EdgeplantError(f"{path} is one photo. Give the dataset's folder, or use `edgeplant predict`.")
     folder = Folder.at(path)
-    format_name = source.format or settings.format
+    format_name = source.format if source.format else settings.format
     readings = _readings(folder, format_name, settings)
     expected: dict[Path, str | None] = {}
     if not folder.only:
-        others = set(folder.masks if format_name else ()).union(*(each.other_images for each in readings.values()))
+        others = {image for reading in readings.values() for image in reading.other_images}
+        if format_name:
+            others |= folder.masks
         expected = {photo: folder.split_of(photo) for photo in folder.photos if photo not in others}
     for reading in readings.values():
         expected |= reading.listed
-    default = _own_split(folder.root)
+    root_split = _own_split(folder.root)
+
+    def split_for(found: str | None) -> str | None:
+        if source.split:
+            return source.split
+        return found if found else root_split
+
     for name, reading in readings.items():
-        reading.entries = [replace(entry, split=source.split or entry.split or default) for entry in reading.entries]
+        reading.entries = [replace(entry, split=split_for(entry.split)) for entry in reading.entries]
         if reading.no_area:
             log.warning("Left out %d points and lines of the %s annotations: they have no area.", reading.no_area, name)
-    return Part(folder.root, readings, {photo: source.split or split or default for photo, split in expected.items()})
+    return Part(folder.root, readings, {photo: split_for(split) for photo, split in expected.items()})
 
 
 def _readings(folder: Folder, format_name: str | None, settings: DataSettings) -> dict[str, Reading]:
@@ -69,23 +79,26 @@ def _readings(folder: Folder, format_name: str | None, settings: DataSettings) -
         readings = {name: READERS[name].read(folder, settings) for name in rank}
         if "voc" in readings and "masks" in readings:  # CVAT writes an XML file with no object beside each mask
             masked = {entry.photo for entry in readings["masks"].entries}
-            readings["voc"].entries = [e for e in readings["voc"].entries if e.shapes or e.photo not in masked]
+            voc = readings["voc"]
+            voc.entries = [entry for entry in voc.entries if entry.shapes or entry.photo not in masked]
         if found := {name: reading for name, reading in readings.items() if reading.entries or reading.skipped}:
             return found
     if not folder.photos and not folder.only:
         raise EdgeplantError(f"{folder.root} holds no photos (JPEG, PNG, WebP, TIFF, BMP or HEIC). Check the path.")
     what = f"no {format_name} annotations" if format_name else "no labels that edgeplant recognises"
-    flat = not (folder.only or format_name or any(map(folder.parts, folder.photos)))
-    raise EdgeplantError(
-        f"{folder.only or folder.root} holds {what}. It reads a folder per class, a CSV whose header names a filename "
+    given = folder.only if folder.only else folder.root
+    message = (
+        f"{given} holds {what}. It reads a folder per class, a CSV whose header names a filename "
         "and a label column, YOLO, COCO, Pascal VOC, LabelMe, VIA, and masks named like their photos."
-        + " If these photos are one class, give the folder that holds the class folders."
-        * flat
     )
+    has_subfolders = any(map(folder.parts, folder.photos))
+    if not (folder.only or format_name or has_subfolders):
+        message += " If these photos are one class, give the folder that holds the class folders."
+    raise EdgeplantError(message)
 
 
 def _own_split(root: Path) -> str | None:
-    """`leaves/test`, given alone, is still a test split if it has another split beside it."""
+    """Return the split that the root itself is: `leaves/test`, given alone, is one if another lies beside it."""
     split = split_named(root.name)
     if split and any(split_named(other.name) not in (None, split) for other in root.parent.glob("*/")):
         return split

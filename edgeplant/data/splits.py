@@ -1,4 +1,4 @@
-"""Our own splits and folds. docs/splits.md says what they promise."""
+"""Make splits and folds for datasets that bring none. docs/splits.md says what they promise."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from edgeplant.store.data_settings import DataSettings, SplitRatios
 
 log = logging.getLogger("edgeplant")
 _LAST_NUMBER = re.compile(r"(.*)([0-9])([^0-9/]*)", re.DOTALL)
+_MIN_UNITS = 3  # of a class, before val or test may take one to fill a gap
+_MAX_LISTED = 10  # class names in one warning
 Spans = dict[str, tuple[float, float]]  # split -> the positions, from and below, that fall in it
 
 
@@ -53,19 +55,19 @@ def assign_splits(dataset: Dataset, settings: DataSettings, duplicates: Duplicat
     units = [_unit(members, settings.split, carve) for members in linked(dataset.samples, duplicates.sets)]
     _fill_gaps(units, dataset.classes)
     chosen = {sample.name: unit.split for unit in units for sample in unit.members}
-    samples = tuple(
-        replace(sample, split=chosen[sample.name])
-        if sample.split is None or (carve and sample.split == "train" and chosen[sample.name] == "val")
-        else sample
-        for sample in dataset.samples
-    )
-    dataset = replace(dataset, samples=samples, own_split=True)
-    _describe(dataset, units, settings.split)
+    samples = []
+    for sample in dataset.samples:
+        carved = carve and sample.split == "train" and chosen[sample.name] == "val"
+        if sample.split is None or carved:
+            sample = replace(sample, split=chosen[sample.name])
+        samples.append(sample)
+    dataset = replace(dataset, samples=tuple(samples), own_split=True)
+    _log_split(dataset, units, settings.split)
     return dataset
 
 
 def assign_folds(dataset: Dataset, k: int, settings: DataSettings) -> dict[str, int]:
-    """Sample name -> fold, 0 to k-1, for the readable photos of train and val. Test stays out."""
+    """Return sample name -> fold, 0 to k-1, for the readable photos of train and val. Test stays out."""
     if settings.group_by and not any(sample.group for sample in dataset.samples):
         dataset = assign_groups(dataset, settings.group_by)
     duplicates = find_duplicates([sample for sample in dataset.samples if sample.split != "test"])
@@ -95,19 +97,21 @@ def deal_folds(parts: Sequence[Sequence[Sample]], k: int) -> dict[str, int]:
 
 
 def position(key: str) -> float:
-    """A number in [0, 1) that depends on the key alone.
+    """Return a number in [0, 1) that depends on the key alone.
 
     Keys that differ only in their last digit, such as leaf_40 to leaf_49, are shuffled over the ten tenths, one
     each. So numbered photos split almost exactly, and no other naming splits less evenly than by lot.
     """
-    if not (match := _LAST_NUMBER.fullmatch(key)):
+    match = _LAST_NUMBER.fullmatch(key)
+    if match is None:
         return _hash(key)
-    order = sorted("0123456789", key=lambda digit: _hash(f"{match[1]}{digit}{match[3]}/tenth"))
-    return (order.index(match[2]) + _hash(key)) / 10
+    before, last_digit, after = match.groups()
+    order = sorted("0123456789", key=lambda digit: _hash(f"{before}{digit}{after}/tenth"))
+    return (order.index(last_digit) + _hash(key)) / 10
 
 
 def original_first(name: str) -> tuple[int, str, str]:
-    """A sort key. Copies and later photos tend to have longer names and higher numbers."""
+    """Return a sort key that puts originals first: copies tend to have longer names and higher numbers."""
     last = name.rpartition("/")[2]
     return len(last), last, name
 
@@ -117,8 +121,9 @@ def _hash(text: str) -> float:
 
 
 def _anchor(members: Sequence[Sample]) -> str:
-    """The key that linked photos follow."""
-    return min((sample.group or sample.name.rpartition(".")[0] for sample in members), key=original_first)
+    """Return the key that places linked photos: the earliest of their groups, or of their names without a suffix."""
+    keys = (sample.group if sample.group else sample.name.rpartition(".")[0] for sample in members)
+    return min(keys, key=original_first)
 
 
 def _unit(members: list[Sample], ratios: SplitRatios, carve: bool) -> _Unit:
@@ -152,7 +157,7 @@ def _fill_gaps(units: Sequence[_Unit], classes: Sequence[str]) -> None:
     counts = Counter((label, unit.split) for unit in units for label in unit.labels)
     for split in SPLITS:
         for label in sorted(classes):
-            if counts[label, split] or (split != "train" and len(units_of[label]) < 3):
+            if counts[label, split] or (split != "train" and len(units_of[label]) < _MIN_UNITS):
                 continue
             spare = [
                 unit
@@ -167,14 +172,18 @@ def _fill_gaps(units: Sequence[_Unit], classes: Sequence[str]) -> None:
                 unit.split = split
 
 
-def _describe(dataset: Dataset, units: Sequence[_Unit], ratios: SplitRatios) -> None:
+def _log_split(dataset: Dataset, units: Sequence[_Unit], ratios: SplitRatios) -> None:
     sizes = ", ".join(f"{size} {split}" for split, size in dataset.split_sizes().items())
     tied = [len(unit.members) for unit in units if len(unit.members) > 1]
     together = f" {sum(tied)} photos stay together in {len(tied)} groups or sets of duplicates." if tied else ""
     log.info("Split the photos: %s.%s", sizes, together)
     wanted = {split for unit in units for split in unit.spans if getattr(ratios, split)}
-    for split in (split for split in SPLITS if split in wanted):
+    for split in SPLITS:
+        if split not in wanted:
+            continue
         present = {label for sample in dataset.split(split) for label in sample.labels}
         if absent := [label for label in dataset.classes if label not in present]:
-            names = ", ".join(absent[:10]) + (" and others" if absent[10:] else "")
+            names = ", ".join(absent[:_MAX_LISTED])
+            if len(absent) > _MAX_LISTED:
+                names += " and others"
             log.warning("The %s split has no photo of %s: too few separate photos or groups. Add some.", split, names)

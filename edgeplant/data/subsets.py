@@ -1,4 +1,4 @@
-"""Choosing some of a split's photos, fairly to every class."""
+"""Choose some of a split's photos, fairly to every class."""
 
 from __future__ import annotations
 
@@ -15,10 +15,12 @@ from edgeplant.runtime.preprocess import Preprocess
 
 
 def balanced_subset(samples: Sequence[Sample], count: int) -> list[Sample]:
-    """Up to `count` photos, one from each class in turn. A smaller count gives a prefix of a larger one."""
+    """Pick up to `count` photos, one from each class in turn. A smaller count gives a prefix of a larger one."""
     by_class: dict[str, list[Sample]] = defaultdict(list)
     for sample in sorted(samples, key=lambda sample: sample.digest):  # a fixed order that ignores time and place
-        for label in sample.labels or ("",):
+        if not sample.labels:  # background photos take their turn like a class
+            by_class[""].append(sample)
+        for label in sample.labels:
             by_class[label].append(sample)
     turns = zip_longest(*(by_class[label] for label in sorted(by_class)))
     return list(dict.fromkeys(sample for turn in turns for sample in turn if sample is not None))[:count]
@@ -34,7 +36,7 @@ def limit_train(dataset: Dataset, count: int | None) -> Dataset:
 
 
 def balanced_inputs(samples: Sequence[Sample], preprocess: Preprocess, count: int) -> list[tuple[Sample, int]]:
-    """Up to `count` photos' windows: from each photo in turn, those with the most objects first."""
+    """Pick up to `count` (photo, window index) pairs: from each photo in turn, the fullest windows first."""
 
     def windows(sample: Sample) -> list[tuple[Sample, int]]:
         return [(sample, int(i)) for i in np.argsort(-objects_in_windows(sample, preprocess), kind="stable")]
@@ -44,7 +46,7 @@ def balanced_inputs(samples: Sequence[Sample], preprocess: Preprocess, count: in
 
 
 def objects_in_windows(sample: Sample, preprocess: Preprocess) -> np.ndarray:
-    """(windows,): how many of a photo's shapes have their centre in each; of a mask, how much outline each has."""
+    """Count, as (windows,), the shapes with their centre in each window; for a mask, its outline's pixels."""
     areas = [window.xyxy for window in preprocess.layout(sample.size_wh).windows]
     if sample.mask and len(areas) > 1:
         edges = np.diff(class_mask(sample, list(sample.mask.legend.values()))) != 0

@@ -1,4 +1,4 @@
-"""What a dataset holds, in counts."""
+"""Count what a dataset holds."""
 
 from __future__ import annotations
 
@@ -12,9 +12,13 @@ from edgeplant.runtime.errors import EdgeplantError, PhotoError
 from edgeplant.runtime.photos import read_photo
 from edgeplant.runtime.progress import track
 
+_CHECK_SIDE = 8  # lets a JPEG be decoded at its smallest scale, which still reads all of the file
+
 
 @dataclass(frozen=True)
 class Summary:
+    """The result of `inspect_data`. Its fields are the keys of `--json`."""
+
     format: str
     kind: str
     images: int
@@ -57,11 +61,11 @@ def summarize(dataset: Dataset) -> Summary:
 
 
 def decodable(dataset: Dataset) -> Dataset:
-    """The dataset with the photos whose pixels are damaged moved to `skipped`. Readers see only their headers."""
+    """Return the dataset with photos whose pixels are damaged moved to `skipped`. Readers see only headers."""
     damaged = []
     for sample in track(dataset.samples, "Checking photos", len(dataset.samples)):
         try:
-            read_photo(sample.path, min_side=8)
+            read_photo(sample.path, min_side=_CHECK_SIDE)
         except PhotoError as error:
             damaged.append(Skipped(sample.name, error.reason))
     if damaged and len(damaged) == len(dataset.samples):

@@ -1,38 +1,52 @@
-"""Drawn leaves, for the demo and for tests."""
+"""Draw synthetic leaves, for the demo and for tests."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-# Class -> the number of marks, their radius as a share of the photo's side, their BGR colour, and their halo's.
+
+@dataclass(frozen=True)
+class _Marks:
+    """How one class's lesions look."""
+
+    count: tuple[int, int]  # from, and below
+    radius: tuple[float, float]  # as a share of the photo's side
+    bgr: tuple[int, int, int]
+    halo_bgr: tuple[int, int, int] | None = None
+
+
 _MARKS = {
-    "blight": ((1, 4), (0.05, 0.11), (30, 50, 80), (60, 160, 170)),
-    "healthy": ((0, 1), (0.0, 0.0), (0, 0, 0), None),
-    "mildew": ((4, 10), (0.025, 0.06), (195, 210, 200), None),
-    "rust": ((8, 24), (0.012, 0.026), (25, 120, 220), None),
+    "blight": _Marks(count=(1, 4), radius=(0.05, 0.11), bgr=(30, 50, 80), halo_bgr=(60, 160, 170)),
+    "healthy": _Marks(count=(0, 1), radius=(0.0, 0.0), bgr=(0, 0, 0)),
+    "mildew": _Marks(count=(4, 10), radius=(0.025, 0.06), bgr=(195, 210, 200)),
+    "rust": _Marks(count=(8, 24), radius=(0.012, 0.026), bgr=(25, 120, 220)),
 }
 CLASSES = tuple(_MARKS)
 
 
 def draw_leaf(label: str, rng: np.random.Generator, side: int = 128) -> np.ndarray:
-    """(side, side, 3) uint8 BGR: one leaf on soil, at a random angle and in random light."""
+    """Draw one leaf on soil, at a random angle and in random light, as (side, side, 3) uint8 BGR."""
     soil = rng.uniform((40, 55, 65), (80, 100, 125)) + rng.normal(0, 12, (8, 8, 1))
     leaf = np.full((side, side, 3), rng.uniform((30, 105, 35), (70, 165, 90)), np.float32)
-    middle, half_length, half_width = side // 2, side * rng.uniform(0.38, 0.47), side * rng.uniform(0.2, 0.3)
+    middle = side // 2
+    half_length = side * rng.uniform(0.38, 0.47)
+    half_width = side * rng.uniform(0.2, 0.3)
     vein = (leaf[0, 0] * 1.25).tolist()
     cv2.line(leaf, (0, middle), (side, middle), vein)
     for x in range(side // 8, side, side // 8):
         cv2.polylines(leaf, [np.array([(x + side // 4, 0), (x, middle), (x + side // 4, side)])], False, vein)
 
-    counts, radii, color, halo = _MARKS[label]
-    for _ in range(rng.integers(*counts)):
+    marks = _MARKS[label]
+    for _ in range(rng.integers(*marks.count)):
         centre = (middle + rng.uniform(-0.6, 0.6, 2) * (half_length, half_width)).astype(int).tolist()
-        axes, angle = np.maximum(1, side * rng.uniform(*radii, 2)), rng.uniform(0, 180)
-        for scale, paint in ((1.4, halo), (1.0, color)):
+        axes = np.maximum(1, side * rng.uniform(*marks.radius, size=2))
+        angle = rng.uniform(0, 180)
+        for scale, paint in ((1.4, marks.halo_bgr), (1.0, marks.bgr)):
             if paint:
                 shade = (np.array(paint) * rng.uniform(0.85, 1.1)).tolist()
                 cv2.ellipse(leaf, centre, (axes * scale).round().astype(int).tolist(), angle, 0, 360, shade, -1)
@@ -50,7 +64,9 @@ def draw_leaf(label: str, rng: np.random.Generator, side: int = 128) -> np.ndarr
 def draw_dataset(folder: Path, per_class: Mapping[str, int] | None = None, seed: int = 0) -> None:
     """Write `SPLIT/CLASS/*.jpg`. `per_class` gives each split's photos of each class."""
     rng = np.random.default_rng(seed)
-    for split, count in (per_class or {"train": 80, "val": 40, "test": 40}).items():
+    if not per_class:
+        per_class = {"train": 80, "val": 40, "test": 40}
+    for split, count in per_class.items():
         for label in CLASSES:
             (folder / split / label).mkdir(parents=True)
             for number in range(count):

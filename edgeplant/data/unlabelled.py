@@ -1,4 +1,4 @@
-"""Photos without labels: a folder of them, or the frames that a field log saved."""
+"""Read the unlabelled target photos of an adaptation: a folder of them, or the frames that a field log saved."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import logging
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from edgeplant.data.dataset import Sample, Skipped
+from edgeplant.data.dataset import DIGEST_LENGTH, Sample, Skipped
 from edgeplant.data.load import log_skipped
 from edgeplant.data.names import split_among
 from edgeplant.data.placing import place
@@ -21,14 +21,17 @@ from edgeplant.runtime.photos import find_photos
 from edgeplant.runtime.progress import track
 
 log = logging.getLogger("edgeplant")
-LEAST_PHOTOS, MOST_PHOTOS = 8, 200_000
+MIN_PHOTOS = 8
+MAX_PHOTOS = 200_000
 
 
 def find_target(folder: Path) -> list[Path]:
+    """List the photos that a model may adapt to. Masks, overlays and val and test folders are left out."""
     if not folder.is_dir():
         raise EdgeplantError(f"The target {folder} is no folder. Name one with unlabelled photos, or a field log.")
     found = find_photos(folder)
-    drawn_on, masks = {file.parent / FOLDERS[FINDING] for file in folder.rglob(LOG)}, Folder(folder, found).masks
+    drawn_on = {file.parent / FOLDERS[FINDING] for file in folder.rglob(LOG)}
+    masks = Folder(folder, found).masks
     photos = [path for path in found if path.parent not in drawn_on and path not in masks]
     kept = [path for path in photos if split_among(path.relative_to(folder).parts[:-1]) in (None, "train")]
     for count, what in (
@@ -37,16 +40,17 @@ def find_target(folder: Path) -> list[Path]:
     ):
         if count:
             log.warning("Left out of the target: %s %s.", f"{count:,}", what)
-    if len(kept) > MOST_PHOTOS:
+    if len(kept) > MAX_PHOTOS:
         raise EdgeplantError(
-            f"{folder} holds {len(kept):,} photos, and the limit is {MOST_PHOTOS:,}. Take some of them."
+            f"{folder} holds {len(kept):,} photos, and the limit is {MAX_PHOTOS:,}. Take some of them."
         )
     return kept
 
 
 def read_unlabelled(folder: Path, paths: Sequence[Path]) -> tuple[list[Sample], list[Skipped]]:
-    """Each photo once, in an order that ignores time and place."""
-    samples, skipped = dict[str, Sample](), []
+    """Return a sample for each distinct photo, in an order that ignores time and place, and those skipped."""
+    samples: dict[str, Sample] = {}
+    skipped = []
     for path in track(paths, "Reading photos", len(paths)):
         name = path.relative_to(folder).as_posix()
         try:
@@ -60,20 +64,21 @@ def read_unlabelled(folder: Path, paths: Sequence[Path]) -> tuple[list[Sample], 
 
 
 def read_target(folder: Path, held_out: Collection[str] = ()) -> tuple[Sample, ...]:
-    """Less the photos whose digests are `held_out`."""
+    """Read the target photos in a folder, except those whose digests are `held_out`."""
     samples, skipped = read_unlabelled(folder, find_target(folder))
-    log_skipped(
-        [*skipped, *(Skipped(s.name, "it is also a val or test photo") for s in samples if s.digest in held_out)]
-    )
+    leaked = [Skipped(sample.name, "it is also a val or test photo") for sample in samples if sample.digest in held_out]
+    log_skipped(skipped + leaked)
     return enough([sample for sample in samples if sample.digest not in held_out], folder)
 
 
 def digest_of(samples: Sequence[Sample]) -> str:
-    return hashlib.sha256(" ".join(sample.digest for sample in samples).encode()).hexdigest()[:16]
+    """Return one digest for the photos' contents and their order."""
+    return hashlib.sha256(" ".join(sample.digest for sample in samples).encode()).hexdigest()[:DIGEST_LENGTH]
 
 
 def enough(samples: Collection[Sample], folder: Path) -> tuple[Sample, ...]:
-    if len(samples) < LEAST_PHOTOS:
+    """Return the target photos of `folder` as a tuple. Raises EdgeplantError if they are too few to adapt to."""
+    if len(samples) < MIN_PHOTOS:
         what = "unsure frames" if (folder / LOG).is_file() else "usable photos"
-        raise EdgeplantError(f"The target {folder} has {len(samples)} {what}, and needs {LEAST_PHOTOS}. Add more.")
+        raise EdgeplantError(f"The target {folder} has {len(samples)} {what}, and needs {MIN_PHOTOS}. Add more.")
     return tuple(samples)

@@ -1,4 +1,4 @@
-"""Finding photos and reading them upright, as 8-bit BGR."""
+"""Find photos, and read them upright as 8-bit BGR."""
 
 from __future__ import annotations
 
@@ -24,7 +24,14 @@ PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", "
 MAX_PIXELS = 200_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF")
 _JUNK = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir"})
+_PLAIN_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
+_LOSSY_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".heic", ".heif"})
+_JPEG_QUALITY = 95
+_STRIP_ROWS = 256
+_WIDTH_TAG = 0x0100
+_HEIGHT_TAG = 0x0101
 _ORIENTATION_TAG = 0x0112
+_FLIP_CODES = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # EXIF orientation -> cv2.flip's code, after any transposition
 _JPEG_REDUCTIONS = ((8, cv2.IMREAD_REDUCED_COLOR_8), (4, cv2.IMREAD_REDUCED_COLOR_4), (2, cv2.IMREAD_REDUCED_COLOR_2))
 
 
@@ -35,7 +42,7 @@ class PhotoHeader:
 
 
 def is_junk(name: str) -> bool:
-    """Whether a file or folder is hidden, or is an operating system's own."""
+    """Tell whether a file or folder is hidden, or is an operating system's own."""
     return name.startswith(".") or name.casefold() in _JUNK
 
 
@@ -44,7 +51,7 @@ def is_photo(path: Path) -> bool:
 
 
 def walk_files(folder: Path) -> Iterator[Path]:
-    """Every file below a folder but the junk, in a fixed order. Links are followed, but not in circles."""
+    """Yield every file below a folder but the junk, in a fixed order. Links are followed, but not in circles."""
     ancestors = {os.fspath(folder): {folder.resolve()}}
     for parent, folders, files in os.walk(folder, followlinks=True):
         above = ancestors.pop(parent)
@@ -55,7 +62,7 @@ def walk_files(folder: Path) -> Iterator[Path]:
 
 
 def placed_photos(given: Iterable[Path]) -> list[tuple[Path, Path]]:
-    """The photos that are named, and those in the folders that are, each with its place in an output folder."""
+    """List the photos that are named or lie in a named folder, each with its relative path in an output folder."""
     photos = []
     for path in given:
         if not path.is_dir():
@@ -72,7 +79,7 @@ def find_photos(folder: Path) -> list[Path]:
 
 
 def read_header(path: Path) -> PhotoHeader:
-    """The upright size, without decoding the pixels."""
+    """Read a photo's upright size and orientation, without decoding its pixels."""
     with open_image(path) as image:
         return _header(image)
 
@@ -87,15 +94,17 @@ def read_photo(path: str | Path, min_side: int | None = None) -> np.ndarray:
     with open_image(path) as image:
         orientation = _header(image).orientation
         if image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
-            return turn_upright(_decode_jpeg(path, min(image.size) // min_side if min_side else 1), orientation)
+            max_reduction = min(image.size) // min_side if min_side else 1
+            return turn_upright(_decode_jpeg(path, max_reduction), orientation)
         pixels = _to_bgr(image)
         # Pillow turns a TIFF itself as it loads.
         return pixels if image.format == "TIFF" else turn_upright(pixels, orientation)
 
 
 def is_plain(path: Path) -> bool:
-    """Whether every tool sees the same pixels in this file: an 8-bit JPEG or PNG, named so, that needs no turning."""
-    if (expected := {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}.get(path.suffix.lower())) is None:
+    """Tell whether every tool sees the same pixels in a file: an 8-bit JPEG or PNG, named so, that needs no turning."""
+    expected = _PLAIN_FORMATS.get(path.suffix.lower())
+    if expected is None:
         return False
     with open_image(path) as image:
         return image.format == expected and image.mode in ("RGB", "L") and image.getexif().get(_ORIENTATION_TAG, 1) == 1
@@ -106,23 +115,33 @@ def copy_plainly(path: Path, stem: Path) -> Path:
     suffix = path.suffix.lower()
     if is_plain(path):
         return Path(shutil.copyfile(path, f"{stem}{suffix}"))
-    lossy = suffix in (".jpg", ".jpeg", ".jfif", ".heic", ".heif")
-    suffix, quality = (".jpg", [cv2.IMWRITE_JPEG_QUALITY, 95]) if lossy else (".png", [])
-    (copy := Path(f"{stem}{suffix}")).write_bytes(cv2.imencode(suffix, read_photo(path), quality)[1].tobytes())
+    if suffix in _LOSSY_SUFFIXES:
+        copy = Path(f"{stem}.jpg")
+        _, encoded = cv2.imencode(".jpg", read_photo(path), [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
+    else:
+        copy = Path(f"{stem}.png")
+        _, encoded = cv2.imencode(".png", read_photo(path))
+    copy.write_bytes(encoded.tobytes())
     return copy
+
+
+def swaps_sides(orientation: int) -> bool:
+    """Tell whether an EXIF orientation transposes the picture, so that its width becomes its height."""
+    return orientation >= 5
 
 
 def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """Apply an EXIF orientation to stored pixels, (height, width) or (height, width, channels)."""
-    if orientation >= 5:
-        pixels = cv2.transpose(pixels)
-    flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
-    return pixels if flip is None else cv2.flip(pixels, flip, dst=pixels if orientation >= 5 else None)
+    flip = _FLIP_CODES.get(orientation)
+    if not swaps_sides(orientation):
+        return pixels if flip is None else cv2.flip(pixels, flip)
+    transposed = cv2.transpose(pixels)  # our own copy, so it can be flipped in place
+    return transposed if flip is None else cv2.flip(transposed, flip, dst=transposed)
 
 
-def _decode_jpeg(path: Path, most_reduction: int) -> np.ndarray:
+def _decode_jpeg(path: Path, max_reduction: int) -> np.ndarray:
     # OpenCV decodes straight into one BGR array: a third of Pillow's memory on a large photo.
-    flag = next((flag for factor, flag in _JPEG_REDUCTIONS if factor <= most_reduction), cv2.IMREAD_COLOR)
+    flag = next((flag for factor, flag in _JPEG_REDUCTIONS if factor <= max_reduction), cv2.IMREAD_COLOR)
     pixels = cv2.imdecode(np.frombuffer(path.read_bytes(), np.uint8), flag | cv2.IMREAD_IGNORE_ORIENTATION)
     if pixels is None:
         raise PhotoError(path, "the JPEG is damaged or cut short")
@@ -136,9 +155,10 @@ def _to_bgr(image: Image) -> np.ndarray:
         raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits a channel")
     rgb = image if image.mode == "RGB" else image.convert("RGB")
     pixels = np.empty((rgb.height, rgb.width, 3), np.uint8)
-    for top in range(0, rgb.height, 256):  # in strips, since Pillow makes two more copies of what it hands over
-        strip = np.asarray(rgb.crop((0, top, rgb.width, min(top + 256, rgb.height))))
-        cv2.cvtColor(strip, cv2.COLOR_RGB2BGR, dst=pixels[top : top + 256])
+    for top in range(0, rgb.height, _STRIP_ROWS):  # in strips, since Pillow makes two more copies of what it hands over
+        bottom = min(top + _STRIP_ROWS, rgb.height)
+        strip = np.asarray(rgb.crop((0, top, rgb.width, bottom)))
+        cv2.cvtColor(strip, cv2.COLOR_RGB2BGR, dst=pixels[top:bottom])
     return pixels
 
 
@@ -150,8 +170,9 @@ def _header(image: Image) -> PhotoHeader:
     orientation = int(orientation) if orientation in range(1, 9) else 1
     # Whether Pillow gives a TIFF's size as stored or as turned depends on its version, so ask the tags.
     tags = getattr(image, "tag_v2", None)
-    width, height = (tags[256], tags[257]) if tags else image.size
-    return PhotoHeader((height, width) if orientation >= 5 else (width, height), orientation)
+    width, height = (tags[_WIDTH_TAG], tags[_HEIGHT_TAG]) if tags else image.size
+    size_wh = (height, width) if swaps_sides(orientation) else (width, height)
+    return PhotoHeader(size_wh, orientation)
 
 
 @functools.cache
@@ -184,8 +205,11 @@ def open_image(path: Path) -> Iterator[Image]:
     except Image.UnidentifiedImageError as error:
         import mimetypes
 
-        if (mimetypes.guess_type(path)[0] or "").startswith("video/"):
+        mime_type, _ = mimetypes.guess_type(path)
+        if mime_type and mime_type.startswith("video/"):
             raise PhotoError(path, "it is a video, which `edgeplant field run BUNDLE --source VIDEO` reads") from error
         raise PhotoError(path, "it is not a JPEG, PNG, WebP, TIFF, BMP or HEIC photo") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, cv2.error) as error:
-        raise PhotoError(path, getattr(error, "strerror", None) or str(error).strip()) from error
+        if isinstance(error, OSError) and error.strerror:
+            raise PhotoError(path, error.strerror) from error
+        raise PhotoError(path, str(error).strip()) from error

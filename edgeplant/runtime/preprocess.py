@@ -17,7 +17,11 @@ from edgeplant.runtime.photos import read_photo
 PADDING = 114  # the grey around a letterboxed photo, as in Ultralytics
 MAX_TILES = 4096  # for one photo
 # A JPEG is decoded smaller only as far as leaves this shorter side, and this many times what the input shows.
-_LEAST_DECODED, _SPARE = 720, 1.5
+_MIN_DECODED_SIDE = 720
+_OVERSAMPLING = 1.5
+# An input that is fitted to a camera has sides that are multiples of the detectors' stride, and no shorter than this.
+_STRIDE = 32
+_MIN_FITTED_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -30,18 +34,20 @@ class Window:
 
     @functools.cached_property
     def scale(self) -> np.ndarray:
-        """(4,): input pixels to a photo's pixel, as x, y, x, y."""
+        """The input's pixels for each of the photo's, as (4,): x, y, x, y."""
         left, top, right, bottom = self.xyxy
         return np.tile(np.divide(self.size_wh, (right - left, bottom - top)), 2)
 
     def to_input(self, xyxy: np.ndarray) -> np.ndarray:
+        """Map boxes, (n, 4), from the photo's pixels to the input's."""
         return (xyxy - self.xyxy[:2] * 2) * self.scale + self.corner_xy * 2
 
     def to_photo(self, xyxy: np.ndarray) -> np.ndarray:
-        """Boxes, (n, 4), from the input's pixels to the photo's. They may reach outside the window."""
+        """Map boxes, (n, 4), from the input's pixels to the photo's. They may reach outside the window."""
         return (xyxy - self.corner_xy * 2) / self.scale + self.xyxy[:2] * 2
 
     def clip(self, xyxy: np.ndarray) -> np.ndarray:
+        """Clip boxes, (n, 4) in the photo's pixels, to the window."""
         return np.minimum(np.maximum(xyxy, self.xyxy[:2] * 2), self.xyxy[2:] * 2)
 
 
@@ -78,42 +84,50 @@ class Preprocess:
             raise ValueError(f"this release has no CLAHE with a grid of {self.clahe!r}")
 
     def __call__(self, bgr: np.ndarray, photo_wh: tuple[int, int] | None = None) -> np.ndarray:
-        """(height, width, 3) uint8 BGR of any size -> (windows, height, width, 3) uint8 RGB of `size_wh`.
+        """Turn (height, width, 3) uint8 BGR of any size into (windows, height, width, 3) uint8 RGB of `size_wh`.
 
         `photo_wh` is the photo's own size, where `decode` has made `bgr` smaller than that.
         """
         if self.resize == "stretch" and not self.tile_wh:
             return self._resized(bgr, self.size_wh)[None]
-        windows = self.layout(photo_wh or (bgr.shape[1], bgr.shape[0])).windows
+        if photo_wh is None:
+            photo_wh = (bgr.shape[1], bgr.shape[0])
+        windows = self.layout(photo_wh).windows
         inputs = np.full((len(windows), self.size_wh[1], self.size_wh[0], 3), PADDING, np.uint8)
         for pixels, window in zip(inputs, windows, strict=True):
-            (left, top, right, bottom), (x, y), (width, height) = window.xyxy, window.corner_xy, window.size_wh
+            left, top, right, bottom = window.xyxy
+            x, y = window.corner_xy
+            width, height = window.size_wh
             pixels[y : y + height, x : x + width] = self._resized(bgr[top:bottom, left:right], window.size_wh)
         return inputs
 
     def decode(self, path: Path, photo_wh: tuple[int, int]) -> np.ndarray:
-        """A photo's file as upright BGR, at the scale that this model sees it in."""
+        """Read a photo's file as upright BGR, at the scale that this model sees it in."""
         return read_photo(path, min(photo_wh) // self.reduction(photo_wh))
 
     def reduction(self, photo_wh: tuple[int, int]) -> int:
-        """By how much a JPEG of this size shrinks as it is decoded. Tiles are cut from a whole decode."""
-        if not self.reduced_jpeg or self.tile_wh or min(photo_wh) < 2 * _LEAST_DECODED:
+        """Return by how much a JPEG of this size shrinks as it is decoded. Tiles are cut from a whole decode."""
+        if not self.reduced_jpeg or self.tile_wh or min(photo_wh) < 2 * _MIN_DECODED_SIDE:
             return 1
         width, height = self.layout(photo_wh).windows[0].size_wh
-        most = min(min(photo_wh) / _LEAST_DECODED, photo_wh[0] / width / _SPARE, photo_wh[1] / height / _SPARE)
-        return next((factor for factor in (8, 4, 2) if factor <= most), 1)
+        max_reduction = min(
+            min(photo_wh) / _MIN_DECODED_SIDE, photo_wh[0] / width / _OVERSAMPLING, photo_wh[1] / height / _OVERSAMPLING
+        )
+        return next((factor for factor in (8, 4, 2) if factor <= max_reduction), 1)
 
     def fitted_to(self, frame_wh: tuple[int, int]) -> tuple[int, int]:
-        """The input size without the padding that such frames would leave. They keep their scale."""
+        """Return the input size without the padding that such frames would leave. They keep their scale."""
         if self.resize != "letterbox" or self.tile_wh:
             return self.size_wh
         shown = self.layout(frame_wh).windows[0].size_wh
         width, height = (
-            min(own, max(64, 32 * math.ceil(side / 32))) for own, side in zip(self.size_wh, shown, strict=True)
+            min(own, max(_MIN_FITTED_SIDE, _STRIDE * math.ceil(side / _STRIDE)))
+            for own, side in zip(self.size_wh, shown, strict=True)
         )
         return width, height
 
     def layout(self, photo_wh: tuple[int, int]) -> Layout:
+        """Return where a photo of this size lies in the model's inputs. The result is cached."""
         return _layout(self, photo_wh)
 
     def _resized(self, bgr: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
@@ -124,19 +138,26 @@ class Preprocess:
         if across > 4 or down > 4:
             bgr = cv2.resize(bgr, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
         elif across > 2 or down > 2:
-            fx, fy = 0.5 if across > 2 else 1.0, 0.5 if down > 2 else 1.0
+            fx = 0.5 if across > 2 else 1.0
+            fy = 0.5 if down > 2 else 1.0
             bgr = cv2.resize(bgr, None, fx=fx, fy=fy, interpolation=cv2.INTER_LINEAR)
         rgb = cv2.cvtColor(cv2.resize(bgr, size_wh, interpolation=cv2.INTER_LINEAR), cv2.COLOR_BGR2RGB)
-        rgb = illumination.grey_world(rgb) if self.grey_world else rgb
-        rgb = illumination.retinex(rgb) if self.retinex else rgb
-        return illumination.clahe(rgb, self.clahe) if self.clahe else rgb
+        if self.grey_world:
+            rgb = illumination.grey_world(rgb)
+        if self.retinex:
+            rgb = illumination.retinex(rgb)
+        if self.clahe:
+            rgb = illumination.clahe(rgb, self.clahe)
+        return rgb
 
 
 @functools.lru_cache(maxsize=256)
 def _layout(preprocess: Preprocess, photo_wh: tuple[int, int]) -> Layout:
-    input_wh, tile_wh = preprocess.size_wh, preprocess.tile_wh or photo_wh
+    input_wh = preprocess.size_wh
+    tile_wh = preprocess.tile_wh if preprocess.tile_wh else photo_wh
     width, height = map(min, tile_wh, photo_wh)
-    lefts, tops = (_starts(*sides, preprocess.tile_overlap) for sides in zip(photo_wh, (width, height), strict=True))
+    lefts = _tile_starts(photo_wh[0], width, preprocess.tile_overlap)
+    tops = _tile_starts(photo_wh[1], height, preprocess.tile_overlap)
     if len(lefts) * len(tops) > MAX_TILES:
         raise EdgeplantError(
             f"A photo of {photo_wh[0]}x{photo_wh[1]} would be cut into {len(lefts) * len(tops):,} tiles, and the limit "
@@ -152,7 +173,7 @@ def _layout(preprocess: Preprocess, photo_wh: tuple[int, int]) -> Layout:
     return Layout(input_wh, photo_wh, tuple(windows))
 
 
-def _starts(side: int, tile: int, overlap: float) -> list[int]:
-    """Evenly spaced, from one edge to the other."""
+def _tile_starts(side: int, tile: int, overlap: float) -> list[int]:
+    """Return where the tiles start along one side, evenly spaced from one edge to the other."""
     steps = math.ceil((side - tile) / max(1, math.floor(tile * (1 - overlap))))
     return [step * (side - tile) // max(1, steps) for step in range(steps + 1)]

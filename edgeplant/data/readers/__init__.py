@@ -1,4 +1,4 @@
-"""A reader per dataset format. Each takes a Folder and the settings, and returns what it recognises there."""
+"""Each dataset format has a reader, which takes a Folder and the settings and returns what it recognises there."""
 
 from __future__ import annotations
 
@@ -13,19 +13,21 @@ from edgeplant.store.data_settings import DataSettings
 
 @dataclass(frozen=True)
 class Reader:
+    """A row of READERS."""
+
     read: Callable[[Folder, DataSettings], Reading]
     rank: int  # the formats of the first rank that finds anything are read, and merged
     options: tuple[str, ...] = ()  # the settings that apply to this format and not to all
 
 
 READERS = {
-    "yolo": Reader(yolo.read, 0, ("classes",)),
-    "coco": Reader(coco.read, 0),
-    "voc": Reader(voc.read, 0),
-    "labelme": Reader(labelme.read, 0),
-    "via": Reader(via.read, 0, ("label_column",)),
-    "masks": Reader(mask_files.read, 0, ("classes", "mask_values")),
-    "roboflow-csv": Reader(tables.read_roboflow, 1),
-    "csv": Reader(tables.read_plain, 2, ("label_column",)),
-    "folders": Reader(class_folders.read, 3, ("class_folder",)),
+    "yolo": Reader(yolo.read, rank=0, options=("classes",)),
+    "coco": Reader(coco.read, rank=0),
+    "voc": Reader(voc.read, rank=0),
+    "labelme": Reader(labelme.read, rank=0),
+    "via": Reader(via.read, rank=0, options=("label_column",)),
+    "masks": Reader(mask_files.read, rank=0, options=("classes", "mask_values")),
+    "roboflow-csv": Reader(tables.read_roboflow, rank=1),
+    "csv": Reader(tables.read_plain, rank=2, options=("label_column",)),
+    "folders": Reader(class_folders.read, rank=3, options=("class_folder",)),
 }

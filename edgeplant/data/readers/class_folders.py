@@ -1,4 +1,4 @@
-"""A folder per class, with or without split folders."""
+"""Read a folder per class, with or without split folders."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from edgeplant.runtime.photos import PHOTO_SUFFIXES
 from edgeplant.store.data_settings import DataSettings
 
 NOT_CLASSES = frozenset({"images", "image", "imgs", "img", "photos", "jpegimages"})
+_UNLABELLED = ("unlabeled", "unlabelled")  # Roboflow's folder for what has no class yet
+_LEVELS = {"first": slice(1), "last": slice(-1, None), "all": slice(None)}  # by data.class_folder
 
 
 def read(folder: Folder, settings: DataSettings) -> Reading:
@@ -21,20 +23,20 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
     if folder.only:
         return reading
     places = {folder.parts(photo) for photo in folder.photos}
-    paths = {place: path for place in places if (path := _class_path(place))}
+    paths = {}
+    for place in places:
+        if path := _class_path(place):
+            paths[place] = path
     in_splits = {place: path for place, path in paths.items() if split_among(place)}
+    deciding = in_splits if in_splits else paths
     # Folders that hold every class, such as the one that an archive unpacks to, name none.
-    deciding = list((in_splits or paths).values())
-    wrappers = min(shared_depth(deciding), min(map(len, deciding), default=1) - 1)
-    level = _class_level(folder, {path[wrappers:] for path in deciding}, settings)
+    wrappers = min(shared_depth(deciding.values()), min(map(len, deciding.values()), default=1) - 1)
+    level = _class_level(folder, {path[wrappers:] for path in deciding.values()}, settings)
     labels = {place: "/".join(path[wrappers:][level]) for place, path in paths.items()}
-    known = {normalize_name(labels[place]) for place in in_splits or paths}
+    known = {normalize_name(labels[place]) for place in deciding}
     for photo in folder.photos:
         place = folder.parts(photo)
-        if normalize_name(labels.get(place, "")) in (
-            "unlabeled",
-            "unlabelled",
-        ):  # Roboflow's folder for what has no class yet
+        if normalize_name(labels.get(place, "")) in _UNLABELLED:
             continue
         if place in labels and normalize_name(labels[place]) in known:
             reading.entries.append(Entry(photo, photo.parent, split=split_among(place), labels=(labels[place],)))
@@ -54,21 +56,18 @@ def _class_path(place: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _class_level(folder: Folder, paths: Collection[tuple[str, ...]], settings: DataSettings) -> slice:
-    """Which of nested folders name the class: `rust/plant7`, `day1/rust` and `tomato/rust` look alike."""
-    nested = sorted(path for path in paths if len(path) > 1)
-    if nested and not settings.class_folder:
+    """Decide which of nested folders name the class: `rust/plant7`, `day1/rust` and `tomato/rust` look alike."""
+    if settings.class_folder:
+        return _LEVELS[settings.class_folder]
+    if nested := sorted(path for path in paths if len(path) > 1):
+        example = "/".join(nested[0])
         choice = "Set data.class_folder to first, last or all, as in --set data.class_folder=last."
-        tops_of = Counter(
-            inner for _, inner in {(normalize_name(path[0]), normalize_name(path[-1])) for path in nested}
-        )
-        if (
-            max(tops_of.values()) > 1
-            and len(nested) == len(paths)
-            and normalize_name(settings.group_by or "") != "folder"
-        ):
-            raise EdgeplantError(f"{folder.root} has nested folders, such as {'/'.join(nested[0])}, and either "
-                                 f"level could be the class. {choice}")  # fmt: skip
-        log.warning(
-            "Photos in %s count as the class %r. If that is wrong: %s", "/".join(nested[0]), nested[0][0], choice
-        )
-    return {"first": slice(1), "last": slice(-1, None), "all": slice(None)}[settings.class_folder or "first"]
+        ends = {(normalize_name(path[0]), normalize_name(path[-1])) for path in nested}
+        inner_name_recurs = max(Counter(inner for _, inner in ends).values()) > 1
+        grouped_by_folder = normalize_name(settings.group_by or "") == "folder"
+        if inner_name_recurs and len(nested) == len(paths) and not grouped_by_folder:
+            raise EdgeplantError(
+                f"{folder.root} has nested folders, such as {example}, and either level could be the class. {choice}"
+            )
+        log.warning("Photos in %s count as the class %r. If that is wrong: %s", example, nested[0][0], choice)
+    return _LEVELS["first"]

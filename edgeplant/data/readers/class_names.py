@@ -1,4 +1,4 @@
-"""Files that name classes by number, for the formats whose annotations hold only numbers."""
+"""Read the files that name classes by number, for the formats whose annotations hold only numbers."""
 
 from __future__ import annotations
 
@@ -16,27 +16,31 @@ _NAME_FILES = ("classes.txt", "class_names.txt", "labels.txt", "_classes.txt")
 
 
 def find_name_files(folder: Folder) -> list[Path]:
+    """List the text files that may name the classes, with any classes.txt first."""
     files = [path for path in folder.files if path.name.lower() in _NAME_FILES or path.suffix in (".names", ".labels")]
     return sorted(files, key=lambda path: path.name.lower() != "classes.txt")
 
 
 def read_names(path: Path) -> list[str]:
-    """From a data.yaml, or from a text file with one name a line."""
+    """Read class names from a data.yaml, or from a text file with one name a line."""
     if path.suffix.lower() in (".yaml", ".yml"):
         return names_of(read_fields(path), path)
     lines = [text for _, text in read_lines(path) if not text.startswith("#")]
     numbered = [re.fullmatch(rf"{index}\s*[:,\t ]\s*(.+)", text) for index, text in enumerate(lines)]
     with blaming(path):
-        return [class_name(match[1]) for match in numbered if match] if all(numbered) else list(map(class_name, lines))
+        if all(numbered):
+            return [class_name(match[1]) for match in numbered if match]
+        return [class_name(line) for line in lines]
 
 
 def read_fields(path: Path) -> dict[str, Any]:
+    """Read a YAML mapping with its keys normalised. A document of any other type gives no fields."""
     values = read_yaml(path, as_text=True)
     return {normal_key(key): value for key, value in values.items()} if isinstance(values, dict) else {}
 
 
 def names_of(fields: dict[str, Any], path: Path) -> list[str]:
-    """The `names` of a data.yaml: a list, or a mapping from numbers."""
+    """Return the `names` of a data.yaml, which are a list or a mapping from numbers."""
     names = fields.get("names")
     if not isinstance(names, list | dict) or not names:
         raise EdgeplantError(f"{path} does not name its classes. Add a list such as `names: [rust, blight]`.")

@@ -1,8 +1,9 @@
-"""COCO JSON: boxes, polygons and run lengths."""
+"""Read COCO JSON: boxes, polygons and run lengths."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,14 @@ from edgeplant.runtime.photos import MAX_PIXELS
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.store.text import read_json
 
+# Compressed run lengths are characters counted from "0". Each has five bits of a number, and one that says it goes on.
+_VALUE_BITS = 5
+_VALUE_MASK = 0b011111
+_SIGN_BIT = 0b010000
+_MORE_BIT = 0b100000
+_MAX_CODE = _VALUE_MASK | _MORE_BIT
+_MAX_SHIFT = 35  # no photo has a run that needs more bits
+
 
 def read(folder: Folder, settings: DataSettings) -> Reading:
     reading = Reading("shapes")
@@ -42,40 +51,67 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
 
 def _read_file(folder: Folder, file: Path, document: dict[str, Any], reading: Reading) -> None:
     with blaming(file):
-        images, categories = _by_id(document["images"], "image"), _by_id(document["categories"], "category")
+        images = _by_id(document["images"], "image")
+        categories = _by_id(document["categories"], "category")
         names = {key: class_name(category["name"]) for key, category in categories.items()}
         annotations = list(document["annotations"])
-    shapes, used = defaultdict(list), set()
+    shapes = defaultdict(list)
+    used = set()
     rle_sizes: dict[str, tuple[int, int]] = {}
     for index, annotation in enumerate(annotations, 1):
         with blaming(f"{file}, annotation {index}"):
-            image, category = str(annotation["image_id"]), str(annotation["category_id"])
-            if image not in images or category not in names:
-                raise ValueError(f"the file lists no {f'category {category}' if image in images else f'image {image}'}")
+            image = str(annotation["image_id"])
+            category = str(annotation["category_id"])
+            if image not in images:
+                raise ValueError(f"the file lists no image {image}")
+            if category not in names:
+                raise ValueError(f"the file lists no category {category}")
             shape, rle_wh = _shape(names[category], annotation)
             if rle_wh and rle_sizes.setdefault(image, rle_wh) != rle_wh:
                 raise ValueError("its mask differs in size from the photo's other masks")
-            attributes = annotation["attributes"] if isinstance(annotation.get("attributes"), dict) else {}
-            # CVAT, known by its `occluded`, calls everything that it stores as run lengths a crowd.
-            crowd = attributes.get("is_crowd") if rle_wh and "occluded" in attributes else annotation.get("iscrowd")
-            shapes[image].append(replace(turned_box(shape, attributes.get("rotation")), crowd=bool(number(crowd or 0))))
+            shapes[image].append(_with_attributes(shape, annotation))
             used.add(category)
-    # Roboflow lists the parent of all classes as one more category.
-    parents = {str(c.get("supercategory")) for c in categories.values() if c.get("supercategory") != c["name"]}
-    parents |= {c["name"] for c in categories.values() if str(c["id"]) == "0" and c.get("supercategory") == "none"}
+    parents = _parent_names(categories.values())
     order = sorted(names, key=lambda key: (len(key), key))
     reading.classes += [names[key] for key in order if key in used or names[key] not in parents]
     for key, fields in images.items():
-        with blaming(where := f"{file}, image {key}"):
-            name, stated_wh = fields["file_name"], stated_size(fields.get("width"), fields.get("height"))
+        where = f"{file}, image {key}"
+        with blaming(where):
+            name = fields["file_name"]
+            stated_wh = stated_size(fields.get("width"), fields.get("height"))
             if stated_wh and rle_sizes.get(key, stated_wh) != stated_wh:
                 raise ValueError(f"its width and height are {stated_wh}, but those of its masks are {rle_sizes[key]}")
             photo = folder.photo_named(name, file, where)
         if photo is None:
             reading.lacks_photo(name, file)
             continue
-        split, drawn_wh = folder.split_of(photo, file), stated_wh or rle_sizes.get(key)
-        reading.entries.append(Entry(photo, file, split=split, shapes=tuple(shapes[key]), stated_wh=drawn_wh))
+        if stated_wh is None:
+            stated_wh = rle_sizes.get(key)
+        split = folder.split_of(photo, file)
+        reading.entries.append(Entry(photo, file, split=split, shapes=tuple(shapes[key]), stated_wh=stated_wh))
+
+
+def _with_attributes(shape: Shape, annotation: dict[str, Any]) -> Shape:
+    """Apply an annotation's crowd flag, and the rotation among CVAT's attributes."""
+    attributes = annotation["attributes"] if isinstance(annotation.get("attributes"), dict) else {}
+    # CVAT, known by its `occluded`, calls everything that it stores as run lengths a crowd.
+    if shape.rle is not None and "occluded" in attributes:
+        crowd = attributes.get("is_crowd")
+    else:
+        crowd = annotation.get("iscrowd")
+    return replace(turned_box(shape, attributes.get("rotation")), crowd=bool(number(crowd or 0)))
+
+
+def _parent_names(categories: Iterable[dict[str, Any]]) -> set[str]:
+    """Return the names of supercategories, since Roboflow lists the parent of all classes as one more category."""
+    parents = set()
+    for category in categories:
+        parent = category.get("supercategory")
+        if parent != category["name"]:
+            parents.add(str(parent))
+        if str(category["id"]) == "0" and parent == "none":
+            parents.add(category["name"])
+    return parents
 
 
 def _by_id(items: list[dict[str, Any]], noun: str) -> dict[str, dict[str, Any]]:
@@ -87,10 +123,12 @@ def _by_id(items: list[dict[str, Any]], noun: str) -> dict[str, dict[str, Any]]:
 
 
 def _shape(label: str, annotation: dict[str, Any]) -> tuple[Shape, tuple[int, int] | None]:
-    """The shape, and if it has run lengths, the size that they cover."""
-    segmentation, drawn, rle_wh = annotation.get("segmentation") or [], None, None
+    """Return an annotation's shape, and if it has run lengths, the size that they cover."""
+    segmentation = annotation.get("segmentation") or []
+    drawn = None
+    rle_wh = None
     if isinstance(segmentation, dict):
-        drawn, rle_wh = _run_lengths(label, segmentation)
+        drawn, rle_wh = _rle_shape(label, segmentation)
     else:
         parts = segmentation if all(isinstance(part, list) for part in segmentation) else [segmentation]
         if polygons := [points for points in map(points_of, parts) if len(points) >= 3]:
@@ -101,14 +139,16 @@ def _shape(label: str, annotation: dict[str, Any]) -> tuple[Shape, tuple[int, in
         raise ValueError("bbox should be x, y, width and height")
     x, y, width, height = map(number, annotation["bbox"])
     stated = box(label, x, y, x + width, y + height)
-    return replace(drawn or stated, xyxy=stated.xyxy), rle_wh
+    if drawn is None:
+        return stated, None
+    return replace(drawn, xyxy=stated.xyxy), rle_wh
 
 
-def _run_lengths(label: str, segmentation: dict[str, Any]) -> tuple[Shape, tuple[int, int]]:
+def _rle_shape(label: str, segmentation: dict[str, Any]) -> tuple[Shape, tuple[int, int]]:
     # The mask library trusts its input, so the runs are checked here and it gets only what we compress again.
     height, width = (round(number(side)) for side in segmentation["size"])
     counts = segmentation["counts"]
-    runs = np.array(_expanded(counts) if isinstance(counts, str) else counts, dtype=np.int64)
+    runs = np.array(_decompress_runs(counts) if isinstance(counts, str) else counts, dtype=np.int64)
     if min(width, height) < 1 or width * height > MAX_PIXELS:
         raise ValueError(f"a mask cannot be {width}x{height}")
     if runs.ndim != 1 or (runs < 0).any() or sum(runs.tolist()) != width * height:
@@ -124,15 +164,24 @@ def _run_lengths(label: str, segmentation: dict[str, Any]) -> tuple[Shape, tuple
     return Shape(label, xyxy, rle=compress_runs(runs.tolist(), (width, height))), (width, height)
 
 
-def _expanded(counts: str) -> list[int]:
-    """COCO's compressed runs: five bits a character, and from the fourth run on, a difference from two before."""
+def _decompress_runs(counts: str) -> list[int]:
+    """Decode COCO's compressed runs. From the fourth on, each is stored as its difference from the one two before."""
     runs: list[int] = []
-    value = shift = 0
-    for code in (ord(character) - 48 for character in counts):
-        if not 0 <= code < 64 or shift > 35:
+    value = 0
+    shift = 0
+    for character in counts:
+        code = ord(character) - ord("0")
+        if not 0 <= code <= _MAX_CODE or shift > _MAX_SHIFT:
             raise ValueError("its compressed run lengths are damaged")
-        value, shift = value | (code & 31) << shift, shift + 5
-        if not code & 32:
-            runs.append(value - ((1 << shift) if code & 16 else 0) + (runs[-2] if len(runs) > 2 else 0))
-            value = shift = 0
+        value |= (code & _VALUE_MASK) << shift
+        shift += _VALUE_BITS
+        if code & _MORE_BIT:
+            continue
+        if code & _SIGN_BIT:
+            value -= 1 << shift
+        if len(runs) > 2:
+            value += runs[-2]
+        runs.append(value)
+        value = 0
+        shift = 0
     return runs

@@ -1,4 +1,4 @@
-"""A dataset's files, and finding the photo that an annotation means."""
+"""Index a dataset's files, and find the photo that an annotation means."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ _MASK_FOLDER = re.compile(
 
 
 def absolute(path: Path) -> Path:
-    """With no `..` in it, and links left as they are."""
+    """Return an absolute path with no `..` in it, and links left as they are."""
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
 def shared_depth(paths: Iterable[Sequence[str]]) -> int:
-    """How many leading parts all of the paths have in common."""
+    """Count the leading parts that all of the paths have in common."""
     return len(list(itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
 
 
@@ -37,7 +37,9 @@ class Folder:
     """The files below a dataset's root. If the user named one annotation file, that is `only`."""
 
     def __init__(self, root: Path, files: Iterable[Path], only: Path | None = None) -> None:
-        self.root, self.only, self.files = root, only, tuple(files)
+        self.root = root
+        self.only = only
+        self.files = tuple(files)
         self.photos = tuple(filter(is_photo, self.files))
         self._photos = frozenset(self.photos)
         self._folders: dict[Path, tuple[str, ...]] = {}
@@ -50,7 +52,7 @@ class Folder:
 
     @classmethod
     def at(cls, path: Path) -> Folder:
-        """The folder for a DATA argument. A file in `annotations/` has its photos one level up."""
+        """Index the folder that a DATA argument means. A file in `annotations/` has its photos one level up."""
         if path.is_dir():
             return cls(path, walk_files(path))
         root = path.parent.parent if normalize_name(path.parent.name) in ANNOTATION_FOLDERS else path.parent
@@ -67,37 +69,42 @@ class Folder:
         )
 
     def annotations(self, *suffixes: str) -> list[Path]:
-        """The files of these types that a reader may take as annotations."""
+        """List the files of these types that a reader may take as annotations."""
         return [path for path in ([self.only] if self.only else self.files) if path.suffix.lower() in suffixes]
 
     def parts(self, path: Path) -> tuple[str, ...]:
-        """The folders between the root and a file; none if it lies elsewhere."""
-        depth, parts = len(self.root.parts), path.parts
-        return parts[depth:-1] if parts[:depth] == self.root.parts else ()
+        """Return the folders between the root and a file, or none if it lies elsewhere."""
+        depth = len(self.root.parts)
+        return path.parts[depth:-1] if path.parts[:depth] == self.root.parts else ()
 
     def split_of(self, photo: Path, listing: Path | None = None) -> str | None:
-        """The split that a photo's folders name, or else the name or folders of the file that lists it.
+        """Return the split that a photo's folders name, or else the name or folders of the file that lists it.
 
         Where there is such a file for each split, they decide: people split a folder called `train` that way.
         """
         named = split_among(self.parts(photo))
         if listing is None:
             return named
-        if (own := split_in_stem(listing.stem)) and len(self._listed_splits[listing.parent, listing.suffix]) > 1:
+        own = split_in_stem(listing.stem)
+        if own and len(self._listed_splits[listing.parent, listing.suffix]) > 1:
             return own
-        return named or own or split_among(self.parts(listing))
+        if named:
+            return named
+        return own if own else split_among(self.parts(listing))
 
     @cached_property
     def _listed_splits(self) -> dict[tuple[Path, str], set[str]]:
-        """(folder, suffix) -> the splits that such files are named for."""
+        """Map (folder, suffix) to the splits that such files are named for."""
         splits = defaultdict(set)
         for file in self.files:
-            if file not in self._photos and (split := split_in_stem(file.stem)):
+            if file in self._photos:
+                continue
+            if split := split_in_stem(file.stem):
                 splits[file.parent, file.suffix].add(split)
         return splits
 
     def nearest(self, candidates: Iterable[Path], file: Path) -> Path | None:
-        """The candidate that shares the most leading folders with a file; of those, the least deep."""
+        """Return the candidate that shares the most leading folders with a file; of those, the least deep."""
         return max(
             candidates,
             key=lambda path: (shared_depth([path.parts[:-1], file.parts[:-1]]), -len(path.parts)),
@@ -105,11 +112,23 @@ class Folder:
         )
 
     def photo_for(self, file: Path, stem: str | None = None) -> Path | None:
-        """The photo with the same stem as a per-photo annotation file."""
-        return self._closest(stem or file.stem, "", self._folders_of(file), file, file)
+        """Find the photo with the same stem as a per-photo annotation file, or with `stem` if that is given."""
+        if not stem:
+            stem = file.stem
+        return self._closest(stem, suffix="", folders=self._folders_of(file), file=file, where=file)
+
+    def photo_for_sidecar(self, file: Path, written: str | None) -> Path | None:
+        """Find the photo of a per-photo annotation file that also holds the photo's name, `written`.
+
+        The stem comes first, since files get renamed in pairs and the name inside goes stale.
+        """
+        photo = self.photo_for(file)
+        if photo is None and written:
+            photo = self.photo_named(written, file, where=file)
+        return photo
 
     def photo_named(self, written: str, file: Path, where: object, split: str | None = None) -> Path | None:
-        """The photo that `file` names, perhaps by a path on another machine, in other case, or with no extension."""
+        """Find the photo that `file` names, perhaps by another machine's path, in other case, or with no extension."""
         name = Path(written.strip().replace("\\", "/"))
         nearby = [absolute(base / name) for base in (file.parent, self.root)]
         if found := next((path for path in nearby if path in self._photos), None):
@@ -119,8 +138,11 @@ class Folder:
             return outside
         stem, suffix = (name.stem, name.suffix) if is_photo(name) else (name.name, "")
         folders = (*self._folders_of(file), *map(_folder_key, name.parts[-2:-1]))
-        hints = (*map(_folder_key, name.parts[:-1]), normalize_name(file.stem), split or split_in_stem(file.stem) or "")
-        return self._closest(stem, suffix, folders, file, where, hints) or outside
+        if not split:
+            split = split_in_stem(file.stem)
+        hints = (*map(_folder_key, name.parts[:-1]), normalize_name(file.stem), split or "")
+        closest = self._closest(stem, suffix, folders, file, where, hints)
+        return outside if closest is None else closest
 
     def _closest(
         self, stem: str, suffix: str, folders: tuple[str, ...], file: Path, where: object, hints: tuple[str, ...] = ()
@@ -143,10 +165,14 @@ class Folder:
         return best
 
     def _folders_of(self, path: Path) -> tuple[str, ...]:
-        if (parent := path.parent) not in self._folders:
+        parent = path.parent
+        if parent not in self._folders:
             self._folders[parent] = tuple(map(_folder_key, self.parts(path)))
         return self._folders[parent]
 
 
 def _folder_key(name: str) -> str:
-    return split_named(name) or normalize_name(name)
+    """Return the key under which folders match, so that `valid` is the same folder as `val2017`."""
+    if split := split_named(name):
+        return split
+    return normalize_name(name)

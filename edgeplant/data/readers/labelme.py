@@ -1,4 +1,4 @@
-"""LabelMe: a JSON file per photo."""
+"""Read LabelMe, which writes a JSON file per photo."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import base64
 import io
 import math
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,37 +34,29 @@ _NO_AREA = ("point", "points", "line", "linestrip")
 
 
 def read(folder: Folder, settings: DataSettings) -> Reading:
-    reading, flagged = Reading("shapes"), Reading("labels")
+    reading = Reading("shapes")
+    flagged = Reading("labels")
     for file in folder.annotations(".json"):
-        emptied = not file.stat().st_size and folder.photo_for(file)
+        emptied = not file.stat().st_size and folder.photo_for(file) is not None
         if not emptied and not mentions(file, '"shapes"', '"imagepath"', '"imagedata"'):
             continue
         document = read_json(file)
         if not isinstance(document, dict) or not document.keys() & {"shapes", "imagePath"}:
             continue
         with blaming(file):
-            name, drawn = document.get("imagePath"), list(document["shapes"])
+            name = document.get("imagePath")
+            drawn = list(document["shapes"])
             stated_wh = stated_size(document.get("imageWidth"), document.get("imageHeight"))
-            # The stem comes first, since files get renamed in pairs and the name inside goes stale.
-            photo = folder.photo_for(file) or (folder.photo_named(name, file, file) if name else None)
+            photo = folder.photo_for_sidecar(file, name)
         if photo is None:
-            reading.lacks_photo(name or file, file)
+            reading.lacks_photo(name if name else file, file)
             continue
-        shapes: dict[object, Shape] = {}
-        lost = 0
-        for index, values in enumerate(drawn, 1):
-            with blaming(f"{file}, shape {index}"):
-                if not (shape := _shape(values, stated_wh)):
-                    lost += 1
-                elif values.get("group_id") is None or shape.rle or not shape.polygons:
-                    shapes[index] = shape
-                else:  # the parts of one object
-                    parts = shapes[key].polygons if (key := (shape.label, values["group_id"])) in shapes else ()
-                    shapes[key] = outline(shape.label, [*parts, *shape.polygons])
-        entry = Entry(photo, file, None, folder.split_of(photo), (), tuple(shapes.values()), None, stated_wh)
-        reading.add_drawn(entry, len(shapes) + lost)
+        shapes, no_area = _shapes(file, drawn, stated_wh)
+        entry = Entry(photo, file, split=folder.split_of(photo), shapes=shapes, stated_wh=stated_wh)
+        reading.add_drawn(entry, len(shapes) + no_area)
         with blaming(f"{file}, flags"):
-            if labels := tuple(class_name(name) for name, on in (document.get("flags") or {}).items() if on):
+            flags = document.get("flags") or {}
+            if labels := tuple(class_name(name) for name, on in flags.items() if on):
                 flagged.entries.append(replace(entry, labels=labels))
     if flagged.entries and not any(entry.shapes for entry in reading.entries):  # LabelMe as a tool for classifying
         flagged.multi_label = any(len(entry.labels) > 1 for entry in flagged.entries)
@@ -71,9 +64,28 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
     return reading
 
 
+def _shapes(file: Path, drawn: list[Any], size_wh: tuple[int, int] | None) -> tuple[tuple[Shape, ...], int]:
+    """Return a photo's shapes, with each group's polygons as one, and the count of those that have no area."""
+    shapes: dict[object, Shape] = {}
+    no_area = 0
+    for index, values in enumerate(drawn, 1):
+        with blaming(f"{file}, shape {index}"):
+            shape = _shape(values, size_wh)
+            if shape is None:
+                no_area += 1
+            elif values.get("group_id") is None or shape.rle or not shape.polygons:
+                shapes[index] = shape
+            else:  # the parts of one object
+                key = (shape.label, values["group_id"])
+                parts = shapes[key].polygons if key in shapes else ()
+                shapes[key] = outline(shape.label, [*parts, *shape.polygons])
+    return tuple(shapes.values()), no_area
+
+
 def _shape(values: dict[str, Any], size_wh: tuple[int, int] | None) -> Shape | None:
     kind = (values.get("shape_type") or "polygon").strip().lower()
-    label, points = class_name(values["label"]), points_of(values["points"])
+    label = class_name(values["label"])
+    points = points_of(values["points"])
     if kind in _NO_AREA:
         return None
     if kind in ("polygon", "rotation", "oriented_rectangle"):
@@ -86,11 +98,11 @@ def _shape(values: dict[str, Any], size_wh: tuple[int, int] | None) -> Shape | N
         radius = math.dist(points[0], points[1])
         return ellipse(label, points[0, 0], points[0, 1], radius, radius)
     corners = box(label, *points.min(axis=0).tolist(), *points.max(axis=0).tolist())
-    return corners if kind == "rectangle" else _painted(corners, values["mask"], size_wh)
+    return corners if kind == "rectangle" else _mask_shape(corners, values["mask"], size_wh)
 
 
-def _painted(corners: Shape, encoded: str, size_wh: tuple[int, int] | None) -> Shape | None:
-    """A mask shape: a PNG of the pixels inside its box."""
+def _mask_shape(corners: Shape, encoded: str, size_wh: tuple[int, int] | None) -> Shape | None:
+    """Decode a mask shape, which is a base64 PNG of the pixels inside its box."""
     from PIL import Image
 
     if size_wh is None or math.prod(size_wh) > MAX_PIXELS:

@@ -1,4 +1,4 @@
-"""Mask images, paired with their photos by stem."""
+"""Read mask images, which are paired with their photos by stem."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from edgeplant.data.dataset import BACKGROUND, MaskFile, Skipped
 from edgeplant.data.readers.folder import MASK_STEM, Folder
 from edgeplant.data.readers.mask_legends import MaskValues, find_legends, legend_for, read_values
 from edgeplant.data.readers.reading import Entry, Reading, log
-from edgeplant.data.readers.voc import image_sets, listed_split
+from edgeplant.data.readers.voc import find_split, image_sets
 from edgeplant.runtime.errors import PhotoError
 from edgeplant.runtime.progress import track
 from edgeplant.store.data_settings import DataSettings
 
 _PREVIEWS = re.compile("segmentationobject.*|.*visualization", re.IGNORECASE)  # beside VOC's class masks
+_MASK_PREFIX = re.compile("mask[ ._-](.+)", re.IGNORECASE)
 
 
 def read(folder: Folder, settings: DataSettings) -> Reading:
@@ -42,13 +43,14 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
         except PhotoError as error:
             reading.other_images.add(photo)
             reading.skipped.append(Skipped(str(photo), f"its mask cannot be read: {error.reason}"))
-    legends, splits = find_legends(folder, values, settings), image_sets(folder, "segmentation")
+    legends = find_legends(folder, values, settings)
+    splits = image_sets(folder, "segmentation")
     reading.classes = list(dict.fromkeys([BACKGROUND, *(name for key in legends.values() for name in key.classes)]))
     for mask, found in values.items():
         if photo := pairs[mask]:
             legend = legend_for(mask, found, legends[mask.parent])
             labels = tuple({name for name in legend.values() if name != BACKGROUND})
-            split = folder.split_of(photo) or folder.split_of(mask) or listed_split(splits, photo)
+            split = find_split(folder, photo, mask, splits)
             reading.entries.append(
                 Entry(photo, mask, split=split, labels=labels, mask=MaskFile(mask, legend), stated_wh=found.size_wh)
             )
@@ -56,6 +58,11 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
 
 
 def _photo_of(mask: Path, photos: Folder) -> Path | None:
-    """`7_mask.png` belongs to `7.jpg`, as `masks/7.png` and `masks/mask_7.png` do."""
-    match = MASK_STEM.fullmatch(mask.stem) or re.fullmatch("(?i)mask[ ._-](.+)", mask.stem)
-    return (photos.photo_for(mask, match[1]) if match else None) or photos.photo_for(mask)
+    """Find a mask's photo: `7_mask.png` belongs to `7.jpg`, as `masks/7.png` and `masks/mask_7.png` do."""
+    match = MASK_STEM.fullmatch(mask.stem)
+    if match is None:
+        match = _MASK_PREFIX.fullmatch(mask.stem)
+    photo = photos.photo_for(mask, stem=match[1]) if match else None
+    if photo is None:
+        photo = photos.photo_for(mask)
+    return photo

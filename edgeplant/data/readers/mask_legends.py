@@ -1,4 +1,4 @@
-"""What the pixel values of mask images mean."""
+"""Work out which class each pixel value of a mask image means."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ Value = int | tuple[int, int, int]
 _BACKGROUNDS = frozenset({BACKGROUND, "_background_", "__background__", "bg", "unlabeled", "unlabelled"})
 _UNNAMED = "lesion"
 _VOID = 255  # VOC's value for the uncertain rim around an object
-_MOST_UNNAMED = 32  # with more grey values than this, an image is not a map of classes
+_MAX_UNNAMED = 32  # with more grey values than this, an image is not a map of classes
+_MAX_COLOURS = 1 << 16  # with more, an image is a photo
+_MAX_LISTED = 6  # values in one message
+_BLACK = (0, 0, 0)
 _REMEDY = "Name every value with data.mask_values, as in {background: 0, lesion: 255} or {leaf: [0, 176, 0]}."
 
 
@@ -40,15 +43,19 @@ class MaskValues:
 
 @dataclass(frozen=True)
 class Legend:
+    """The classes of some masks, background first, and the class of each pixel value."""
+
     classes: tuple[str, ...]
     names: Mapping[Value, str]
 
 
 def read_values(path: Path) -> MaskValues:
+    """Read which values a mask holds. Raises PhotoError if the image cannot be a mask."""
     with open_image(path) as image:
         if image.mode.startswith("I"):
-            return MaskValues(image.size, frozenset(np.unique(np.asarray(image)).tolist()), frozenset(), False)
-        counted: Any = image.convert("RGB").getcolors(1 << 16)
+            levels = frozenset(np.unique(np.asarray(image)).tolist())
+            return MaskValues(image.size, numbers=levels, colours=frozenset(), lossy=False)
+        counted: Any = image.convert("RGB").getcolors(_MAX_COLOURS)
         if counted is None:
             raise ValueError("it has as many colours as a photo")
         colours = frozenset(colour for _, colour in counted)
@@ -59,11 +66,11 @@ def read_values(path: Path) -> MaskValues:
             numbers = frozenset(np.flatnonzero(image.histogram()).tolist())
         elif all(red == green == blue for red, green, blue in colours):
             numbers = frozenset(red for red, _, _ in colours)
-        return MaskValues(image.size, numbers, colours, image.format == "JPEG")
+        return MaskValues(image.size, numbers, colours, lossy=image.format == "JPEG")
 
 
 def find_legends(folder: Folder, masks: Mapping[Path, MaskValues], settings: DataSettings) -> dict[Path, Legend]:
-    """The legend for each folder of masks: from the recipe, the nearest file of names, or the values alone."""
+    """Find the legend for each folder of masks: from the recipe, the nearest file of names, or the values alone."""
     folders = {mask.parent: mask for mask in masks}
     if settings.mask_values:
         if len(set(settings.mask_values.values())) < len(settings.mask_values):
@@ -71,15 +78,24 @@ def find_legends(folder: Folder, masks: Mapping[Path, MaskValues], settings: Dat
         return dict.fromkeys(folders, _legend((value, name) for name, value in settings.mask_values.items()))
     if settings.classes:
         return dict.fromkeys(folders, _numbered(settings.classes, masks.values()))
-    named = {file: legend for file in folder.files if (legend := _legend_in(file))}
-    named = named or {file: _numbered(read_names(file), masks.values()) for file in find_name_files(folder)}
+    named = {}
+    for file in folder.files:
+        if legend := _legend_in(file):
+            named[file] = legend
+    if not named:
+        named = {file: _numbered(read_names(file), masks.values()) for file in find_name_files(folder)}
     if not named:
         return dict.fromkeys(folders, _unnamed(folder, masks))
-    return {parent: named[folder.nearest(named, mask) or mask] for parent, mask in folders.items()}
+    legends = {}
+    for parent, mask in folders.items():
+        nearest = folder.nearest(named, mask)
+        assert nearest is not None
+        legends[parent] = named[nearest]
+    return legends
 
 
 def legend_for(path: Path, values: MaskValues, legend: Legend) -> dict[Value, str]:
-    """One mask's own values, each with its class."""
+    """Return one mask's own values, each with its class. A value that has none is an error."""
     names = legend.names
     by_colour = any(isinstance(value, tuple) and any(value) for value in names)
     # Pillow saves indices that were given no palette as all black.
@@ -92,34 +108,37 @@ def legend_for(path: Path, values: MaskValues, legend: Legend) -> dict[Value, st
         # JPEG, and resizing, blur the edges of a black and white mask.
         if len(legend.classes) == 2 and _VOID in names and (values.lossy or _is_blurred(values.numbers)):
             return {value: names[_VOID if value > 127 else 0] for value in sorted(values.numbers)}
-    found = values.colours if by_colour or values.numbers is None else values.numbers
-    unknown = next(value for value in sorted(found or values.numbers or ()) if value not in names)
+    found: frozenset[Value] = values.colours
+    if values.numbers is not None and not (by_colour and values.colours):
+        found = values.numbers
+    unknown = next(value for value in sorted(found) if value not in names)
     advice = "JPEG blurs a mask's colours: save the masks as PNG." if values.lossy else _REMEDY
     raise EdgeplantError(f"{path} has pixels of the value {unknown}, which names no class. {advice}")
 
 
 def _is_blurred(numbers: frozenset[int]) -> bool:
-    return len(numbers) > _MOST_UNNAMED and max(numbers) <= 255
+    return len(numbers) > _MAX_UNNAMED and max(numbers) <= 255
 
 
 def _legend(pairs: Iterable[tuple[Value, Any]]) -> Legend:
-    """Black is background unless it is given a name."""
+    """Make a legend from (value, name) pairs. Black is background unless it is given a name."""
     names = {value: class_name(name) for value, name in pairs}
     names = {value: BACKGROUND if normalize_name(name) in _BACKGROUNDS else name for value, name in names.items()}
-    black = names.get(0) or names.get((0, 0, 0)) or BACKGROUND
-    return Legend(tuple(dict.fromkeys((BACKGROUND, *names.values()))), {0: black, (0, 0, 0): black, **names})
+    black = names.get(0, names.get(_BLACK, BACKGROUND))
+    return Legend(tuple(dict.fromkeys((BACKGROUND, *names.values()))), {0: black, _BLACK: black, **names})
 
 
 def _numbered(given: Sequence[str], masks: Iterable[MaskValues]) -> Legend:
-    """Names in the order of their pixel values, which count from 1 unless the background is among them."""
+    """Make a legend from names in the order of their values, which count from 1 unless the background is named."""
     masks = list(masks)
     names = [name for name in given if name != "__ignore__"]  # LabelMe's value -1
-    names = names if _BACKGROUNDS.intersection(map(normalize_name, names)) else [BACKGROUND, *names]
+    if _BACKGROUNDS.isdisjoint(map(normalize_name, names)):
+        names.insert(0, BACKGROUND)
     pairs: dict[Value, str] = dict(enumerate(names))
     if len(names) == 2:
-        colours = {colour for mask in masks if mask.numbers is None for colour in mask.colours} - {(0, 0, 0)}
+        colours = {colour for mask in masks if mask.numbers is None for colour in mask.colours} - {_BLACK}
         if len(colours) == 1:
-            return _legend([((0, 0, 0), names[0]), (colours.pop(), names[1])])
+            return _legend([(_BLACK, names[0]), (colours.pop(), names[1])])
         if not any({1, _VOID} <= (mask.numbers or set()) and len(mask.numbers or ()) <= 3 for mask in masks):
             pairs[_VOID] = names[1]
     if _VOID not in pairs and any(_VOID in (mask.numbers or ()) for mask in masks):
@@ -129,11 +148,12 @@ def _numbered(given: Sequence[str], masks: Iterable[MaskValues]) -> Legend:
 
 
 def _unnamed(folder: Folder, masks: Mapping[Path, MaskValues]) -> Legend:
+    """Make a legend from the values alone, for masks whose classes nothing names."""
     sharp = [mask for mask in masks.values() if not mask.lossy and not _is_blurred(mask.numbers or frozenset())]
     numbers = {value for mask in sharp for value in mask.numbers or ()} - {0}
-    colours = {colour for mask in sharp if mask.numbers is None for colour in mask.colours} - {(0, 0, 0)}
-    if len(colours) > 1 or (colours and numbers) or len(numbers) > _MOST_UNNAMED:
-        seen = ", ".join(map(str, [*sorted(colours), *sorted(numbers)][:6]))
+    colours = {colour for mask in sharp if mask.numbers is None for colour in mask.colours} - {_BLACK}
+    if len(colours) > 1 or (colours and numbers) or len(numbers) > _MAX_UNNAMED:
+        seen = ", ".join(map(str, [*sorted(colours), *sorted(numbers)][:_MAX_LISTED]))
         raise EdgeplantError(
             f"The masks in {folder.root} have values such as {seen}, and no names. {_REMEDY} "
             "If they are not masks, name the format with data.format."
@@ -142,12 +162,14 @@ def _unnamed(folder: Folder, masks: Mapping[Path, MaskValues]) -> Legend:
         log.warning("Nothing in %s names the masks' classes, so they are numbered. %s", folder.root, _REMEDY)
         return _legend((value, f"class_{value}") for value in sorted(numbers))
     log.info("Nothing in %s names the masks' class, so it is %r. Rename it with data.classes.", folder.root, _UNNAMED)
-    values: list[Value] = [*colours, *numbers, *[_VOID] * (not colours)]
+    values: list[Value] = [*colours, *numbers]
+    if not colours:
+        values.append(_VOID)
     return _legend((value, _UNNAMED) for value in values)
 
 
 def _legend_in(file: Path) -> Legend | None:
-    """The legend in a file that pairs names with values, as BRACOL, CVAT, Roboflow and CamVid do."""
+    """Read the legend in a file that pairs names with values, as BRACOL, CVAT, Roboflow and CamVid do."""
     suffix = file.suffix.lower()
     if suffix == ".csv" and "class" in file.stem.lower():
         return _legend_in_table(file)
@@ -180,7 +202,7 @@ def _legend_in_table(file: Path) -> Legend | None:
         row = dict(zip(map(key, table.header), cells, strict=True))
         with blaming(f"{file}, line {line}"):
             value = int(number(row["pixelvalue"])) if "pixelvalue" in row else _rgb([row[channel] for channel in "rgb"])
-            pairs.append((value, class_name(row.get("class") or row["name"])))
+            pairs.append((value, class_name(row["class"] if row.get("class") else row["name"])))
     return _legend(pairs)
 
 

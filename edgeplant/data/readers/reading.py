@@ -1,4 +1,4 @@
-"""What a reader hands back, and the parts that readers share."""
+"""Readers share these result types, and these parsers of fields and shapes."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from edgeplant.runtime.errors import EdgeplantError
 
 log = logging.getLogger("edgeplant")
 _HEAD_BYTES = 1 << 16
+_ELLIPSE_POINTS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +64,12 @@ class Reading:
             self.entries.append(entry)
 
     def lacks_photo(self, name: object, file: Path) -> None:
+        """Record that `file` annotates a photo that does not exist."""
         self.skipped.append(Skipped(str(name), f"{file.name} annotates it, but there is no such photo"))
 
 
 def mentions(path: Path, *words: str) -> bool:
-    """Whether a file starts with one of these words in it, which tells annotations from stray files of their type."""
+    """Tell whether a file's start holds one of these words, which sets annotations apart from stray files."""
     try:
         with path.open("rb") as file:
             head = file.read(_HEAD_BYTES).replace(b"\0", b"").lower()  # so that UTF-16 is refused, not passed over
@@ -90,46 +92,53 @@ def blaming(where: object) -> Iterator[None]:
 
 
 def number(value: Any) -> float:
-    """A finite number, which some locales write with a decimal comma."""
+    """Parse a finite number, which some locales write with a decimal comma."""
     try:
-        if math.isfinite(parsed := float(value.replace(",", ".") if isinstance(value, str) else value)):
-            return parsed
+        parsed = float(value.replace(",", ".") if isinstance(value, str) else value)
     except (TypeError, ValueError):
-        pass
-    raise ValueError(f"expected a number, got {value!r:.40}")
+        parsed = math.nan
+    if not math.isfinite(parsed):
+        raise ValueError(f"expected a number, got {value!r:.40}")
+    return parsed
 
 
 def stated_size(width: Any, height: Any) -> tuple[int, int] | None:
-    """Tools write 0 or nothing when they do not know the size."""
+    """Parse a photo's size, or return None, since tools write 0 or nothing when they do not know it."""
     size_wh = round(number(width or 0)), round(number(height or 0))
     return size_wh if min(size_wh) > 0 else None
 
 
 def class_name(value: Any) -> str:
-    if not isinstance(value, str | int) or not (name := tidy(str(value))) or re.search(r"[\0-\x1f]", name):
+    """Parse a class name, which is text or a whole number, not blank, and free of control characters."""
+    name = tidy(str(value)) if isinstance(value, str | int) else ""
+    if not name or re.search(r"[\0-\x1f]", name):
         raise ValueError(f"expected a class name, got {value!r:.40}")
     return name
 
 
 def box(label: str, x0: float, y0: float, x1: float, y1: float) -> Shape:
-    """A box from two opposite corners."""
+    """Make a box from two opposite corners."""
     return Shape(label, (min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)))
 
 
 def turned_box(shape: Shape, degrees: Any) -> Shape:
-    """CVAT stores a turned rectangle upright, with its angle. This is the box around it as it was drawn."""
-    if shape.has_outline or not (radians := math.radians(number(degrees or 0))):
+    """Return the box around a rectangle as it was drawn. CVAT stores a turned one upright, with its angle."""
+    if shape.has_outline:
+        return shape
+    radians = math.radians(number(degrees or 0))
+    if not radians:
         return shape
     x0, y0, x1, y1 = shape.xyxy
     cos, sin = abs(math.cos(radians)), abs(math.sin(radians))
-    width, height = (x1 - x0) * cos + (y1 - y0) * sin, (x1 - x0) * sin + (y1 - y0) * cos
+    width = (x1 - x0) * cos + (y1 - y0) * sin
+    height = (x1 - x0) * sin + (y1 - y0) * cos
     return box(
         shape.label, (x0 + x1 - width) / 2, (y0 + y1 - height) / 2, (x0 + x1 + width) / 2, (y0 + y1 + height) / 2
     )
 
 
 def points_of(values: Any) -> np.ndarray:
-    """(points, 2) from pairs, or from x and y in turn."""
+    """Parse (points, 2) from pairs, or from x and y in turn."""
     points = np.asarray(values, dtype=float)
     if points.size % 2 or points.shape[1:] not in ((), (2,)) or not np.isfinite(points).all():
         raise ValueError("an outline needs a finite x and y for each point")
@@ -137,12 +146,15 @@ def points_of(values: Any) -> np.ndarray:
 
 
 def outline(label: str, polygons: Sequence[np.ndarray]) -> Shape:
+    """Make a shape from polygons, with the box around them all."""
     every = np.concatenate(polygons)
-    (x0, y0), (x1, y1) = every.min(axis=0).tolist(), every.max(axis=0).tolist()
+    x0, y0 = every.min(axis=0).tolist()
+    x1, y1 = every.max(axis=0).tolist()
     return Shape(label, (x0, y0, x1, y1), tuple(polygons))
 
 
 def ellipse(label: str, x: float, y: float, radius_x: float, radius_y: float, radians: float = 0.0) -> Shape:
-    angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
+    """Make a shape whose polygon follows an ellipse, turned by `radians` about its centre."""
+    angles = np.linspace(0, 2 * np.pi, _ELLIPSE_POINTS, endpoint=False)
     rim = (radius_x * np.cos(angles) + 1j * radius_y * np.sin(angles)) * np.exp(1j * radians)
     return outline(label, [np.column_stack((x + rim.real, y + rim.imag))])

@@ -1,4 +1,4 @@
-"""The VGG Image Annotator (VIA) 1 and 2: its JSON export, its project file and its CSV export."""
+"""Read the VGG Image Annotator (VIA) 1 and 2: its JSON export, its project file and its CSV export."""
 
 from __future__ import annotations
 
@@ -41,29 +41,29 @@ class _Regions:
 
 def read(folder: Folder, settings: DataSettings) -> Reading:
     reading = Reading("shapes")
-    exports = {
-        file: _from_json(file) for file in folder.annotations(".json") if mentions(file, '"regions"', '"_via_settings"')
-    }
-    exports |= {
-        file: _from_csv(file)
-        for file in folder.annotations(".csv")
-        if mentions(file, "region_shape_attr", "region shape attr")
-    }
+    exports = {}
+    for file in folder.annotations(".json"):
+        if mentions(file, '"regions"', '"_via_settings"'):
+            exports[file] = _from_json(file)
+    for file in folder.annotations(".csv"):
+        if mentions(file, "region_shape_attr", "region shape attr"):
+            exports[file] = _from_csv(file)
     seen: dict[Path, set[object]] = {}
     for file, photos in exports.items():
         attribute = _class_attribute(file, photos, settings)
         for listed in photos:
-            if not (photo := folder.photo_named(listed.name, file, file)):
+            photo = folder.photo_named(listed.name, file, where=file)
+            if photo is None:
                 reading.lacks_photo(listed.name, file)
                 continue
             shapes = []
             for where, geometry, attributes in listed.regions:
                 with blaming(where):
-                    label = _UNNAMED if attribute is None else _chosen(attributes[attribute])
+                    label = _UNNAMED if attribute is None else _class_of(attributes[attribute])
                     if shape := _shape(label, geometry):
                         shapes.append(shape)
             # Importing a file into the project that it came from doubles every region.
-            unique = {_drawn(shape): shape for shape in shapes}
+            unique = {_identity(shape): shape for shape in shapes}
             if repeats := len(shapes) - len(unique):
                 log.warning("%s repeats %d regions of %s exactly. Each is read once.", file, repeats, listed.name)
             # People keep the project beside its exports. Those that agree are one annotation.
@@ -74,7 +74,8 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
     return reading
 
 
-def _drawn(shape: Shape) -> object:
+def _identity(shape: Shape) -> object:
+    """Return a key that is equal for shapes that were drawn exactly alike."""
     return shape.label, shape.xyxy, *(points.tobytes() for points in shape.polygons)
 
 
@@ -86,7 +87,8 @@ def _from_json(file: Path) -> list[_Regions]:
         return photos
     for key, item in items.items():
         with blaming(f"{file}, {key}"):
-            photos.append(photo := _Regions(str(item["filename"])))
+            photo = _Regions(str(item["filename"]))
+            photos.append(photo)
             regions = item["regions"]
             for index, region in enumerate(regions.values() if isinstance(regions, dict) else regions, 1):
                 where = f"{file}, region {index} of {photo.name}"
@@ -102,7 +104,8 @@ def _from_csv(file: Path) -> list[_Regions]:
     photos: dict[str, _Regions] = {}
     for line, cells in table.rows:
         row = dict(zip(header, cells, strict=True))
-        with blaming(where := f"{file}, line {line}"):
+        where = f"{file}, line {line}"
+        with blaming(where):
             photo = photos.setdefault(row["filename"], _Regions(row["filename"]))
             if geometry := dict(json.loads(row["region_shape_attributes"])):
                 photo.regions.append((where, geometry, dict(json.loads(row["region_attributes"]))))
@@ -114,7 +117,7 @@ def _column(name: str) -> str:
 
 
 def _class_attribute(file: Path, photos: list[_Regions], settings: DataSettings) -> str | None:
-    """Users name their own attributes. None if the regions have none, as in projects with one class."""
+    """Find the attribute that holds the class, which users name. Projects with one class may have none."""
     regions = [attributes for photo in photos for _, _, attributes in photo.regions]
     names = {
         normalize_name(name): name
@@ -126,10 +129,14 @@ def _class_attribute(file: Path, photos: list[_Regions], settings: DataSettings)
         log.warning("The regions in %s have no class, so each is a %r.", file, _UNNAMED)
     if not regions or not (names or settings.label_column):
         return None
-    wanted = (
-        [normalize_name(settings.label_column)] if settings.label_column else [*names] if len(names) == 1 else _LABEL
-    )
-    if len(found := [names[name] for name in wanted if name in names]) != 1:
+    if settings.label_column:
+        wanted = [normalize_name(settings.label_column)]
+    elif len(names) == 1:
+        wanted = list(names)
+    else:
+        wanted = list(_LABEL)
+    found = [names[name] for name in wanted if name in names]
+    if len(found) != 1:
         raise EdgeplantError(
             f"The regions in {file} have the attributes {', '.join(names.values()):.200}. "
             "Say which holds the class, as in --set data.label_column=NAME."
@@ -137,10 +144,11 @@ def _class_attribute(file: Path, photos: list[_Regions], settings: DataSettings)
     return found[0]
 
 
-def _chosen(value: Any) -> str:
-    """A text or radio attribute is its value; a checkbox attribute is a mapping of the ticked options."""
+def _class_of(value: Any) -> str:
+    """Return the class in an attribute: a text or radio value, or a checkbox's one ticked option."""
     if isinstance(value, dict):
-        if len(ticked := [option for option, on in value.items() if on]) != 1:
+        ticked = [option for option, on in value.items() if on]
+        if len(ticked) != 1:
             raise ValueError(f"a region needs one class, and {len(ticked)} are ticked")
         value = ticked[0]
     return class_name(value)
@@ -155,7 +163,8 @@ def _shape(label: str, geometry: dict[str, Any]) -> Shape | None:
         x, y, width, height = numbers("x", "y", "width", "height")
         return box(label, x, y, x + width, y + height)
     if kind == "circle":
-        return ellipse(label, *numbers("cx", "cy", "r", "r"))
+        x, y, radius = numbers("cx", "cy", "r")
+        return ellipse(label, x, y, radius, radius)
     if kind == "ellipse":
         x, y, radius_x, radius_y = numbers("cx", "cy", "rx", "ry")
         return ellipse(label, x, y, radius_x, radius_y, number(geometry.get("theta", 0)))

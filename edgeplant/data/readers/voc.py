@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file per photo, with splits from folders or from `ImageSets/Main`."""
+"""Read Pascal VOC: an XML file per photo, with splits from folders or from `ImageSets/Main`."""
 
 from __future__ import annotations
 
@@ -45,9 +45,9 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
                 raise EdgeplantError(f"{file} is in CVAT's own format. Export the task as COCO or Pascal VOC.")
             continue
         name = _text(root, "filename")
-        # The stem comes first, since files get renamed in pairs and the name inside goes stale.
-        if not (photo := folder.photo_for(file) or (folder.photo_named(name, file, file) if name else None)):
-            reading.lacks_photo(name or file, file)
+        photo = folder.photo_for_sidecar(file, name)
+        if photo is None:
+            reading.lacks_photo(name if name else file, file)
             continue
         shapes = []
         for index, element in enumerate(root.findall("object"), 1):
@@ -55,28 +55,40 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
                 shapes.append(_shape(element))
         with blaming(f"{file}, size"):
             stated_wh = stated_size(_text(root, "size/width"), _text(root, "size/height"))
-        split = folder.split_of(photo) or folder.split_of(file) or listed_split(splits, photo)
+        split = find_split(folder, photo, file, splits)
         reading.entries.append(Entry(photo, file, split=split, shapes=tuple(shapes), stated_wh=stated_wh))
     return reading
 
 
 def image_sets(folder: Folder, task: str) -> dict[tuple[Path, str], str]:
-    """(the folder that holds ImageSets, a photo's listed name) -> split, from `ImageSets/TASK/SPLIT.txt`."""
+    """Read `ImageSets/TASK/SPLIT.txt` into (the folder that holds ImageSets, a photo's listed name) -> split."""
     lists = [file for file in folder.files if [part.lower() for part in file.parts[-3:-1]] == ["imagesets", task]]
     splits = {}
     for split in ("trainval", *reversed(SPLITS)):  # later ones win
-        for file in (file for file in lists if (split_named(file.stem) or file.stem.lower()) == split):
+        for file in lists:
+            if split not in (split_named(file.stem), file.stem.lower()):
+                continue
             for _, text in read_lines(file):
                 name = Path(text.replace("\\", "/"))
-                name = name.with_suffix("") if is_photo(name) else name
+                if is_photo(name):
+                    name = name.with_suffix("")
                 for key in (name.name, "/".join(name.parts[-2:])):  # with its folder too, since stems can repeat
                     splits[file.parents[2], normalize_name(key)] = split if split in SPLITS else "train"
     return splits
 
 
-def listed_split(splits: dict[tuple[Path, str], str], photo: Path) -> str | None:
-    keys = (normalize_name(f"{photo.parent.name}/{photo.stem}"), normalize_name(photo.stem)) if splits else ()
-    return next(filter(None, (splits.get((above, key)) for key in keys for above in photo.parents)), None)
+def find_split(folder: Folder, photo: Path, annotation: Path, splits: dict[tuple[Path, str], str]) -> str | None:
+    """Return the split that the photo's folders name, or else the annotation's, or else that `image_sets` lists."""
+    for path in (photo, annotation):
+        if split := folder.split_of(path):
+            return split
+    if not splits:
+        return None
+    for key in (normalize_name(f"{photo.parent.name}/{photo.stem}"), normalize_name(photo.stem)):
+        for above in photo.parents:
+            if (above, key) in splits:
+                return splits[above, key]
+    return None
 
 
 def _parse(file: Path) -> Element:
@@ -90,13 +102,14 @@ def _parse(file: Path) -> Element:
 
 
 def _text(element: Element, path: str) -> str:
-    return (element.findtext(path) or "").strip()
+    return element.findtext(path, default="").strip()
 
 
 def _shape(element: Element) -> Shape:
-    """Corners are taken as written: LabelImg and the tools after it count from 0, though VOC itself counts from 1."""
+    """Read an object. Corners are taken as written: LabelImg and later tools count from 0, though VOC counts from 1."""
     label = class_name(_text(element, "name"))
-    if (polygon := element.find("polygon")) is not None:  # Roboflow's <x1>, <y1>, <x2>... or LabelMe's <pt>
+    polygon = element.find("polygon")
+    if polygon is not None:  # Roboflow's <x1>, <y1>, <x2>... or LabelMe's <pt>
         points = points_of([number(leaf.text) for leaf in polygon.iter() if leaf.tag[:1] in "xy"])
         if len(points) >= 3:
             return outline(label, [points])

@@ -1,4 +1,4 @@
-"""YOLO boxes and polygons: a text file per photo, with `data.yaml` or LabelImg's `classes.txt` for the names."""
+"""Read YOLO boxes and polygons: a text file per photo, with `data.yaml` or LabelImg's `classes.txt` for names."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from edgeplant.store.data_settings import DataSettings
 from edgeplant.store.text import read_lines
 
 _ROW = re.compile(rb"(\xef\xbb\xbf)?\s*\d+([ \t,;]+[-+.,\deE]+){4}")
-_FARTHEST = 2.0  # a fraction may stray outside the photo, which the audit reports; this far out it is in pixels
+_MAX_FRACTION = 2.0  # a fraction may stray outside the photo, which the audit reports; this far out it is in pixels
+_HEAD_BYTES = 1024  # of a text file, in which to look for a row
 
 
 def read(folder: Folder, settings: DataSettings) -> Reading:
@@ -26,7 +27,8 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
     texts = {normalize_name(str(path)): path for path in folder.files if path.suffix.lower() == ".txt"}
     homes = set()
     for config in configs:
-        if config.photos and _read_listed(config, settings.classes or config.names, texts, reading):
+        names = settings.classes if settings.classes else config.names
+        if _read_listed(config, names, texts, reading):
             homes.add(config.path.parent)
     if homes and folder.only:
         return reading
@@ -43,8 +45,11 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
 
 def _read_listed(config: Config, names: Sequence[str], texts: dict[str, Path], reading: Reading) -> bool:
     """Read the photos that a data.yaml lists, with labels where Ultralytics would look. False if none has any."""
-    photos = config.photos or {}
-    labelled = {photo: file for photo in photos if (file := _label_file(photo, texts))}
+    photos = config.photos
+    labelled = {}
+    for photo in photos:
+        if file := _label_file(photo, texts):
+            labelled[photo] = file
     if not labelled:  # such as the data.yaml that is left beside masks or COCO files
         return False
     reading.classes += names
@@ -53,8 +58,9 @@ def _read_listed(config: Config, names: Sequence[str], texts: dict[str, Path], r
         reading.lacks_photo(name, config.path)
     for photo, file in labelled.items():
         reading.entries.append(Entry(photo, file, split=photos[photo], shapes=_shapes(file, names), fractions=True))
-    label_folders, taken = {file.parent for file in labelled.values()}, set(labelled.values())
     if not config.has_lists:
+        taken = set(labelled.values())
+        label_folders = {file.parent for file in taken}
         for file in texts.values():
             if file.parent in label_folders and file not in taken and _has_rows(file):
                 reading.lacks_photo(file, file)
@@ -62,10 +68,14 @@ def _read_listed(config: Config, names: Sequence[str], texts: dict[str, Path], r
 
 
 def _label_file(photo: Path, texts: dict[str, Path]) -> Path | None:
-    folders, name = photo.parts[:-1], photo.stem + ".txt"
-    swapped = [Path(*folders[:at], "labels", *folders[at + 1 :], name) for at, part in enumerate(folders)
-               if part.lower() == "images"]  # fmt: skip
-    for path in (*swapped[-1:], photo.with_name(name), photo.parent / "labels" / name):
+    """Find a photo's labels: with its last `images` folder swapped for `labels`, beside it, or in `labels/` there."""
+    folders = photo.parts[:-1]
+    name = photo.stem + ".txt"
+    candidates = [photo.with_name(name), photo.parent / "labels" / name]
+    if depths := [depth for depth, part in enumerate(folders) if part.lower() == "images"]:
+        last = depths[-1]
+        candidates.insert(0, Path(*folders[:last], "labels", *folders[last + 1 :], name))
+    for path in candidates:
         if path.is_file():
             return path
         if found := texts.get(normalize_name(str(path))):
@@ -76,10 +86,11 @@ def _label_file(photo: Path, texts: dict[str, Path]) -> Path | None:
 def _read_loose(
     folder: Folder, texts: list[Path], configs: list[Config], settings: DataSettings, reading: Reading
 ) -> None:
-    """Label files that nothing lists, named by the nearest list of classes: each day may have its own."""
+    """Read the label files that nothing lists, named by the nearest list of classes: each day may have its own."""
     name_files = [*find_name_files(folder), *(config.path for config in configs)]
     if not name_files and split_named(folder.root.name):  # one split of an export, given alone
-        name_files = [path for name in ("data.yaml", "classes.txt") if (path := folder.root.with_name(name)).is_file()]
+        beside = (folder.root.with_name(name) for name in ("data.yaml", "classes.txt"))
+        name_files = [path for path in beside if path.is_file()]
     if folder.only and folder.only not in name_files:
         return
     rows = {file: _has_rows(file) for file in texts if file not in name_files}
@@ -94,23 +105,30 @@ def _read_loose(
                 reading.lacks_photo(file, file)
             continue
         if file.parent not in names_in:
-            source = folder.only or folder.nearest(name_files, file)
-            if not (names := settings.classes or (source and read_names(source))):
-                raise EdgeplantError(
-                    f"{file} is a YOLO label file, but nothing names its classes. Put a classes.txt beside it, "
-                    "with one name a line, or set data.classes."
-                )
-            names_in[file.parent] = names
-            reading.classes += names
+            names_in[file.parent] = _names_for(file, folder, name_files, settings)
+            reading.classes += names_in[file.parent]
         shapes = _shapes(file, names_in[file.parent])
         reading.entries.append(Entry(photo, file, split=folder.split_of(photo), shapes=shapes, fractions=True))
     if folder.only:
         reading.listed |= {photo: folder.split_of(photo) for photo in folder.photos}
 
 
+def _names_for(file: Path, folder: Folder, name_files: list[Path], settings: DataSettings) -> Sequence[str]:
+    if settings.classes:
+        return settings.classes
+    source = folder.only if folder.only else folder.nearest(name_files, file)
+    names = read_names(source) if source else []
+    if not names:
+        raise EdgeplantError(
+            f"{file} is a YOLO label file, but nothing names its classes. Put a classes.txt beside it, "
+            "with one name a line, or set data.classes."
+        )
+    return names
+
+
 def _has_rows(file: Path) -> bool:
     with file.open("rb") as opened:
-        return any(map(_ROW.match, opened.read(1024).splitlines()))
+        return any(map(_ROW.match, opened.read(_HEAD_BYTES).splitlines()))
 
 
 def _shapes(file: Path, names: Sequence[str]) -> tuple[Shape, ...]:
@@ -130,7 +148,8 @@ def _shape(row: str, names: Sequence[str]) -> Shape:
         raise ValueError(f"the class is {index:g}, but the {len(names)} names are numbered 0 to {len(names) - 1}")
     if len(values) != 4 and (len(values) < 6 or len(values) % 2):
         raise ValueError(f"expected a class and 4 numbers, or a polygon's x y pairs; got {len(values)} numbers")
-    if (farthest := max(map(abs, values))) > _FARTHEST:
+    farthest = max(map(abs, values))
+    if farthest > _MAX_FRACTION:
         raise ValueError(f"{farthest:g} is not a fraction of the photo's size, as YOLO's coordinates are")
     label = names[int(index)]
     if len(values) > 4:
