@@ -1,4 +1,4 @@
-"""Matching a dataset's classes to those of a trained model."""
+"""Match a dataset's classes to those of a trained model."""
 
 from __future__ import annotations
 
@@ -10,21 +10,28 @@ from dataclasses import replace
 from edgeplant.data.dataset import BACKGROUND, Dataset, Kind, Sample, Skipped
 from edgeplant.data.names import normalize_name
 from edgeplant.runtime.errors import EdgeplantError
-from edgeplant.runtime.vote import LEAF, is_leaf
+from edgeplant.runtime.vote import LEAF, is_healthy, is_leaf
 
 log = logging.getLogger("edgeplant")
 _MAX_LISTED = 8  # class names in one message
 
 
-def in_model_classes(dataset: Dataset, classes: Sequence[str], remedy: str = "--label-map") -> Dataset:
+def in_model_classes(
+    dataset: Dataset, classes: Sequence[str], remedy: str = "--label-map", *, any_healthy: bool = False
+) -> Dataset:
     """Return the dataset with a model's class list, matched by name in any letter case.
 
     Labels that the model lacks are counted in `dropped`. A photo that is left with none of its labels is skipped.
-    `remedy` is the flag that messages suggest for renaming classes.
+    `remedy` is the flag that messages suggest for renaming classes. With `any_healthy`, as for a lesion vote, a
+    healthy class that the model lacks becomes the model's first healthy class.
     """
     spellings = {normalize_name(name): name for name in classes}
     labels = [label for sample in dataset.samples for label in sample.labels]
     dataset_names = set(labels) | (set(dataset.classes) - {BACKGROUND})
+    model_healthy = [name for name in classes if is_healthy(name)]
+    if any_healthy and model_healthy:
+        for name in filter(is_healthy, dataset_names):
+            spellings.setdefault(normalize_name(name), model_healthy[0])
     if not any(normalize_name(name) in spellings for name in dataset_names):
         raise EdgeplantError(
             f"The model's classes ({_listed(classes)}) and those of {dataset.root} ({_listed(dataset.classes)}) share "
@@ -55,7 +62,7 @@ def in_model_classes(dataset: Dataset, classes: Sequence[str], remedy: str = "--
 
 def _respelled(sample: Sample, spellings: Mapping[str, str], fallback: str) -> Sample:
     """Return the sample in the model's spellings. Other labels and shapes go; other mask values become `fallback`."""
-    labels = tuple(spellings[key] for key in map(normalize_name, sample.labels) if key in spellings)
+    labels = tuple(dict.fromkeys(spellings[key] for key in map(normalize_name, sample.labels) if key in spellings))
     shapes = []
     for shape in sample.shapes:
         if label := spellings.get(normalize_name(shape.label)):
