@@ -7,15 +7,16 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from edgeplant import EdgeplantError, workflows
-from edgeplant.compress import get_converter
+from edgeplant.compress.conversion import convert_model
 from edgeplant.compress.onnx_export import export_onnx
 from edgeplant.compress.presets import resolve_calibration
+from edgeplant.compress.source import ExportSource
 from edgeplant.compress.techniques.distillation import Teacher, distilling
 from edgeplant.compress.techniques.mixed_precision import fewest, ranked_layers
 from edgeplant.compress.techniques.pruning import shrink_to
 from edgeplant.compress.techniques.qat import quantization_aware
 from edgeplant.pipeline.model_io import load_run, new_network
-from edgeplant.runtime.engines import Options, open_engine
+from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.store.model_settings import ExportSettings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.run import read_run
@@ -97,7 +98,7 @@ def test_qat_rounds_as_torch_does_and_leaves_no_trace():
     assert torch.equal(layer(inputs), before) and set(layer.state_dict()) == {"weight", "bias"}
 
 
-@pytest.mark.parametrize("engine", ["onnxruntime", "openvino", "tensorrt"])
+@pytest.mark.parametrize("engine", [name for name, spec in ENGINES.items() if "int8" in spec.precisions])
 def test_the_layer_that_int8_ruins_ranks_first_and_is_whole_again_in_float(engine, tmp_path):
     network, inputs = built("resnet18", stages=1), list(PIXELS.numpy())
     block, source = network.backbone.layer1[1], tmp_path / "fp32.onnx"
@@ -106,15 +107,16 @@ def test_the_layer_that_int8_ruins_ranks_first_and_is_whole_again_in_float(engin
         block.bn1.weight[0], block.bn1.bias[0] = 1000, 1000
         block.conv2.weight[:, 0] /= 1000
     export_onnx(network, source, inputs)
-    calibration, converter = resolve_calibration(settings := ExportSettings(engine=engine)), get_converter(settings)
+    settings = ExportSettings(engine=engine)
+    calibration = resolve_calibration(settings)
     ranked = ranked_layers(source, calibration, inputs)
     assert {name.split("/")[-2] for name in ranked[:2]} == {"conv1", "conv2"} and "layer1.1" in ranked[0]
     errors, floats = [], []
     for kept in ((), ranked[:2]):
-        converter.quantize(source, target := tmp_path / converter.FILES[0], calibration, inputs, kept)
-        running = open_engine(engine.replace("tensorrt", "onnxruntime"), target, 1, Options(exact=engine == "tensorrt"))
-        errors.append(np.abs(running.run(inputs[0])[0] - next(network.infer(inputs))[0]).max())
-        floats.append(converter.layer_precisions(target).count("fp32"))
+        folder = tmp_path / f"{len(kept)}-in-float"
+        converted = convert_model(ExportSource(network, source), settings, folder, calibration, inputs, kept)
+        errors.append(np.abs(converted.open_on_host().run(inputs[0])[0] - next(network.infer(inputs))[0]).max())
+        floats.append(converted.layers_by_precision.get("fp32", 0))
     assert errors[1] < errors[0] / 3 and floats[1] == floats[0] + 2
     assert set(ranked) < {node.name for node in onnx.load(source).graph.node}
 

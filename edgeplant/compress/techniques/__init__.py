@@ -24,10 +24,8 @@ if TYPE_CHECKING:
     from edgeplant.training.network import Network
 
 log = logging.getLogger("edgeplant")
-_IN_TRAINING = [technique for technique in TECHNIQUES if technique.stage == "train"]
-# The recipe keys of the techniques that act on a training, and those among them that turn one on.
-TRAINING_KEYS = tuple(key for technique in _IN_TRAINING for key in technique.keys)
-TRAINING_SWITCHES = tuple(technique.switch for technique in _IN_TRAINING)
+# The recipe keys that turn on the techniques which act on a training.
+TRAINING_SWITCHES = tuple(technique.switch for technique in TECHNIQUES if technique.stage == "train")
 
 
 def used_by(recipe: Recipe) -> list[Technique]:

@@ -17,6 +17,7 @@ from onnx import helper, numpy_helper
 from edgeplant.compress.converters.onnxruntime import WEIGHTED, inline_shared_weights, layers_of
 from edgeplant.compress.presets import Calibration, resolve_calibration
 from edgeplant.compress.techniques.base import FailedExport
+from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.machine import default_threads
 from edgeplant.runtime.progress import track
 
@@ -62,7 +63,9 @@ def ranked_layers(source: Path, calibration: Calibration, inputs: Sequence[np.nd
     nodes = {node.name: node for node in model.graph.node}
     activations = _rounded_activations(model.graph)
     ranges = _ranges(model, set().union(*activations.values()), inputs, calibration.method)
-    depthwise_inputs = _depthwise_inputs(model.graph) if calibration.engine == "openvino" else {}
+    depthwise_inputs = {}
+    if ENGINES[calibration.engine].int8.depthwise_by_channel:
+        depthwise_inputs = _depthwise_inputs(model.graph)
     channel_ranges = _ranges(model, set(depthwise_inputs.values()), inputs, calibration.method, _ALL_BUT_CHANNELS)
     probes = inputs[:_PROBE_INPUTS]
     exact_outputs = _outputs(model, probes)
@@ -210,7 +213,7 @@ def _round_output(graph: onnx.GraphProto, index: int, position: int, ends: Range
     scale = np.maximum(high - low, 1e-12) / 255
     name = graph.node[index].output[position]
     graph.node[index].output[position] = f"{name}:exact"
-    parameters = {
+    parameters: dict[str, np.ndarray] = {
         f"{name}:scale": np.array(scale, np.float32),
         f"{name}:zero": np.array(np.round(-low / scale), np.uint8),
     }
