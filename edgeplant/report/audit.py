@@ -16,12 +16,20 @@ from edgeplant.metrics.label_noise import LabelCheck
 from edgeplant.report.pages import data_uri, write_page
 from edgeplant.runtime.photos import read_photo
 
-MOST_SHOWN, MOST_IN_A_SET, MOST_ROWS = 60, 4, 200  # they bound the page; audit.json holds everything
-_SIDE, _MARGIN = 144, 12
+# These bound the page; audit.json holds everything.
+MOST_SHOWN = 60  # photos or sets of them, under one heading
+MOST_IN_A_SET = 4
+MOST_ROWS = 200
+_THUMBNAIL_PIXELS = 144
+_BOX_MARGIN_PIXELS = 12
+_BOX_COLOUR_BGR = (200, 0, 255)
+_JPEG_QUALITY = 75
 
 
 @dataclass(frozen=True)
 class Audit:
+    """What `data audit` found in a dataset, and the photos that it would leave out."""
+
     dataset: Dataset
     duplicates: tuple[Together, ...]
     groups_across_splits: tuple[Together, ...]
@@ -32,7 +40,7 @@ class Audit:
     exclusions: tuple[Skipped, ...]
 
     def counts(self) -> dict[str, int | None]:
-        """Each finding's name and count. None stands for a check that was not made."""
+        """Return each finding's name and count. None stands for a check that was not made."""
         return {
             "Sets of duplicates": len(self.duplicates),
             "Sets of duplicates across splits": sum(each.across_splits for each in self.duplicates),
@@ -47,6 +55,7 @@ class Audit:
         }
 
     def to_dict(self) -> dict[str, Any]:
+        """Return what audit.json holds."""
         labels = self.labels
         return {
             "images": len(self.dataset.samples),
@@ -84,37 +93,44 @@ class Audit:
 
 
 def _photo(sample: Sample, shape: Shape | None = None) -> dict[str, Any]:
-    entry = {"image": sample.name, "split": sample.split, "labels": [shape.label] if shape else list(sample.labels)}
-    return entry | {"xyxy": [round(float(value), 1) for value in shape.xyxy]} if shape else entry
+    entry = {"image": sample.name, "split": sample.split}
+    if shape is None:
+        return {**entry, "labels": list(sample.labels)}
+    return {**entry, "labels": [shape.label], "xyxy": [round(float(value), 1) for value in shape.xyxy]}
 
 
 def write_audit_page(path: Path, audit: Audit) -> None:
+    """Write the findings as one HTML file, with the thumbnails inside it."""
     write_page(
         path,
         "audit.html",
         audit=audit,
         excluded={entry.name for entry in audit.exclusions},
         thumbnail=_thumbnail,
-        telling=_telling,
+        examples_of=_examples_of,
         most_shown=MOST_SHOWN,
         most_rows=MOST_ROWS,
     )
 
 
-def _telling(samples: Sequence[Sample]) -> list[Sample]:
-    """The few photos of a set to show: first one of each split and labelling, so that the fault is in view."""
+def _examples_of(samples: Sequence[Sample]) -> list[Sample]:
+    """Choose the few photos of a set to show: first one of each split and labelling, so that the fault is in view."""
     kinds = {(sample.split, frozenset(sample.labels)): sample for sample in reversed(samples)}
-    return list(dict.fromkeys((*reversed(kinds.values()), *samples)))[:MOST_IN_A_SET]
+    return list(dict.fromkeys([*reversed(kinds.values()), *samples]))[:MOST_IN_A_SET]
 
 
 def _thumbnail(sample: Sample, shape: Shape | None = None) -> str:
-    """The photo as a data URI. With a shape, its box is drawn, over a margin that shows what sticks out."""
-    scale = (_SIDE - 2 * _MARGIN * bool(shape)) / max(sample.size_wh)
+    """Return the photo as a data URI. With a shape, its box is drawn, over a margin that shows what sticks out."""
+    margin = _BOX_MARGIN_PIXELS if shape else 0
+    scale = (_THUMBNAIL_PIXELS - 2 * margin) / max(sample.size_wh)
     size_wh = [max(1, round(side * scale)) for side in sample.size_wh]
-    pixels = cv2.resize(read_photo(sample.path, min_side=_SIDE), size_wh, interpolation=cv2.INTER_AREA)
+    pixels = cv2.resize(read_photo(sample.path, min_side=_THUMBNAIL_PIXELS), size_wh, interpolation=cv2.INTER_AREA)
     if shape:
-        pixels = np.pad(pixels, ((_MARGIN, _MARGIN), (_MARGIN, _MARGIN), (0, 0)), constant_values=255)
-        edges = np.array(pixels.shape[1::-1] * 2) - 2
-        corners = np.clip(np.array(shape.xyxy) * scale + _MARGIN, 1, edges).astype(int).tolist()
-        cv2.rectangle(pixels, corners[:2], corners[2:], (200, 0, 255), 2)
-    return data_uri(cv2.imencode(".jpg", pixels, (cv2.IMWRITE_JPEG_QUALITY, 75))[1].tobytes(), "image/jpeg")
+        pixels = np.pad(pixels, ((margin, margin), (margin, margin), (0, 0)), constant_values=255)
+        height, width = pixels.shape[:2]
+        # A box far outside the photo is drawn along the thumbnail's edge.
+        farthest = np.array([width, height, width, height]) - 2
+        corners = np.clip(np.array(shape.xyxy) * scale + margin, 1, farthest).astype(int).tolist()
+        cv2.rectangle(pixels, corners[:2], corners[2:], _BOX_COLOUR_BGR, thickness=2)
+    _, jpeg = cv2.imencode(".jpg", pixels, (cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY))
+    return data_uri(jpeg.tobytes(), "image/jpeg")

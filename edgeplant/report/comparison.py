@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 from matplotlib.ticker import MaxNLocator
 
 from edgeplant.report.pages import new_figure, plain_text, png_of
+from edgeplant.report.tables import latex_table, markdown_table
 from edgeplant.runtime.files import write_atomic, write_csv, write_document
 from edgeplant.runtime.overlay import draw
 from edgeplant.runtime.photos import read_photo
@@ -20,12 +20,15 @@ from edgeplant.store.run import Epoch
 from edgeplant.store.score import Score, metric_name
 
 FORMAT_VERSION = 1
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", **{c: f"\\{c}" for c in "&%$#_{}"}}
+_TEXT_COLUMNS = 4  # of the table, which are set left; the numbers after them are set right
+_PANEL_PIXELS = 480
+_PANEL_INCHES = 3.2
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One model of a comparison."""
+
     name: str
     model: str
     input_wh: tuple[int, int]
@@ -36,9 +39,16 @@ class Entry:
     profile: Profile
     history: tuple[Epoch, ...]
 
+    @property
+    def input_size(self) -> str:
+        width, height = self.input_wh
+        return f"{width}x{height}"
+
 
 @dataclass(frozen=True)
 class Panel:
+    """One photo, with its truth and every model's answer."""
+
     photo: Path
     truth: Result
     answers: Sequence[Result]  # each model's
@@ -46,102 +56,113 @@ class Panel:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Models that were scored on the same photos, and timed in turns on the same machine."""
+
     dataset: str
     split: str
     entries: tuple[Entry, ...]
 
     @property
     def metrics(self) -> list[str]:
-        """Those that every model has."""
-        return [key for key in self.entries[0].score.metrics if all(key in e.score.metrics for e in self.entries)]
+        """The names of the metrics that every model has."""
+        first = self.entries[0].score
+        return [key for key in first.metrics if all(key in entry.score.metrics for entry in self.entries)]
 
     def rows(self) -> list[dict[str, Any]]:
-        """At full precision, scores as fractions."""
-        rows = []
-        for entry in self.entries:
-            score, profile = entry.score, entry.profile
-            row = {"name": entry.name, "model": entry.model, "input": "{}x{}".format(*entry.input_wh)}
-            scores = {"images": score.images, **{key: score.metrics[key] for key in self.metrics}}
-            for key in (key for key in self.metrics if key in score.intervals):
-                scores[f"{key}_low"], scores[f"{key}_high"] = score.intervals[key]
-            engine = {"exported": entry.exported, "engine": profile.engine, "engine_precision": profile.precision}
-            costs = {"parameters": entry.parameters, "flops": entry.flops, "size_bytes": profile.size_bytes}
-            times = {f"latency_ms_{rank}": value for rank, value in profile.latency_ms.items()}
-            rows.append({**row, **engine, **scores, **costs, **times})
-        return rows
+        """Return a record for each model, at full precision, with scores as fractions."""
+        return [self._record(entry) for entry in self.entries]
 
     def to_dict(self) -> dict[str, Any]:
-        profile = self.entries[0].profile
-        setting = {"frame_wh": profile.frame_wh, "device": {k: v for k, v in profile.device.items() if k != "engine"}}
-        task = self.entries[0].score.task
-        return {"task": task, "dataset": self.dataset, "split": self.split, **setting, "models": self.rows()}
+        """Return what comparison.json holds."""
+        first = self.entries[0]
+        return {
+            "task": first.score.task,
+            "dataset": self.dataset,
+            "split": self.split,
+            "frame_wh": first.profile.frame_wh,
+            "device": {key: value for key, value in first.profile.device.items() if key != "engine"},
+            "models": self.rows(),
+        }
 
     def table(self) -> tuple[list[str], list[list[str]]]:
-        """A header and rows, rounded for reading."""
-        header = ["Name", "Model", "Input", "Engine", "Photos", *(f"{metric_name(key)} (%)" for key in self.metrics)]
-        rows = []
-        for entry in self.entries:
-            score, profile = entry.score, entry.profile
-            scores = {key: f"{100 * score.metrics[key]:.1f}" for key in self.metrics}
-            if (main := self.entries[0].score.main_metric) in scores:
-                scores[main] += " ({:.1f}-{:.1f})".format(*(100 * end for end in score.intervals[main]))
-            costs = entry.parameters / 1e6, entry.flops / 1e9, profile.size_bytes / 1e6, profile.latency_ms["p50"]
-            names = entry.name + " (unexported)" * (not entry.exported), entry.model, "{}x{}".format(*entry.input_wh)
-            engine = f"{profile.engine} {profile.precision.upper()}"
-            rounded = (f"{value:.3g}" if value < 100 else f"{value:.0f}" for value in costs)
-            rows.append([*names, engine, str(score.images), *scores.values(), *rounded])
-        return [*header, "Parameters (M)", "GFLOPs", "Size (MB)", "Latency (ms)"], rows
+        """Return a header and rows, rounded for reading."""
+        header = ["Name", "Model", "Input", "Engine", "Photos"]
+        header += [f"{metric_name(key)} (%)" for key in self.metrics]
+        header += ["Parameters (M)", "GFLOPs", "Size (MB)", "Latency (ms)"]
+        return header, [self._cells(entry) for entry in self.entries]
 
     def caption(self) -> str:
-        device, (width, height) = self.entries[0].profile.device, self.entries[0].profile.frame_wh
-        runs = " An unexported model is scored in torch, and sized and timed as an FP32 export."
-        return (
+        """Say how the table's figures were measured."""
+        profile = self.entries[0].profile
+        device = profile.device
+        width, height = profile.frame_wh
+        caption = (
             f"Scores on {self.dataset} ({self.split}), with a 95% interval in brackets. Latency is the median from "
             f"a {width}x{height} frame to its result, measured in turns on {device['cpu']} with {device['threads']} "
-            f"threads. FLOPs count a multiply-add as two.{runs * any(not entry.exported for entry in self.entries)}"
+            "threads. FLOPs count a multiply-add as two."
         )
+        if not all(entry.exported for entry in self.entries):
+            caption += " An unexported model is scored in torch, and sized and timed as an FP32 export."
+        return caption
+
+    def _record(self, entry: Entry) -> dict[str, Any]:
+        score = entry.score
+        profile = entry.profile
+        intervals = {}
+        for key in self.metrics:
+            if key in score.intervals:
+                intervals[f"{key}_low"], intervals[f"{key}_high"] = score.intervals[key]
+        return {
+            "name": entry.name,
+            "model": entry.model,
+            "input": entry.input_size,
+            "exported": entry.exported,
+            "engine": profile.engine,
+            "engine_precision": profile.precision,
+            "images": score.images,
+            **{key: score.metrics[key] for key in self.metrics},
+            **intervals,
+            "parameters": entry.parameters,
+            "flops": entry.flops,
+            "size_bytes": profile.size_bytes,
+            **{f"latency_ms_{percentile}": value for percentile, value in profile.latency_ms.items()},
+        }
+
+    def _cells(self, entry: Entry) -> list[str]:
+        score = entry.score
+        profile = entry.profile
+        name = entry.name if entry.exported else f"{entry.name} (unexported)"
+        engine = f"{profile.engine} {profile.precision.upper()}"
+        cells = [name, entry.model, entry.input_size, engine, str(score.images)]
+        for key in self.metrics:
+            cell = f"{100 * score.metrics[key]:.1f}"
+            if key == self.entries[0].score.main_metric:
+                low, high = score.intervals[key]
+                cell += f" ({100 * low:.1f}-{100 * high:.1f})"
+            cells.append(cell)
+        costs = entry.parameters / 1e6, entry.flops / 1e9, profile.size_bytes / 1e6, profile.latency_ms["p50"]
+        return cells + [f"{cost:.3g}" if cost < 100 else f"{cost:.0f}" for cost in costs]
 
 
 def write_comparison(comparison: Comparison, panels: Sequence[Panel], folder: Path) -> None:
-    rows, (header, cells), caption = comparison.rows(), comparison.table(), comparison.caption()
+    """Write the table as JSON, CSV, Markdown and LaTeX, and any pictures."""
+    rows = comparison.rows()
+    header, cells = comparison.table()
+    caption = comparison.caption()
     write_document(folder / "comparison.json", FORMAT_VERSION, comparison.to_dict())
     write_csv(folder / "comparison.csv", list(rows[0]), (list(row.values()) for row in rows))
-    write_atomic(folder / "comparison.md", _markdown(header, cells, caption))
-    write_atomic(folder / "comparison.tex", _latex(header, cells, caption))
+    write_atomic(folder / "comparison.md", markdown_table(header, cells, caption, _TEXT_COLUMNS))
+    write_atomic(folder / "comparison.tex", latex_table(header, cells, caption, _TEXT_COLUMNS))
     if trained := [entry for entry in comparison.entries if entry.history]:
         write_atomic(folder / "curves.png", _curves(trained))
     if panels:
         write_atomic(folder / "panels.png", _panels(panels, [entry.name for entry in comparison.entries]))
 
 
-def _markdown(header: Sequence[str], rows: Sequence[Sequence[str]], caption: str) -> str:
-    def text(cell: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(cell.split()))
-
-    lines = ["| " + " | ".join(map(text, row)) + " |" for row in (header, *rows)]
-    lines.insert(1, "|" + "---|" * 4 + "--:|" * (len(header) - 4))
-    return "\n".join([*lines, "", text(caption), ""])
-
-
-def _latex(header: Sequence[str], rows: Sequence[Sequence[str]], caption: str) -> str:
-    def text(cell: str) -> str:
-        return " ".join(cell.split()).translate(str.maketrans(_LATEX))
-
-    first, *rest = (" & ".join(map(text, row)) + r" \\" for row in (header, *rows))
-    tabular = [rf"\begin{{tabular}}{{llll{'r' * (len(header) - 4)}}}", r"\toprule", first, r"\midrule", *rest]
-    start = [
-        r"% Needs \usepackage{booktabs,graphicx}",
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{text(caption)}}}",
-    ]
-    end = [r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""]
-    return "\n".join([*start, r"\resizebox{\linewidth}{!}{%", *tabular, *end])
-
-
 @plain_text
 def _curves(entries: Sequence[Entry]) -> bytes:
-    figure, metric = new_figure(10, 3.8), entries[0].score.main_metric
+    metric = entries[0].score.main_metric
+    figure = new_figure(10, 3.8)
     losses, scores = figure.subplots(1, 2)
     lines = []
     for entry in entries:
@@ -157,17 +178,19 @@ def _curves(entries: Sequence[Entry]) -> bytes:
 
 @plain_text
 def _panels(panels: Sequence[Panel], names: Sequence[str]) -> bytes:
-    pictures = []
+    """Draw a row for each photo, with the truth first and then a column for each model."""
+    titles = ["Truth", *names]
+    rows = []
     for panel in panels:
         photo = read_photo(panel.photo)
-        drawn = [draw(photo, panel.truth, 480, confidences=False), *(draw(photo, each, 480) for each in panel.answers)]
-        pictures.append([picture[..., ::-1] for picture in drawn])
-    heights = [row[0].shape[0] / 480 for row in pictures]
-    figure = new_figure(3.2 * (len(names) + 1), 3.2 * sum(heights) + 0.4)
-    grid = figure.subplots(len(panels), len(names) + 1, squeeze=False, height_ratios=heights)
-    for axes, picture in zip(grid.flat, (picture for row in pictures for picture in row), strict=True):
-        axes.imshow(picture)
+        truth = draw(photo, panel.truth, _PANEL_PIXELS, confidences=False)
+        rows.append([truth, *(draw(photo, answer, _PANEL_PIXELS) for answer in panel.answers)])
+    heights = [row[0].shape[0] / _PANEL_PIXELS for row in rows]
+    figure = new_figure(_PANEL_INCHES * len(titles), _PANEL_INCHES * sum(heights) + 0.4)
+    grid = figure.subplots(len(rows), len(titles), squeeze=False, height_ratios=heights)
+    for axes, bgr in zip(grid.flat, (picture for row in rows for picture in row), strict=True):
+        axes.imshow(bgr[..., ::-1])
         axes.set_axis_off()
-    for axes, title in zip(grid[0], ("Truth", *names), strict=True):
+    for axes, title in zip(grid[0], titles, strict=True):
         axes.set_title(title, fontsize=10)
     return png_of(figure)

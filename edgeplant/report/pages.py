@@ -14,6 +14,10 @@ from matplotlib.figure import Figure
 
 from edgeplant.runtime.files import write_atomic
 
+GREEN = "#23794a"
+AMBER = "#e8a013"  # marks the one that was chosen
+_LONGEST_NAME = 40
+
 # Class and file names are text: without this, a pair of dollar signs in one is typeset as mathematics, or fails.
 plain_text = matplotlib.rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False})
 
@@ -27,7 +31,7 @@ _PAGES = jinja2.Environment(
 
 
 def new_figure(width_inches: float, height_inches: float) -> Figure:
-    """A figure that needs no screen. Decorate the function that draws on it with `plain_text`."""
+    """Make a figure that needs no screen. Decorate the function that draws on it with `plain_text`."""
     return Figure(figsize=(width_inches, height_inches), dpi=150, layout="constrained")
 
 
@@ -40,7 +44,13 @@ def png_of(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
+def short_name(name: str) -> str:
+    """Cut a class's name to a length that fits on an axis."""
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+
+
 def data_uri(content: bytes, media_type: str = "image/png") -> str:
+    """Encode a picture for a page that needs no other file."""
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 

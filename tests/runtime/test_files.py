@@ -1,0 +1,20 @@
+import os
+
+from edgeplant.runtime.files import least_recent_out
+from edgeplant.runtime.outputs import unused_path
+
+
+def test_a_cache_loses_its_oldest_files_first_and_none_that_are_not_ours(tmp_path):
+    names = ["notes.txt", "a" * 16, "b" * 16, "c" * 16]
+    for age, name in enumerate(names):
+        (tmp_path / name).write_bytes(bytes(10))
+        os.utime(tmp_path / name, (age, age))
+    least_recent_out([*tmp_path.iterdir(), tmp_path / ("d" * 16)], most_bytes=20)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["b" * 16, "c" * 16, "notes.txt"]
+
+
+def test_an_unused_path_is_numbered_from_two(tmp_path):
+    for expected in ("leaf.1.png", "leaf.1-2.png", "leaf.1-3.png"):
+        path = unused_path(tmp_path / "leaf.1", ".png")
+        assert path.name == expected
+        path.touch()
