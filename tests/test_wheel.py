@@ -70,12 +70,12 @@ def test_the_install_predicts_profiles_and_runs_the_field_loop(installed, bundle
     def labels(lines):
         return [json.loads(line)["label"] for line in lines.splitlines()]
 
-    bundle, log = bundle_of(), tmp_path / "log"
+    bundle = bundle_of()
+    log = tmp_path / "log"
     predict = "predict", bundle, leaves / "test", "--json"
     assert labels(installed("edgeplant", *predict)) == labels(cli(*predict).stdout)
-    assert (
-        json.loads(installed("edgeplant", "profile", bundle, "--duration", "0.2s", "--json"))["latency_ms"]["p50"] > 0
-    )
+    profile = json.loads(installed("edgeplant", "profile", bundle, "--duration", "0.2s", "--json"))
+    assert profile["latency_ms"]["p50"] > 0
     video = write_video(tmp_path / "rust.avi", held(leaf("rust"), 20))
     assert labels(installed("edgeplant", "field", "run", bundle, "--source", video, "--out", log, *TRUSTING))
     assert len(rows(log, "frames")) == 20

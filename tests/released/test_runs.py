@@ -43,7 +43,7 @@ def test_a_run_exports_with_the_score_that_it_had(folder, dataset, tmp_path):
     assert manifest.gate["images"] == stored["images"]
     assert manifest.gate["exported"] == pytest.approx(stored["metrics"][stored["main_metric"]], abs=0.005)
 
-    released = release_of(folder) / ("study/best" if folder.name == "run" else folder.name.removesuffix("-run"))
+    released = folder.with_name("best" if folder.name == "run" else folder.name.removesuffix("-run"))
     written = read_json(tmp_path / "bundle" / "manifest.json")
     missing = missing_keys(read_json(released / "manifest.json"), written)
     circumstantial = ("provenance.layers_by_precision.", "scores.test")  # of another precision, or added by a search

@@ -1,6 +1,7 @@
+import csv
 import os
 
-from edgeplant.runtime.files import least_recent_out
+from edgeplant.runtime.files import least_recent_out, write_csv
 from edgeplant.runtime.outputs import unused_path
 
 
@@ -18,3 +19,9 @@ def test_an_unused_path_is_numbered_from_two(tmp_path):
         path = unused_path(tmp_path / "leaf.1", ".png")
         assert path.name == expected
         path.touch()
+
+
+def test_text_in_a_table_is_never_a_formula(tmp_path):
+    write_csv(tmp_path / "table.csv", ["=name", "value"], [["@SUM(A1)", -1.5], ["", None]])
+    with (tmp_path / "table.csv").open(newline="") as file:
+        assert list(csv.reader(file)) == [["'=name", "value"], ["'@SUM(A1)", "-1.5"], ["", ""]]

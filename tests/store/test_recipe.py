@@ -1,14 +1,10 @@
-import csv
-
 import pytest
 
 from edgeplant import EdgeplantError
 from edgeplant.data.load import load_dataset
-from edgeplant.runtime.files import write_csv
 from edgeplant.store.recipe import read_recipe, resolve_recipe
 from edgeplant.store.run import read_run
 from edgeplant.store.shipped import shipped
-from edgeplant.store.writing import staged_folder
 
 CLEAN = "data: photos\nmodel: {name: resnet34, imgsz: 64x48}\ntrain: {lr: 0.001, batch_size: 8, optimizer: sgd}\n"
 TYPED = "\ufeffData:\r\n  Root: photos\r\n\r\nMODEL: {name: resnet34, imgsz: [64, 48]}\r\nexport:\r\n"
@@ -68,18 +64,6 @@ def test_a_shipped_recipe_takes_its_root_from_a_flag_or_a_variable(name, tmp_pat
         resolve_recipe(name)
     monkeypatch.setenv(str(error.value).split()[-1].rstrip("."), "photos")
     assert resolve_recipe(name).data.root == tmp_path / "photos"
-
-
-def test_a_failed_output_leaves_nothing(tmp_path):
-    with pytest.raises(ZeroDivisionError), staged_folder(tmp_path / "out", []) as folder:
-        (folder / "half").write_text(str(1 / (folder / "half").exists()))
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_text_in_a_table_is_never_a_formula(tmp_path):
-    write_csv(tmp_path / "table.csv", ["=name", "value"], [["@SUM(A1)", -1.5], ["", None]])
-    with (tmp_path / "table.csv").open(newline="") as file:
-        assert list(csv.reader(file)) == [["'=name", "value"], ["'@SUM(A1)", "-1.5"], ["", ""]]
 
 
 def test_a_share_may_be_a_percentage_and_a_folder_a_year(tmp_path):

@@ -25,7 +25,9 @@ def for_each(argument, *patterns):
     """Parametrize a test over the paths that match in every release's folder, or with no pattern, over the folders."""
     cases = []
     for release in releases():
-        paths = [path for pattern in patterns for path in sorted(release.glob(pattern))] if patterns else [release]
+        paths = [release]
+        if patterns:
+            paths = [path for pattern in patterns for path in sorted(release.glob(pattern))]
         cases += [pytest.param(path, id=path.relative_to(release.parent).as_posix()) for path in paths]
     if not cases:
         skip = pytest.mark.skip(reason=f"set {VARIABLE} to the folder of what released commits wrote")
