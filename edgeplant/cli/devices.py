@@ -1,4 +1,4 @@
-"""devices and deploy."""
+"""The commands `devices list`, `devices check` and `deploy`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import click
 from edgeplant import workflows
 from edgeplant.cli import field, options
 from edgeplant.cli.common import PATH, Command, json_option, print_json
+from edgeplant.devices.transports import EXAMPLE_ADDRESS
+from edgeplant.runtime.device_info import MachineInfo, PackageReport, SensorReport
 from edgeplant.runtime.errors import EdgeplantError
 
 
@@ -25,7 +27,7 @@ def list_devices(as_json: bool) -> None:
     rows = [
         {
             "name": each.name,
-            "address": each.address and str(each.address),
+            "address": str(each.address) if each.address else None,
             "engines": each.engines,
             "description": each.description,
         }
@@ -36,7 +38,7 @@ def list_devices(as_json: bool) -> None:
         return
     for row in rows:
         click.echo(f"{row['name']:<18} {row['description']}")
-    click.echo("\nReach one with --device NAME@ssh://USER@HOST. An address alone works too.")
+    click.echo(f"\nReach one with --device NAME@{EXAMPLE_ADDRESS}. An address alone works too.")
 
 
 @devices.command(cls=Command)
@@ -44,31 +46,55 @@ def list_devices(as_json: bool) -> None:
 @json_option
 def check(device: str, as_json: bool) -> None:
     """Say what answers at DEVICE, which engines and sensors it has, and how to install what is missing."""
+    from edgeplant.devices.survey import Survey
+
     report = workflows.check_device(device)
     if as_json:
         print_json(report)
     else:
-        machine, sensors = report["machine"], report["sensors"]
-        board = f" ({machine['board']})" * bool(machine["board"])
-        click.echo(f"{report['address']} is {machine['name']}{board}, with {machine['system']}.")
-        click.echo(f"  {'CPU':<12} {machine['cpu']}: {machine['cpu_kind']}, {machine['cores']} cores")
-        if machine["python"]:
-            click.echo(f"  {'Python':<12} {machine['python']}, {machine['executable']}")
-        for name, package in report["packages"].items():
-            state = package.get("problem") or f"{package['version']} {', '.join(package.get('providers', ()))}"
-            click.echo(
-                f"  {name:<12} {state}".rstrip() + f"\n{'':<15}{package.get('install')}" * bool(package.get("install"))
-            )
-        readings = {
-            "temperature": sensors["temperature_c"] is not None and f"{sensors['temperature_c']:.0f} °C",
-            "throttling": sensors["throttling"] is not None and (", ".join(sensors["throttling"]) or "none now"),
-            "power mode": sensors["power_mode"],
-            "energy": sensors["energy"] and f"at {sensors['energy']}",
-        }
-        for name, reading in readings.items():
-            click.echo(f"  {name:<12} {reading or 'no sensor'}")
+        survey = Survey.from_dict(report)
+        _print_machine(report["address"], survey.machine)
+        for name, package in survey.packages.items():
+            _print_package(name, package)
+        _print_sensors(survey.sensors)
     if not report["engines"]:
-        raise EdgeplantError(f"No engine can be used. {next(iter(report['problems'].values()))}")
+        first_problem = next(iter(report["problems"].values()))
+        raise EdgeplantError(f"No engine can be used. {first_problem}")
+
+
+def _print_fact(name: str, value: str) -> None:
+    click.echo(f"  {name:<12} {value}".rstrip())
+
+
+def _print_machine(address: str, machine: MachineInfo) -> None:
+    board = f" ({machine.board})" if machine.board else ""
+    click.echo(f"{address} is {machine.name}{board}, with {machine.system}.")
+    _print_fact("CPU", f"{machine.cpu}: {machine.cpu_kind}, {machine.cores} cores")
+    if machine.python:
+        _print_fact("Python", f"{machine.python}, {machine.executable}")
+
+
+def _print_package(name: str, package: PackageReport) -> None:
+    if package.problem:
+        _print_fact(name, package.problem)
+    else:
+        _print_fact(name, f"{package.version} {', '.join(package.providers or ())}")
+    if package.install:
+        _print_fact("", package.install)
+
+
+def _print_sensors(sensors: SensorReport) -> None:
+    readings = dict.fromkeys(("temperature", "throttling", "power mode", "energy"), "no sensor")
+    if sensors.temperature_c is not None:
+        readings["temperature"] = f"{sensors.temperature_c:.0f} °C"
+    if sensors.throttling is not None:
+        readings["throttling"] = ", ".join(sensors.throttling) if sensors.throttling else "none now"
+    if sensors.power_mode:
+        readings["power mode"] = sensors.power_mode
+    if sensors.energy:
+        readings["energy"] = f"at {sensors.energy}"
+    for name, reading in readings.items():
+        _print_fact(name, reading)
 
 
 @click.command(cls=Command, short_help="Install a bundle on a device, and check it there.")
@@ -87,13 +113,14 @@ def deploy(
     """Copy a BUNDLE and the runtime to a device, check them there, and switch over."""
     if not service and field.given(flags):
         raise click.UsageError("The field loop's options need --service.")
-    if rollback == (bundle is not None) or (rollback and (force or service)):
+    deploys = bundle is not None and not rollback
+    only_rolls_back = rollback and bundle is None and not force and not service
+    if not deploys and not only_rolls_back:
         raise click.UsageError("Give a BUNDLE to deploy, or --rollback alone.")
-    done = (
-        workflows.deploy(bundle, device, force, field.settings_of(flags) if service else None)
-        if bundle
-        else workflows.roll_back(device)
-    )
+    if bundle is None:
+        done = workflows.roll_back(device)
+    else:
+        done = workflows.deploy(bundle, device, force, field.settings_of(flags) if service else None)
     if as_json:
         print_json(done)
         return

@@ -1,8 +1,9 @@
-"""predict, compose and profile, which need only the base install."""
+"""The commands `predict`, `compose` and `profile`, which need only the base install."""
 
 from __future__ import annotations
 
 import importlib.util
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import click
 from edgeplant import workflows
 from edgeplant.cli import options
 from edgeplant.cli.common import PATH, Command, json_option, print_json, print_table, print_unread, refuse_unread
+from edgeplant.runtime.device_info import Conditions
 from edgeplant.runtime.errors import PhotoError
 from edgeplant.runtime.outputs import unused_path
 from edgeplant.runtime.profile import Profile
@@ -40,11 +42,14 @@ def predict(
 
     if out and not save_labels:
         raise click.UsageError("--out is the folder for --save-labels. For pictures of the results, use --overlays.")
-    labels = (save_labels, out or unused_path(Path("pre-labelled"))) if save_labels else None
+    labels = None
+    if save_labels:
+        labels = (save_labels, out if out else unused_path(Path("pre-labelled")))
     total = failed = 0
     for result in workflows.predict(bundle, images, overlays, threads, labels, provider):
-        total, failed = total + 1, failed + isinstance(result, PhotoError)
+        total += 1
         if isinstance(result, PhotoError):
+            failed += 1
             print_unread(result, as_json)
         elif as_json:
             print_json(result.to_dict())
@@ -66,16 +71,22 @@ def predict(
 @json_option
 def compose(finder: Path, classifier: Path, out: Path, healthy: str | None, as_json: bool, **rule: Any) -> None:
     """Join a lesion finder and a classifier into one bundle, which diagnoses a leaf by its lesions' vote."""
-    from dataclasses import asdict
-
     from edgeplant.runtime.vote import Vote
 
     vote = Vote(**{key: value for key, value in rule.items() if value is not None})
     manifest = workflows.compose(finder, classifier, out, vote, healthy)
     size = manifest.size_bytes(out.expanduser())
     if as_json:
-        facts = {"bundle": str(out), "engine": manifest.engine, "precision": manifest.precision, "size_bytes": size}
-        print_json({**facts, "classes": manifest.classes, "vote": asdict(vote), "gate": manifest.gate})
+        summary = {
+            "bundle": str(out),
+            "engine": manifest.engine,
+            "precision": manifest.precision,
+            "size_bytes": size,
+            "classes": manifest.classes,
+            "vote": asdict(vote),
+            "gate": manifest.gate,
+        }
+        print_json(summary)
         return
     click.echo(f"{out}: {manifest.engine}, {manifest.precision}, {size / 1e6:.3g} MB. Score it with `edgeplant eval`.")
 
@@ -108,24 +119,38 @@ def profile(
     if as_json:
         print_json([each.to_dict() for each in profiles] if len(profiles) > 1 else profiles[0].to_dict())
         return
-    facts, (width, height) = profiles[0].device, profiles[0].frame_wh
-    click.echo(f"{facts['name']}: {facts['cpu']}, {facts['threads']} threads, {width}x{height} frames.")
-    heat, throttling = facts["temperature_c"], facts["throttling"]
-    conditions: list[Any] = [
-        facts["power_mode"] and f"Power mode {facts['power_mode']}.",
-        heat and f"From {heat['start']:.0f} to {heat['end']:.0f} °C.",
-        throttling is not None and f"Throttling: {', '.join(throttling) or 'none'}.",
-    ]
-    click.echo(" ".join([*filter(None, conditions), "Times are p50 / p90 / p99."]))
-    columns = list(map(_column, profiles))
-    rows = (
-        [name, *(column[name] or "-" for column in columns)] for name in columns[0] if any(c[name] for c in columns)
-    )
+    _print_profiles(profiles)
+
+
+def _print_profiles(profiles: list[Profile]) -> None:
+    """Print the device, and a table with a column for each profile and a row for all that any of them measured."""
+    device = profiles[0].device_info
+    width, height = profiles[0].frame_wh
+    click.echo(f"{device.machine.name}: {device.machine.cpu}, {device.threads} threads, {width}x{height} frames.")
+    click.echo(" ".join([*_describe_conditions(device.conditions), "Times are p50 / p90 / p99."]))
+    columns = [_column(each) for each in profiles]
+    rows = []
+    for name in columns[0]:
+        cells = [column[name] for column in columns]
+        if any(cells):
+            rows.append([name, *(cell if cell else "-" for cell in cells)])
     print_table(["", *(each.bundle for each in profiles)], rows)
 
 
+def _describe_conditions(conditions: Conditions) -> list[str]:
+    sentences = []
+    if conditions.power_mode:
+        sentences.append(f"Power mode {conditions.power_mode}.")
+    if heat := conditions.temperature_c:
+        sentences.append(f"From {heat.start:.0f} to {heat.end:.0f} °C.")
+    if conditions.throttling is not None:
+        reasons = ", ".join(conditions.throttling) if conditions.throttling else "none"
+        sentences.append(f"Throttling: {reasons}.")
+    return sentences
+
+
 def _column(profile: Profile) -> dict[str, str]:
-    """Empty where it was not measured."""
+    """Return a profile's cells by the names of their rows. A cell is empty where nothing was measured."""
 
     def times(ranks: dict[str, float]) -> str:
         return " / ".join(f"{value:.3f}" for value in ranks.values())
@@ -133,9 +158,10 @@ def _column(profile: Profile) -> dict[str, str]:
     def number(value: float | None, form: str) -> str:
         return "" if value is None else format(value, form)
 
+    peak_mb = None if profile.peak_rss_bytes is None else profile.peak_rss_bytes / 1e6
     return {
         "engine": f"{profile.engine} {profile.precision}",
-        "provider": profile.device["engine"]["provider"],
+        "provider": profile.device_info.engine.provider,
         "whole call (ms)": "" if profile.engine_only else times(profile.latency_ms),
         "  preprocess (ms)": times(profile.preprocess_ms),
         "  engine (ms)": times(profile.engine_ms),
@@ -144,8 +170,8 @@ def _column(profile: Profile) -> dict[str, str]:
         "frames a second": number(profile.fps if profile.timeline else None, ".3g"),
         "energy for a frame (mJ)": number(profile.energy_mj, ".3g"),
         "load (ms)": number(profile.load_ms, ".0f"),
-        "peak memory (MB)": f"{profile.peak_rss_bytes / 1e6:.0f}",
-        "CPU (% of a core)": f"{profile.cpu_percent:.0f}",
+        "peak memory (MB)": number(peak_mb, ".0f"),
+        "CPU (% of a core)": number(profile.cpu_percent, ".0f"),
         "size (MB)": f"{profile.size_bytes / 1e6:.3g}",
         "lesions in the frame": number(profile.lesions, "d"),
         "answers": "unchecked" if profile.answer_difference is None else f"agree, to {profile.answer_difference:.2%}",

@@ -1,1 +1,4 @@
-"""The host side of a device: its file, and the link to it. A new transport is a Link, and a row of TRANSPORTS."""
+"""The host side of a device: its file, its address, and the link to it.
+
+A new transport is a module with a subclass of `link.Link`, and a row of `transports.TRANSPORTS`.
+"""

@@ -1,20 +1,23 @@
-"""A link through our agent, which a transport has only to start."""
+"""A link through our agent, for a transport that can start a Python on the device."""
 
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable, Sequence
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import cv2
 
-from edgeplant.devices.device import Device
-from edgeplant.devices.link import Link, LinkError, Survey, listening
+from edgeplant.devices.device import Address, Device
+from edgeplant.devices.link import Link, LinkError, showing_news
+from edgeplant.devices.survey import Survey
 from edgeplant.runtime.agent.cache import Source
-from edgeplant.runtime.agent.timing import Plan, Tell
-from edgeplant.runtime.child import Child, ChildDiedError, ChildTimeoutError, Message
+from edgeplant.runtime.agent.timing import TimingPlan
+from edgeplant.runtime.child import Child, ChildDiedError, ChildTimeoutError, Message, OnNews, ignore_news
 from edgeplant.runtime.errors import DeviceError, PhotoError
 from edgeplant.runtime.files import sha256_of
 from edgeplant.runtime.manifest import MANIFEST, read_manifest
@@ -22,100 +25,121 @@ from edgeplant.runtime.photos import is_plain, read_header, read_photo
 from edgeplant.runtime.profile import Profile
 from edgeplant.runtime.progress import progress
 from edgeplant.runtime.results import Result
-from edgeplant.runtime.wire import unpacked
+from edgeplant.runtime.wire import unpack
 
 SILENCE_S = 120.0  # at work, the agent gives a sign of life every few seconds
+_EXIT_GRACE_S = 2.0  # for the agent to remove its work folder
 _PART_BYTES = 1 << 20
+_SERVICE_INSTALLER = "edgeplant.field.service"  # the agent imports it by name, since runtime/ may not import field/
 
 
 class AgentLink(Link):
-    runs_the_runtime = True
-    shares_files = False
+    """A link that does everything through the agent. A subclass has only to `start` it."""
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
+    def __init__(self, device: Device, address: Address) -> None:
+        super().__init__(device, address)
         self._agent: Child | None = None
 
+    @abstractmethod
     def start(self) -> Child:
-        """An agent that waits for its first request."""
-        raise NotImplementedError
+        """Start an agent on the device, which then waits for its first request."""
 
     def survey(self) -> Survey:
-        return Survey(**self._ask("survey"))
-
-    def measure(self, bundles: Sequence[Path], plan: Plan) -> list[Profile]:
-        sources = self._push(bundles)
-        with listening("Timing") as hear:
-            summaries = self._ask("measure", hear, sources=sources, plan=asdict(plan))["summaries"]
-        profiles = [Profile(str(bundle), **summary) for bundle, summary in zip(bundles, summaries, strict=True)]
-        return [replace(each, device={"address": str(self.device.address), **each.device}) for each in profiles]
+        return Survey.from_dict(self._ask("survey"))
 
     def build_ahead(self, bundle: Path) -> None:
-        self._ask("build_ahead", source=self._push([bundle])[0], plan=asdict(self.device.plan()))
+        (source,) = self._push([bundle])
+        self._ask("build_ahead", source=source, plan=asdict(self.device.plan()))
 
-    def predictor(self, bundle: Path) -> Callable[[Path], Result]:
-        with listening("Loading") as hear:
-            self._ask("open", hear, source=self._push([bundle])[0], plan=self._untimed())
+    def close(self) -> None:
+        if self._agent is not None:
+            self._agent.close(grace_s=_EXIT_GRACE_S)
+            self._agent = None
+
+    def _measure(self, bundles: Sequence[Path], plan: TimingPlan) -> list[Profile]:
+        sources = self._push(bundles)
+        with showing_news("Timing") as on_news:
+            summaries = self._ask("measure", on_news, sources=sources, plan=asdict(plan))["summaries"]
+        profiles = []
+        for bundle, summary in zip(bundles, summaries, strict=True):
+            profile = Profile(bundle=str(bundle), **summary)
+            device = replace(profile.device_info, address=str(self.address))
+            profiles.append(replace(profile, device=device.to_dict()))
+        return profiles
+
+    def _predictor(self, bundle: Path) -> Callable[[Path], Result]:
+        with showing_news("Loading") as on_news:
+            (source,) = self._push([bundle])
+            self._ask("open", on_news, source=source, plan=self._untimed_plan())
         manifest = read_manifest(bundle)
 
         def predict(photo: Path) -> Result:
-            # The device has only OpenCV, so what that might read otherwise is decoded here.
             photo_wh = read_header(photo).size_wh
-            if (reduction := manifest.reduction(photo_wh)) == 1 and is_plain(photo):
+            reduction = manifest.reduction(photo_wh)
+            if reduction == 1 and is_plain(photo):
                 encoded = photo.read_bytes()
-            else:
+            else:  # the device has only OpenCV, so what that might read otherwise is decoded here
                 encoded = cv2.imencode(".png", read_photo(photo, min(photo_wh) // reduction))[1].tobytes()
             answer = self._ask("answer", photo=base64.b64encode(encoded).decode(), photo_wh=photo_wh)
             if "unreadable" in answer:
                 raise PhotoError(photo, answer["unreadable"])
-            return unpacked(answer["result"])
+            return unpack(answer["result"])
 
         return predict
 
-    def deploy(self, bundle: Path | None, service: dict[str, Any] | None = None) -> dict[str, Any]:
-        request = {"home": self.device.deploy_to, "plan": self._untimed()}
-        extra = None if service is None else {"module": "edgeplant.field.service", "settings": service}
-        source = {"source": self._push([bundle])[0], "extra": extra} if bundle else {}
-        with listening("Deploying") as hear:
-            return self._ask("deploy" if bundle else "roll_back", hear, **request, **source)
+    def _deploy(self, bundle: Path, service: Mapping[str, Any] | None) -> dict[str, Any]:
+        installer = None
+        if service is not None:
+            settings = json.loads(json.dumps(dict(service), default=str))  # paths travel as text
+            installer = {"module": _SERVICE_INSTALLER, "settings": settings}
+        (source,) = self._push([bundle])
+        plan = self._untimed_plan()
+        with showing_news("Deploying") as on_news:
+            return self._ask("deploy", on_news, source=source, home=self.device.deploy_to, plan=plan, extra=installer)
 
-    def close(self) -> None:
-        if self._agent is not None:
-            self._agent.close(grace_s=2.0)
-            self._agent = None
+    def _roll_back(self) -> dict[str, Any]:
+        with showing_news("Deploying") as on_news:
+            return self._ask("roll_back", on_news, home=self.device.deploy_to, plan=self._untimed_plan())
 
-    def _untimed(self) -> Message:
+    def _untimed_plan(self) -> Message:
+        """Return the plan for a runner that is not timed, and so needs no frame."""
         return asdict(replace(self.device.plan(), frame_wh=None))
 
     def _push(self, bundles: Sequence[Path]) -> list[Source]:
-        """Send the files that the device does not have yet."""
-        named = [read_manifest(bundle).hashes | {MANIFEST: sha256_of(bundle / MANIFEST)} for bundle in bundles]
-        if self.shares_files:
+        """Send the files that the device does not have yet, and return each bundle as the agent will find it."""
+        digests_by_bundle = [
+            read_manifest(bundle).hashes | {MANIFEST: sha256_of(bundle / MANIFEST)} for bundle in bundles
+        ]
+        if not self.capabilities.is_remote:
             return [str(bundle.absolute()) for bundle in bundles]
-        paths = {
-            digest: bundle / name
-            for bundle, files in zip(bundles, named, strict=True)
-            for name, digest in files.items()
-        }
+        paths = {}
+        for bundle, digests in zip(bundles, digests_by_bundle, strict=True):
+            for name, digest in digests.items():
+                paths[digest] = bundle / name
         sizes = {digest: path.stat().st_size for digest, path in paths.items()}
         missing = self._ask("missing", sizes=sizes, cap_bytes=int(1e6 * self.device.cache_mb))["digests"]
         with progress("Copying", sum(sizes[digest] for digest in missing)) as advance:
             for digest in missing:
-                with paths[digest].open("rb") as file:
-                    for end in range(_PART_BYTES, sizes[digest] + _PART_BYTES + 1, _PART_BYTES):
-                        data = base64.b64encode(part := file.read(_PART_BYTES)).decode()
-                        self._ask("put", digest=digest, data=data, last=end > sizes[digest])
-                        advance(len(part))
-        return list(named)
+                self._send_file(paths[digest], digest, sizes[digest], advance)
+        return list(digests_by_bundle)
 
-    def _ask(self, method: str, hear: Tell = lambda _: None, **arguments: Any) -> Message:
+    def _send_file(self, path: Path, digest: str, size: int, advance: Callable[[float], None]) -> None:
+        parts = size // _PART_BYTES + 1  # the last may be empty
+        with path.open("rb") as file:
+            for index in range(parts):
+                part = file.read(_PART_BYTES)
+                self._ask("put", digest=digest, data=base64.b64encode(part).decode(), last=index == parts - 1)
+                advance(len(part))
+
+    def _ask(self, method: str, on_news: OnNews = ignore_news, **arguments: Any) -> Message:
+        """Send the agent a request, having started it if need be."""
         if self._agent is None:
             self._agent = self.start()
         try:
-            return self._agent.ask({"method": method, **arguments}, SILENCE_S, hear)
+            return self._agent.ask({"method": method, **arguments}, SILENCE_S, on_news)
         except (ChildDiedError, ChildTimeoutError) as error:
             self._agent = None
-            why = error.stderr.rpartition("\n")[2] if isinstance(error, ChildDiedError) else "It fell silent."
+            why = error.last_line if isinstance(error, ChildDiedError) else "It fell silent."
             raise LinkError(f"The link to {self.device.name} dropped. {why}".strip()) from error
         except DeviceError as error:
             raise DeviceError(f"{self.device.name}: {error}") from error

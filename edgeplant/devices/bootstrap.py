@@ -13,30 +13,41 @@ from edgeplant.runtime.agent.releases import runtime_digest, runtime_files
 from edgeplant.runtime.child import Child, ChildDiedError, ChildTimeoutError
 from edgeplant.runtime.errors import DeviceError
 
-START_S = 30.0
+START_S = 30.0  # the time limit on each step of starting
+
+
+def python_of(device: Device) -> str:
+    """Return the command that starts the device's Python."""
+    if device.python:
+        return device.python
+    return "python3"
 
 
 def _no_python(device: Device, error: ChildDiedError | ChildTimeoutError) -> DeviceError:
-    return DeviceError(f"{device.name} cannot run {device.python or 'python3'}. {error} Set python in the device file.")
+    return DeviceError(f"{device.name} cannot run {python_of(device)}. {error} Set python in the device file.")
 
 
-def started(
+def start_agent(
     device: Device,
     command: Callable[[str, str], Sequence[str]],
     explain: Callable[[Device, ChildDiedError | ChildTimeoutError], DeviceError] = _no_python,
 ) -> Child:
-    """`command` takes a Python and a line of code for it, which has nothing in it that a shell would act on."""
-    source = base64.b64encode(Path(__file__).with_name("stub.py").read_bytes()).decode()
-    arguments = command(device.python or "python3", f'import base64; exec(base64.b64decode("{source}"))')
+    """Start the agent on a device, and send it our runtime if it lacks this version.
+
+    `command` takes a Python and a line of code, and returns the host's command that runs the code there. Nothing in
+    the code is special to a shell. `explain` turns a failure to start into the error that the user sees.
+    """
+    stub = base64.b64encode(Path(__file__).with_name("stub.py").read_bytes()).decode()
+    arguments = command(python_of(device), f'import base64; exec(base64.b64decode("{stub}"))')
     try:
         agent = Child(arguments, "connection")
     except OSError as error:
-        raise DeviceError(
-            f"{arguments[0]} cannot be started: {error.strerror}. Install it, or correct its path."
-        ) from error
+        problem = f"{arguments[0]} cannot be started: {error.strerror}"
+        raise DeviceError(f"{problem}. Install it, or correct its path.") from error
     try:
-        if agent.ask({"folder": device.folder, "runtime": runtime_digest()}, START_S)["missing"]:
-            agent.ask({"zip": base64.b64encode(_zipped()).decode()}, START_S)
+        answer = agent.ask({"folder": device.folder, "runtime": runtime_digest()}, START_S)
+        if answer["missing"]:
+            agent.ask({"zip": base64.b64encode(_zipped_runtime()).decode()}, START_S)
     except (ChildDiedError, ChildTimeoutError) as error:
         raise explain(device, error) from error
     except DeviceError as error:
@@ -45,8 +56,9 @@ def started(
     return agent
 
 
-def _zipped() -> bytes:
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+def _zipped_runtime() -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, path in runtime_files():
             archive.writestr(name, path.read_bytes())
     return buffer.getvalue()

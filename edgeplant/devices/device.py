@@ -6,55 +6,56 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl
 
-from edgeplant.runtime.agent.timing import Plan
-from edgeplant.runtime.errors import EdgeplantError, require
+from edgeplant.devices.transports import DEFAULT_SCHEME, TRANSPORTS, address_forms, url_forms
+from edgeplant.runtime.agent.timing import TimingPlan
+from edgeplant.runtime.errors import EdgeplantError, missing_package
 from edgeplant.store.shipped import find_file
 
-_AT = re.compile(
-    r"(?:(?P<name>.+?)@)??(?P<address>(?:ssh://[^?]*|adb://[^?]*|adb|local)(?:\?.*)?)", re.IGNORECASE | re.DOTALL
-)
 _MEANT_AS_ADDRESS = re.compile(r"://|@[^/]*(?<!\.yaml)(?<!\.yml)$")  # such as pi@robot, as ssh itself takes it
-_SSH = re.compile(r"(?:(?P<user>.+)@)?(?P<host>\[[^]]+]|[^:@/]+)(?::(?P<port>\d{1,5}))?/?", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Address:
+    """Where a device is: the scheme of a transport, and the place that follows it."""
+
     transport: str
-    host: str = ""  # or a phone's serial
+    host: str = ""  # or whatever else names a device on this transport, such as a phone's serial
     user: str | None = None
     port: int | None = None
 
     @classmethod
     def parse(cls, text: str) -> Address:
-        transport, _, rest = text.strip().partition("://")
-        if (transport := transport.lower()) == "adb" or (transport, rest) == ("local", ""):
-            return cls(transport, unquote(rest))
-        if transport != "ssh" or not (parts := _SSH.fullmatch(rest)) or int(parts["port"] or 22) not in range(1, 2**16):
-            raise EdgeplantError("A device's address is local, ssh://USER@HOST:PORT, adb or adb://SERIAL.")
-        if ":" in (parts["user"] or ""):
-            raise EdgeplantError("A device's address takes no password. Install your key there with ssh-copy-id.")
-        user, host = parts["user"] and unquote(parts["user"]), unquote(parts["host"].strip("[]"))
-        for name in filter(None, (user, host)):
-            # ssh pastes both into the shell commands of the user's configuration.
-            if not re.fullmatch(r"\w[\w.:%@-]*", name):
-                raise EdgeplantError(f"{name!r} cannot be a host's or user's name. Give it an alias in ~/.ssh/config.")
-        return cls("ssh", host, user, int(parts["port"]) if parts["port"] else None)
+        scheme, _, place = text.strip().partition("://")
+        spec = TRANSPORTS.get(scheme.lower())
+        address = None
+        if spec and spec.bare and not place:
+            address = cls(spec.scheme)
+        elif spec and spec.place and place:
+            address = spec.link_class().parse_place(spec.scheme, place)
+        if address is None:
+            raise EdgeplantError(f"A device's address is {address_forms()}.")
+        return address
+
+    @property
+    def place(self) -> str:
+        """The text after `scheme://`, which is empty for a bare scheme."""
+        return TRANSPORTS[self.transport].link_class().format_place(self)
 
     def __str__(self) -> str:
-        host = f"[{self.host}]" if self.transport == "ssh" and ":" in self.host else self.host
-        place = f"{self.user}@" * bool(self.user) + host + f":{self.port}" * bool(self.port)
-        return f"{self.transport}://{place}" if place else self.transport
+        if place := self.place:
+            return f"{self.transport}://{place}"
+        return self.transport
 
 
 @dataclass(frozen=True)
 class Device:
-    """docs/devices.md explains each field."""
+    """A device's settings. Every field but `name` is a key of a device file, which docs/devices.md explains."""
 
-    name: str = "local"
+    name: str = DEFAULT_SCHEME
     description: str | None = None
-    address: Address | None = Address("local")
+    address: Address | None = Address(DEFAULT_SCHEME)
     python: str | None = None
     engines: tuple[str, ...] | None = None
     provider: str | None = None
@@ -65,45 +66,89 @@ class Device:
     folder: str | None = None
     cache_mb: float = 1024
     deploy_to: str = "~/edgeplant-deployed"
-    cool_to_c: float = Plan.cool_to_c
-    cool_timeout: float = Plan.cool_s
-    timeout: float = Plan.patience_s
-    build_timeout: float = Plan.build_s
+    cool_to_c: float = TimingPlan.cool_to_c
+    cool_timeout: float = TimingPlan.cool_s
+    timeout: float = TimingPlan.patience_s
+    build_timeout: float = TimingPlan.build_s
     perf_test: Path | None = None
 
-    def plan(self, **asked: Any) -> Plan:
-        """How to measure here. What is asked for, unless it is None, wins over the file."""
-        limits = self.cool_to_c, self.cool_timeout, self.timeout, self.build_timeout
-        own = Plan(Plan.seconds, self.threads, self.camera, None, self.provider, *limits)
+    @property
+    def short_name(self) -> str:
+        """The name, without the scheme if it is only the address of a host."""
+        if self.address and self.name == str(self.address) and not TRANSPORTS[self.address.transport].bare:
+            return self.address.place
+        return self.name
+
+    def plan(self, **asked: Any) -> TimingPlan:
+        """Return the plan for timing on this device. A field that is asked for, unless as None, wins over the file."""
+        own = TimingPlan(
+            threads=self.threads,
+            frame_wh=self.camera,
+            provider=self.provider,
+            cool_to_c=self.cool_to_c,
+            cool_s=self.cool_timeout,
+            patience_s=self.timeout,
+            build_s=self.build_timeout,
+        )
         return replace(own, **{key: value for key, value in asked.items() if value is not None})
 
 
+@dataclass(frozen=True)
+class _Parts:
+    """The parts of `NAME@ADDRESS?QUERY`. Those that were not typed are empty."""
+
+    name: str
+    address: str = ""
+    query: str = ""
+
+
 def resolve_device(given: str | Path | Device | None) -> Device:
-    """A bare address needs only the base install."""
-    if given is None or isinstance(given, Device):
-        return given or Device()
-    parts = None if (is_file := Path(given).expanduser().is_file()) else _AT.fullmatch(str(given).strip())
-    if parts is None and not is_file and _MEANT_AS_ADDRESS.search(str(given)):
-        raise EdgeplantError(
-            "--device takes a file, a shipped name, or an address: ssh://USER@HOST:PORT or adb://SERIAL."
-        )
-    name, (address, _, query) = (
-        (parts["name"], parts["address"].partition("?")) if parts else (str(given), ("", "", ""))
-    )
-    values: dict[str, Any] = {"address": None}
-    if name or query:
-        path = find_file(name, "devices", "device") if name else None
-        values |= require("edgeplant.store.device_settings").read_device(path, dict(parse_qsl(query)))
-        name = path and path.stem
-    reached = Address.parse(text) if (text := address or values["address"]) else None
-    values.update(name=name or str(reached), address=reached)
-    return Device(**values)
+    """Return the device that `--device` names, or this machine for None. A bare address needs only the base install."""
+    if given is None:
+        return Device()
+    if isinstance(given, Device):
+        return given
+    parts = _split(str(given))
+    if not parts.address and not _is_file(parts.name) and _MEANT_AS_ADDRESS.search(parts.name):
+        raise EdgeplantError(f"--device takes a file, a shipped name, or an address: {url_forms()}.")
+
+    path = find_file(parts.name, "devices", "device") if parts.name else None
+    settings = {}
+    if path or parts.query:
+        settings = _read_settings(path, dict(parse_qsl(parts.query)))
+    address_text = settings.pop("address", None)
+    if parts.address:
+        address_text = parts.address
+    address = Address.parse(address_text) if address_text else None
+    return Device(name=path.stem if path else str(address), address=address, **settings)
 
 
 def resolve_text(given: str) -> str:
-    """The same device from any working folder."""
-    parts = None if Path(given).expanduser().is_file() else _AT.fullmatch(given)
-    name = parts["name"] if parts else given
-    return (
-        given.replace(name, str(path.resolve()), 1) if name and (path := Path(name).expanduser()).is_file() else given
-    )
+    """Make the file in a `--device` text absolute, so that it names the same device from any working folder."""
+    name = _split(given).name
+    if not _is_file(name):
+        return given
+    return given.replace(name, str(Path(name).expanduser().resolve()), 1)
+
+
+def _split(given: str) -> _Parts:
+    if _is_file(given):
+        return _Parts(given)
+    forms = [f"{re.escape(spec.scheme)}://[^?]*" for spec in TRANSPORTS.values() if spec.place]
+    forms += [re.escape(spec.scheme) for spec in TRANSPORTS.values() if spec.bare]
+    pattern = rf"(?:(?P<name>.+?)@)??(?P<address>{'|'.join(forms)})(?:\?(?P<query>.*))?"
+    if found := re.fullmatch(pattern, given.strip(), re.IGNORECASE | re.DOTALL):
+        return _Parts(**found.groupdict(default=""))
+    return _Parts(given)
+
+
+def _is_file(name: str) -> bool:
+    return Path(name).expanduser().is_file()
+
+
+def _read_settings(path: Path | None, changes: dict[str, str]) -> dict[str, Any]:
+    try:
+        from edgeplant.devices.device_file import read_device_file
+    except ModuleNotFoundError as error:  # the base install has neither pydantic nor YAML
+        raise missing_package(str(error.name)) from error
+    return read_device_file(path, changes)

@@ -1,102 +1,140 @@
-"""What every way of reaching a device offers."""
+"""The link to a device: what every transport offers, and the refusals that follow from its capabilities."""
 
 from __future__ import annotations
 
-import importlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
+from urllib.parse import unquote
 
-from edgeplant.devices.device import Device
-from edgeplant.runtime.agent.timing import Plan, Tell
+from edgeplant.devices.device import Address, Device
+from edgeplant.devices.survey import Survey
+from edgeplant.devices.transports import DEFAULT_SCHEME, EXAMPLE_ADDRESS, TRANSPORTS
+from edgeplant.runtime.agent.timing import TimingPlan
+from edgeplant.runtime.child import Message, OnNews
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
+from edgeplant.runtime.manifest import read_manifest
 from edgeplant.runtime.profile import Profile
 from edgeplant.runtime.progress import progress
 from edgeplant.runtime.results import Result
 
 log = logging.getLogger("edgeplant")
-# An address's scheme -> (our module, its Link).
-TRANSPORTS = {"local": ("local", "LocalLink"), "ssh": ("ssh", "SshLink"), "adb": ("adb", "AdbLink")}
-_BASE = ("numpy", "cv2")
 
 
 class LinkError(DeviceError):
     """The device cannot be reached now, and may be again."""
 
 
-@dataclass(frozen=True)
-class Survey:
-    """What a device says of itself."""
+class Link(ABC):
+    """A connection to a device, which opens on first use and again after a drop. Bundles are folders on the host.
 
-    machine: dict[str, Any]
-    packages: dict[str, dict[str, Any]]  # name -> its `version` and `providers`, or its `problem` and `install` line
-    sensors: dict[str, Any]
+    A transport implements `survey` and `_measure`; `_predictor` if it scores photos; and `_deploy` and `_roll_back` if
+    it takes deployments. The public methods refuse what its row of TRANSPORTS does not declare.
+    """
 
-    def engines(self, device: Device) -> list[str]:
-        """Those that work there and that its file allows, the preferred first."""
-        names = device.engines or [name for name in self.packages if name not in _BASE]
-        return [name for name in names if not self.problem(name, device)]
+    def __init__(self, device: Device, address: Address) -> None:
+        self.device = device
+        self.address = address
+        self.transport = TRANSPORTS[address.transport]
+        self.capabilities = self.transport.capabilities
 
-    def problem(self, engine: str, device: Device) -> str | None:
-        """Why an engine cannot be used there, with the remedy."""
-        if engine not in self.packages or engine not in (device.engines or self.packages):
-            return f"{device.name} takes only {', '.join(device.engines or self.engines(device))}."
-        for name in (*_BASE, engine):
-            if "problem" in (package := self.packages.get(name, {})):
-                remedy = f" There, run: {package['install']}" if package["install"] else ""
-                return f"On {device.name}, {name}: {package['problem'].rstrip('.')}.{remedy}"
-        found = self.packages[engine]["providers"]
-        if device.provider and device.provider.upper() not in {
-            p.upper() for name in found for p in (name, name.split(".")[0])
-        }:
-            return f"On {device.name}, {engine} has no {device.provider}, only {', '.join(found)}. Is its driver there?"
-        return None
+    @property
+    def runs_the_runtime(self) -> bool:  # TRANSITION
+        return self.capabilities.runs_votes
 
+    @staticmethod
+    def parse_place(scheme: str, place: str) -> Address | None:
+        """Read the text after `scheme://`, or return None if it is malformed. By default, any text is the `host`."""
+        return Address(scheme, host=unquote(place))
 
-class Link(Protocol):
-    """It connects on first use, and again after a drop. Bundles are folders on the host."""
+    @staticmethod
+    def format_place(address: Address) -> str:
+        """Return the text after `scheme://`, as `parse_place` reads it."""
+        return address.host
 
-    device: Device
-    runs_the_runtime: bool  # or else it times an engine, and can neither check answers nor take a deployment
+    @abstractmethod
+    def survey(self) -> Survey:
+        """Ask the device what it is, and which engines and sensors it has."""
 
-    def survey(self) -> Survey: ...
-
-    def measure(self, bundles: Sequence[Path], plan: Plan) -> list[Profile]:
-        """Time bundles in turns, having checked their answers."""
-
-    def build_ahead(self, bundle: Path) -> None:
-        """Have the device build meanwhile what will speed up the first measurement of a bundle like this."""
+    def measure(self, bundles: Sequence[Path], plan: TimingPlan) -> list[Profile]:
+        """Time bundles in turns, having checked their answers if this transport can."""
+        manifests = [read_manifest(bundle) for bundle in bundles]
+        if plan.fps and not self.capabilities.paces_frames:
+            raise self.transport.refusal("--fps")
+        engines = self.capabilities.engines
+        for bundle, manifest in zip(bundles, manifests, strict=True):
+            if manifest.vote and not self.capabilities.runs_votes:
+                raise self.transport.refusal(f"{bundle}, a vote,")
+            if engines and any(model.engine not in engines for model in manifest.models):
+                raise DeviceError(f"{self.device.name} takes only {', '.join(engines)}.")
+        return self._measure(bundles, plan)
 
     def predictor(self, bundle: Path) -> Callable[[Path], Result]:
-        """A function from a photo to the device's result, decoded for scoring. It ends with the next other call."""
+        """Return a function from a photo to the device's result, decoded for scoring.
 
-    def deploy(self, bundle: Path | None, service: dict[str, Any] | None = None) -> dict[str, Any]:
-        """With no bundle, go back to the one before. `service` holds a field loop's settings, to write a unit for."""
+        It works until the next other call on this link.
+        """
+        if not self.capabilities.scores_photos:
+            raise self.transport.refusal("Scoring")
+        return self._predictor(bundle)
 
-    def close(self) -> None: ...
+    def deploy(self, bundle: Path, service: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Install a bundle and switch over to it. `service` holds a field loop's settings, to write a unit for.
+
+        Returns the `folder` on the device, and the names of the `release` and of the `previous` one.
+        """
+        if not self.capabilities.takes_deployments:
+            raise self.transport.refusal("deploy")
+        return self._deploy(bundle, service)
+
+    def roll_back(self) -> dict[str, Any]:
+        """Switch to the previous deployment. Returns what `deploy` does."""
+        if not self.capabilities.takes_deployments:
+            raise self.transport.refusal("deploy")
+        return self._roll_back()
+
+    def build_ahead(self, bundle: Path) -> None:  # noqa: B027  (optional)
+        """Have the device build in the background whatever will speed up the first measurement of such a bundle."""
+
+    def close(self) -> None:  # noqa: B027  (optional)
+        """End the connection, if one is open."""
+
+    @abstractmethod
+    def _measure(self, bundles: Sequence[Path], plan: TimingPlan) -> list[Profile]:
+        """Return a profile for each bundle, whose `device` is a `DeviceInfo.to_dict()` with this link's address."""
+
+    def _predictor(self, bundle: Path) -> Callable[[Path], Result]:
+        raise NotImplementedError
+
+    def _deploy(self, bundle: Path, service: Mapping[str, Any] | None) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _roll_back(self) -> dict[str, Any]:
+        raise NotImplementedError
 
 
 def link_to(device: Device) -> Link:
+    """Return the link for a device's address. Nothing connects until it is used."""
     if device.address is None:
         raise EdgeplantError(
-            f"{device.name} has no address. Give one, as in --device {device.name}@ssh://USER@HOST, or "
-            f"{device.name}@local on the device itself; or set address in a copy of its file."
+            f"{device.name} has no address. Give one, as in --device {device.name}@{EXAMPLE_ADDRESS}, or "
+            f"{device.name}@{DEFAULT_SCHEME} on the device itself; or set address in a copy of its file."
         )
-    module, name = TRANSPORTS[device.address.transport]
-    return getattr(importlib.import_module(f"{__package__}.{module}"), name)(device)
+    link_class = TRANSPORTS[device.address.transport].link_class()
+    return link_class(device, device.address)
 
 
 @contextmanager
-def listening(title: str) -> Iterator[Tell]:
-    """Yield the function that shows a device's news."""
+def showing_news(title: str) -> Iterator[OnNews]:
+    """Yield a function that shows a device's news: its notes in the log, and its progress under `title`."""
     with progress(title, 1.0) as advance:
 
-        def hear(news: dict[str, Any]) -> None:
+        def show(news: Message) -> None:
             if "note" in news:
                 log.info("%s", news["note"])
             advance(news.get("done", 0.0))
 
-        yield hear
+        yield show

@@ -1,4 +1,4 @@
-"""A child process that answers each JSON line with another, within a time limit; and the child's own end of that."""
+"""Both ends of our line protocol, in which a child process answers each JSON request with one JSON line."""
 
 from __future__ import annotations
 
@@ -11,16 +11,23 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
 
 Message = dict[str, Any]
+# Takes the news of work in progress: a `note` for the user, the share just `done`, or nothing, as a sign of life.
+OnNews = Callable[[Message], None]
+# The methods that a child serves, by name. Each takes a request's other keys, and returns the answer.
+Handlers = Mapping[str, Callable[..., Message]]
+
 MARK = "edgeplant "  # starts each of a child's lines, which tells them from a login shell's greeting
 TICK_S = 5.0
-_MOST_BYTES = 1 << 30  # in one line
+_MOST_LINE_BYTES = 1 << 30
+_STDERR_TAIL_BYTES = 2000
+_END = b""  # in a queue of lines
 
 
 class ChildTimeoutError(EdgeplantError):
@@ -28,24 +35,38 @@ class ChildTimeoutError(EdgeplantError):
 
 
 class ChildDiedError(EdgeplantError):
+    """The child ended without an answer. `stderr` is the end of what it printed."""
+
     def __init__(self, role: str, code: int, stderr: str) -> None:
+        self.code = code
+        self.stderr = stderr
+        self.last_line = stderr.rpartition("\n")[2]
         how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-        super().__init__(f"The {role} {how}. {stderr.rpartition(chr(10))[2]}".strip())
-        self.code, self.stderr = code, stderr
+        super().__init__(f"The {role} {how}. {self.last_line}".strip())
+
+
+def ignore_news(news: Message) -> None:
+    """Stand in for an `OnNews` where nobody listens."""
 
 
 def module_command(module: str, root: Path | None = None) -> list[str]:
-    """Runs a module of this very edgeplant, or of the copy in `root`, and none of the working folder."""
+    """Return the command that runs a module of this very edgeplant, or of the copy in `root`.
+
+    It never finds a module in the working folder, as `python -m` would.
+    """
     start = (
         "import runpy, sys; sys.path[:] = sys.argv[2:]; module = sys.argv[1]; del sys.argv[1:]; "
         "runpy.run_module(module, run_name='__main__')"
     )
     paths = [root, *sys.path, Path(__file__).resolve().parents[2]]
-    return [sys.executable, "-c", start, module, *map(str, filter(None, paths))]
+    return [sys.executable, "-c", start, module, *(str(path) for path in paths if path)]
 
 
 class Child:
-    """After a crash or a time-out it is closed, and `alive` is false."""
+    """A child process that answers requests. After a crash or a time-out it is closed, and `alive` is false.
+
+    `role` names it in errors.
+    """
 
     def __init__(self, command: Sequence[str], role: str) -> None:
         self.role = role
@@ -60,71 +81,96 @@ class Child:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, request: Message, timeout_s: float, hear: Callable[[Message], None] = lambda _: None) -> Message:
+    def ask(self, request: Message, timeout_s: float, on_news: OnNews = ignore_news) -> Message:
         """Send a request and wait for its answer. An answer with the key `error` is raised.
 
-        `hear` gets each `news` that the child sends meanwhile, which starts the time limit anew, and an empty one
+        `on_news` gets each `news` that the child sends meanwhile, which starts the time limit anew, and an empty one
         after every few seconds of silence.
         """
         self._requests.put(json.dumps(request).encode() + b"\n")
-        while "news" in (answer := self._next(timeout_s, hear)):
-            hear(answer["news"])
+        answer = self._next_message(timeout_s, on_news)
+        while "news" in answer:
+            on_news(answer["news"])
+            answer = self._next_message(timeout_s, on_news)
         if "error" in answer:
-            raise (DeviceError if answer.get("device") else EdgeplantError)(answer["error"])
+            if answer.get("device"):
+                raise DeviceError(answer["error"])
+            raise EdgeplantError(answer["error"])
         return answer
 
     def close(self, grace_s: float = 0.0) -> None:
-        """End its input, and kill it if it has not gone after `grace_s`."""
-        self._requests.put(b"")
+        """End the child's input, and kill it if it has not gone after `grace_s`."""
+        self._requests.put(_END)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(grace_s)
         self._process.kill()
         self._process.wait()
         self._stderr.close()
 
-    def _next(self, timeout_s: float, hear: Callable[[Message], None]) -> Message:
+    def _next_message(self, timeout_s: float, on_news: OnNews) -> Message:
         deadline = time.monotonic() + timeout_s
         while True:
+            left_s = max(deadline - time.monotonic(), 0)
             try:
-                line = self._lines.get(timeout=min(max(deadline - time.monotonic(), 0), TICK_S))
+                line = self._lines.get(timeout=min(left_s, TICK_S))
                 break
             except queue.Empty:
                 if time.monotonic() >= deadline:
                     self.close()
                     message = f"The {self.role} was stopped after {timeout_s:.0f} s without an answer."
                     raise ChildTimeoutError(message) from None
-                hear({})
-        if line:
-            return json.loads(line)
+                on_news({})
+        if line == _END:
+            raise self._close_after_death()
+        return json.loads(line)
+
+    def _close_after_death(self) -> ChildDiedError:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(TICK_S)
-        self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - 2000))
+        size = self._stderr.seek(0, os.SEEK_END)
+        self._stderr.seek(max(0, size - _STDERR_TAIL_BYTES))
         stderr = self._stderr.read().decode(errors="replace").strip()
         self.close()
-        raise ChildDiedError(self.role, self._process.returncode, stderr)
+        return ChildDiedError(self.role, self._process.returncode, stderr)
 
     def _read(self) -> None:
         assert self._process.stdout is not None
         with self._process.stdout as stdout:
-            while (line := stdout.readline(_MOST_BYTES)).endswith(b"\n"):  # a line cut short is a child that died
+            while line := stdout.readline(_MOST_LINE_BYTES):
+                if not line.endswith(b"\n"):  # a line cut short is a child that died
+                    break
                 if message := line.partition(MARK.encode() + b"{")[2]:
                     self._lines.put(b"{" + message)
-        self._lines.put(b"")
+        self._lines.put(_END)
 
     def _write(self) -> None:
         assert self._process.stdin is not None
         with contextlib.suppress(OSError), self._process.stdin as stdin:  # a child that has died is reported by ask
-            while request := self._requests.get():
+            for request in iter(self._requests.get, _END):
                 stdin.write(request)
                 stdin.flush()
 
 
 def take_stdout() -> Callable[[Message], None]:
-    """In a child: the function that answers. Whatever a library prints from now on goes to stderr."""
+    """In a child, return the function that sends a message. Whatever a library prints afterwards goes to stderr."""
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    return lambda message: print(MARK + json.dumps(message), file=answers)
+
+    def send(message: Message) -> None:
+        print(MARK + json.dumps(message), file=answers)
+
+    return send
+
+
+def dispatch(handlers: Handlers, request: Message) -> Message:
+    """In a child, call the handler that a request's `method` names, with the request's other keys as arguments."""
+    arguments = dict(request)
+    method = arguments.pop("method")
+    if method not in handlers:
+        raise ValueError(f"expected a method among {', '.join(handlers)}, got {method!r}")
+    return handlers[method](**arguments)
 
 
 def error_answer(error: EdgeplantError) -> Message:
+    """In a child, return the answer that makes `Child.ask` raise this error."""
     return {"error": str(error), "device": isinstance(error, DeviceError)}

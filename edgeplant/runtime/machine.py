@@ -9,8 +9,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from edgeplant.runtime.device_info import MachineInfo
+
 MOST_DEFAULT_THREADS = 4  # one small frame at a time gains little from more, and often loses
 _LINUX = sys.platform in ("linux", "android")
+_VNNI_FLAGS = {"avx_vnni", "avx512_vnni"}
 
 
 def _read(path: str | Path) -> str:
@@ -21,19 +24,27 @@ def _read(path: str | Path) -> str:
 
 
 def _cpuinfo() -> dict[str, str]:
-    lines = _read("/proc/cpuinfo").splitlines()
-    return {key.strip().lower(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    info = {}
+    for line in _read("/proc/cpuinfo").splitlines():
+        key, _, value = line.partition(":")
+        info[key.strip().lower()] = value.strip()
+    return info
 
 
 def cpu_kind() -> str:
-    """`arm64`, `x86-vnni`, or `x86-avx2`, which is also the safe answer where the flags cannot be read."""
+    """Return `arm64`, `x86-vnni`, or `x86-avx2`, which is also the safe answer where the flags cannot be read."""
     if platform.machine().lower().startswith(("arm", "aarch")):
         return "arm64"
-    return "x86-vnni" if {"avx_vnni", "avx512_vnni"} & set(_cpuinfo().get("flags", "").split()) else "x86-avx2"
+    if _VNNI_FLAGS.intersection(_cpuinfo().get("flags", "").split()):
+        return "x86-vnni"
+    return "x86-avx2"
 
 
 def usable_cpus() -> list[int]:
-    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
+    """Return the numbers of the logical CPUs on which this process may run."""
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
 
 
 @functools.cache
@@ -42,25 +53,34 @@ def _physical_cores() -> int:
         import psutil
 
         return psutil.cpu_count(logical=False) or 1
-    count = os.cpu_count() or 1
-    return len({_read(f"/sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") or n for n in range(count)})
+    cores = set()
+    for number in range(os.cpu_count() or 1):
+        siblings = _read(f"/sys/devices/system/cpu/cpu{number}/topology/thread_siblings_list")
+        cores.add(siblings if siblings else f"cpu{number}")  # where the topology is hidden, each counts as a core
+    return len(cores)
 
 
 def default_threads() -> int:
+    """Return the number of threads that an engine gets unless the user sets one."""
     return min(_physical_cores(), len(usable_cpus()), MOST_DEFAULT_THREADS)
 
 
 def busy_seconds() -> float:
-    """CPU time spent by all processes on the cores that we may use. It stays 0 where the system does not tell."""
+    """Return the CPU time spent by all processes on the cores that we may use, or 0 if the system does not tell."""
     names = {f"cpu{number}" for number in usable_cpus()}
-    rows = [row for row in map(str.split, _read("/proc/stat").splitlines()) if row[0] in names]
-    # user, nice, system, and after idle and iowait, irq, softirq and steal
-    return (
-        sum(int(ticks) for row in rows for ticks in (*row[1:4], *row[6:9])) / os.sysconf("SC_CLK_TCK") if rows else 0.0
-    )
+    ticks = 0
+    for line in _read("/proc/stat").splitlines():
+        row = line.split()
+        if row[0] in names:
+            # user, nice and system; then, after idle and iowait, irq, softirq and steal
+            ticks += sum(int(count) for count in row[1:4] + row[6:9])
+    if not ticks:
+        return 0.0
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def peak_rss_bytes() -> int:
+    """Return the most memory that this process has held."""
     if _LINUX:
         # Not getrusage: its figure starts at the size of the parent process, which may hold all of torch.
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
@@ -73,14 +93,21 @@ def peak_rss_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # macOS counts in bytes
 
 
-def describe() -> dict[str, Any]:
-    info = _cpuinfo()
-    return {
-        "name": platform.node(),
-        "board": _read("/proc/device-tree/model") or _read("/sys/devices/virtual/dmi/id/product_name") or None,
-        "cpu": info.get("model name") or info.get("model") or platform.processor() or platform.machine(),
-        "cpu_kind": cpu_kind(),
-        "cores": len(usable_cpus()),
-        "system": f"{platform.system()} {platform.machine()}",
-        "python": platform.python_version(),
-    }
+def machine_info() -> MachineInfo:
+    """Describe this machine."""
+    cpuinfo = _cpuinfo()
+    board_names = (_read("/proc/device-tree/model"), _read("/sys/devices/virtual/dmi/id/product_name"))
+    cpu_name = cpuinfo.get("model name") or cpuinfo.get("model") or platform.processor() or platform.machine()
+    return MachineInfo(
+        name=platform.node(),
+        board=next(filter(None, board_names), None),
+        cpu=cpu_name,
+        cpu_kind=cpu_kind(),
+        cores=len(usable_cpus()),
+        system=f"{platform.system()} {platform.machine()}",
+        python=platform.python_version(),
+    )
+
+
+def describe() -> dict[str, Any]:  # TRANSITION
+    return machine_info().to_dict()

@@ -5,10 +5,14 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from edgeplant.runtime.device_info import DeviceInfo
+
+_LEAST_ENERGY_MJ = 1e-9
+
 
 @dataclass(frozen=True)
 class Profile:
-    """The runner's summary. Each `_ms` mapping but the load time holds p50, p90 and p99."""
+    """One bundle's timing on one device. Each `_ms` mapping holds p50, p90 and p99, or is empty if not measured."""
 
     bundle: str
     engine: str
@@ -20,10 +24,10 @@ class Profile:
     calls: int
     frame_wh: list[int]
     load_ms: float | None  # importing the engine, checking the files, compiling, and the first call
-    peak_rss_bytes: int
-    cpu_percent: float  # 100 is one core
+    peak_rss_bytes: int | None  # None where the transport cannot tell
+    cpu_percent: float | None  # 100 is one core; None where the transport cannot tell
     size_bytes: int
-    device: dict[str, Any]
+    device: dict[str, Any]  # the JSON form of `device_info`
     warnings: list[str]
     lesions: int | None = None  # that a vote classified in the timed frame
     fps: float | None = None  # the calls that it made in a second
@@ -32,9 +36,18 @@ class Profile:
     engine_only: bool = False  # nothing but the engine was timed, on made-up input
     timeline: list[dict[str, Any]] | None = None  # when paced: seconds, latency_ms, temperature_c, throttling
 
+    @property
+    def device_info(self) -> DeviceInfo:
+        """Where, and under which conditions, this was measured."""
+        return DeviceInfo.from_dict(self.device)
+
     def cost(self, objective: str) -> float:
-        """Of a frame: its median latency, or its energy. Never 0, since it is compared on a log scale."""
-        return max(self.energy_mj or 0.0, 1e-9) if objective == "energy" else self.latency_ms["p50"]
+        """Return a frame's energy or else its median latency. It is never 0, since it is compared on a log scale."""
+        if objective != "energy":
+            return self.latency_ms["p50"]
+        if self.energy_mj is None:
+            return _LEAST_ENERGY_MJ
+        return max(self.energy_mj, _LEAST_ENERGY_MJ)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -17,9 +17,12 @@ _showing = threading.Lock()  # held while one job shows its progress; the jobs w
 
 
 def clock(seconds: float) -> str:
-    """A duration as 1:02:03 or 2:03."""
+    """Write a duration as 1:02:03 or 2:03."""
     minutes, rest = divmod(max(0, round(seconds)), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}:{minutes:02}:{rest:02}"
+    return f"{minutes}:{rest:02}"
 
 
 @contextmanager
@@ -29,7 +32,9 @@ def progress(title: str, total: float | None) -> Iterator[Callable[[float], None
         yield lambda _: None
         return
     try:
-        with _display(title, total) as advance:
+        on_terminal = log.isEnabledFor(logging.INFO) and sys.stderr.isatty()
+        display = _bar if on_terminal else _log_lines
+        with display(title, total) as advance:
             yield advance
     finally:
         _showing.release()
@@ -37,47 +42,56 @@ def progress(title: str, total: float | None) -> Iterator[Callable[[float], None
 
 @contextmanager
 def countdown(title: str, seconds: float) -> Iterator[None]:
-    """Progress by the clock, for work that takes a set time."""
-    over = threading.Event()
+    """Show progress by the clock, for work that takes a set time."""
+    finished = threading.Event()
     with progress(title, seconds) as advance:
 
         def tick() -> None:
-            while not over.wait(1):
+            while not finished.wait(1):
                 advance(1)
 
         threading.Thread(target=tick, daemon=True).start()
         try:
             yield
         finally:
-            over.set()
+            finished.set()
 
 
 @contextmanager
-def _display(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
-    if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
-        from rich.console import Console
-        from rich.markup import escape
-        from rich.progress import Progress
+def _bar(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
 
-        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=2) as bar:
-            task = bar.add_task(escape(title), total=total)
-            yield lambda amount: bar.advance(task, amount)
-        return
-    start = last = time.monotonic()
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=2) as bar:
+        task = bar.add_task(escape(title), total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
+@contextmanager
+def _log_lines(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    start = last_line = time.monotonic()
     done = 0.0
 
     def advance(amount: float) -> None:
-        nonlocal done, last
+        nonlocal done, last_line
         done += amount
-        if done and (now := time.monotonic()) - last > _SECONDS_BETWEEN_LINES:
-            last = now
-            state = f"{done / total:.0%}, {clock((now - start) * (total / done - 1))} left" if total else f"{done:,.0f}"
-            log.info("%s: %s", title, state)
+        now = time.monotonic()
+        if not done or now - last_line <= _SECONDS_BETWEEN_LINES:
+            return
+        last_line = now
+        if total:
+            left_s = (now - start) * (total / done - 1)
+            state = f"{done / total:.0%}, {clock(left_s)} left"
+        else:
+            state = f"{done:,.0f}"
+        log.info("%s: %s", title, state)
 
     yield advance
 
 
 def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
+    """Yield the items, and show how many of `total` are done."""
     with progress(title, total) as advance:
         for item in items:
             yield item

@@ -13,102 +13,185 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-_CHIP = re.compile("cpu|gpu|soc|pkg|tj|npu", re.IGNORECASE)
+from edgeplant.runtime.device_info import SensorReport
+
+_CHIP_ZONE = re.compile("cpu|gpu|soc|pkg|tj|npu", re.IGNORECASE)
+_CPU_MONITORS = ("coretemp", "k10temp")  # Intel's and AMD's
+_COLDEST_C, _HOTTEST_C = -50, 150  # a reading outside these is no temperature
 _PI_BITS = ("under-voltage", "frequency capped", "throttled", "soft temperature limit")  # its bits for "now"
-_SAMPLE_S, _LAGGING = 0.02, 10  # the sensor averages, so its first readings are of what ran before
+_SAMPLE_S = 0.02
+_LAGGING_SAMPLES = 10  # the power sensor averages, so its first readings are of what ran before
+_PROGRAM_TIMEOUT_S = 5
 
 
 @dataclass
 class Energy:
+    """A running total of the energy that was metered, and of the time that it took."""
+
     joules: float = 0.0
     seconds: float = 0.0
 
 
+@dataclass(frozen=True)
+class _Rail:
+    """The files of a power monitor's channel."""
+
+    millivolts: Path
+    milliamps: Path
+
+
 class Sensors:
-    """Each reading is None where the device has no such sensor. EDGEPLANT_SYSFS moves /sys, as a container needs."""
+    """This machine's sensors. Each reading is None where it has no such sensor.
+
+    EDGEPLANT_SYSFS moves /sys, as a container needs.
+    """
 
     def __init__(self) -> None:
-        self._sys = root = Path(os.environ.get("EDGEPLANT_SYSFS", "/sys"))
-        zones = {zone / "temp": _text(zone / "type") for zone in _listed(root, "class/thermal/thermal_zone*")}
-        for chip in _listed(root, "class/hwmon/*"):
-            if _text(chip / "name") in ("coretemp", "k10temp"):
-                zones[chip / "temp1_input"] = "cpu"
-        # A Jetson's PMIC zone is a constant, and a phone has dozens for its battery, modem and case.
-        chips = [zone for zone, kind in zones.items() if _CHIP.search(kind)]
-        self._zones = chips or [zone for zone, kind in zones.items() if "pmic" not in kind.lower()]
-        rails = (label for label in _listed(root, "class/hwmon/*/in*_label") if _text(label) == "VDD_IN")
-        self._rail = next(
-            ((p.with_name(f"in{p.name[2:-6]}_input"), p.with_name(f"curr{p.name[2:-6]}_input")) for p in rails), None
-        )
-        packages = _listed(root, "class/powercap/intel-rapl:[0-9]")
-        self._counters = [p for p in packages if _text(p / "name").startswith("package") and _number(p / "energy_uj")]
+        self._sys = Path(os.environ.get("EDGEPLANT_SYSFS", "/sys"))
+        self._thermometers = _find_thermometers(self._sys)
+        self._rail = _find_input_rail(self._sys)
+        self._energy_counters = _find_energy_counters(self._sys)
         self._slowdowns = self._count_slowdowns()
 
     @property
     def energy_source(self) -> str | None:
-        return "the board's input" if self._watts() is not None else "the CPU package" if self._counters else None
+        """Where energy is metered, in words."""
+        if self._watts() is not None:
+            return "the board's input"
+        if self._energy_counters:
+            return "the CPU package"
+        return None
 
     @property
     def lags(self) -> bool:
+        """Whether the power sensor averages over time, so that a short window blends with the one before."""
         return self._rail is not None
 
+    def report(self) -> SensorReport:
+        """Read every sensor."""
+        return SensorReport(self.temperature_c(), self.throttling(), self.power_mode(), self.energy_source)
+
+    def heat(self) -> SensorReport:
+        """Read only the temperature and the throttling, which change during a measurement."""
+        return SensorReport(self.temperature_c(), self.throttling())
+
     def temperature_c(self) -> float | None:
-        """The hottest part of the chip."""
-        degrees = (millis / 1000 for zone in self._zones if (millis := _number(zone)) is not None)
-        return max((each for each in degrees if -50 < each < 150), default=None)
+        """Return the temperature of the hottest part of the chip."""
+        readings = [_number(thermometer) for thermometer in self._thermometers]
+        degrees = [millidegrees / 1000 for millidegrees in readings if millidegrees is not None]
+        return max((each for each in degrees if _COLDEST_C < each < _HOTTEST_C), default=None)
 
     def throttling(self) -> list[str] | None:
-        """Why the device runs slower than it could, now or, on Intel, since the last call."""
-        if found := re.search("0x[0-9a-fA-F]+", _output("vcgencmd", "get_throttled")):
-            return [reason for bit, reason in enumerate(_PI_BITS) if int(found[0], 16) >> bit & 1]
+        """List the reasons why the device runs slower than it could, now or, on Intel, since the last call."""
+        if pi_flags := re.search("0x[0-9a-fA-F]+", _output("vcgencmd", "get_throttled")):
+            bits = int(pi_flags[0], 16)
+            return [reason for bit, reason in enumerate(_PI_BITS) if bits & (1 << bit)]
         if self._slowdowns is not None:
-            before, self._slowdowns = self._slowdowns, self._count_slowdowns()
-            return ["thermal throttling"] * (self._slowdowns != before)
+            before = self._slowdowns
+            self._slowdowns = self._count_slowdowns()
+            return [] if self._slowdowns == before else ["thermal throttling"]
         coolers = {_text(each / "type"): each for each in _listed(self._sys, "class/thermal/cooling_device*")}
-        states = {kind: _number(each / "cur_state") for kind, each in coolers.items() if "freq" in kind}
-        return [f"{kind} capped" for kind, state in states.items() if state] if states else None
+        caps = {kind: _number(cooler / "cur_state") for kind, cooler in coolers.items() if "freq" in kind}
+        if not caps:
+            return None
+        return [f"{kind} capped" for kind, state in caps.items() if state]
 
     def power_mode(self) -> str | None:
-        """A Jetson's own, or else the CPU's frequency governor."""
-        jetson = re.search("Power Mode: *(.+)", _output("nvpmodel", "-q"))
-        return (
-            jetson[1].strip()
-            if jetson
-            else _text(self._sys / "devices/system/cpu/cpu0/cpufreq/scaling_governor") or None
-        )
+        """Return a Jetson's power mode, or else the CPU's frequency governor."""
+        if jetson := re.search("Power Mode: *(.+)", _output("nvpmodel", "-q")):
+            return jetson[1].strip()
+        if governor := _text(self._sys / "devices/system/cpu/cpu0/cpufreq/scaling_governor"):
+            return governor
+        return None
 
     @contextmanager
     def metering(self, total: Energy) -> Iterator[None]:
-        """Add what the device draws meanwhile, idle power included."""
-        start, counts = time.monotonic(), [_number(each / "energy_uj") or 0 for each in self._counters]
-        over, watts = threading.Event(), [self._watts()]
+        """Add to `total` what the device draws meanwhile, idle power included."""
+        start = time.monotonic()
+        counts = [_microjoules(counter) for counter in self._energy_counters]
+        with self._sampling_watts() as samples:
+            yield
+        seconds = time.monotonic() - start
+        settled = samples[_LAGGING_SAMPLES:] if len(samples) > _LAGGING_SAMPLES else samples[-1:]
+        watts = [sample for sample in settled if sample is not None]
+        if watts:
+            total.joules += seconds * sum(watts) / len(watts)
+            total.seconds += seconds
+        elif counts:
+            total.joules += sum(map(_joules_since, self._energy_counters, counts))
+            total.seconds += seconds
+
+    @contextmanager
+    def _sampling_watts(self) -> Iterator[list[float | None]]:
+        """Yield a list to which a thread adds the board's power, if that can be read."""
+        samples = [self._watts()]
+        finished = threading.Event()
 
         def sample() -> None:
-            while watts[0] is not None and not over.wait(_SAMPLE_S):
-                watts.append(self._watts())
+            while samples[0] is not None and not finished.wait(_SAMPLE_S):
+                samples.append(self._watts())
 
-        (sampler := threading.Thread(target=sample, daemon=True)).start()
+        sampler = threading.Thread(target=sample, daemon=True)
+        sampler.start()
         try:
-            yield
+            yield samples
         finally:
-            over.set()
+            finished.set()
             sampler.join()
-        seconds, read = time.monotonic() - start, [each for each in watts[_LAGGING:] or watts[-1:] if each is not None]
-        total.joules += seconds * sum(read) / len(read) if read else sum(map(_joules_since, self._counters, counts))
-        total.seconds += seconds * bool(read or counts)
 
     def _watts(self) -> float | None:
-        millivolts, milliamps = map(_number, self._rail) if self._rail else (None, None)
-        return None if millivolts is None or milliamps is None else millivolts * milliamps / 1e6
+        if self._rail is None:
+            return None
+        millivolts = _number(self._rail.millivolts)
+        milliamps = _number(self._rail.milliamps)
+        if millivolts is None or milliamps is None:
+            return None
+        return millivolts * milliamps / 1e6
 
     def _count_slowdowns(self) -> int | None:
+        """Return how often an Intel CPU has been throttled since boot."""
         counters = _listed(self._sys, "devices/system/cpu/cpu*/thermal_throttle/*_throttle_count")
-        return sum(_number(counter) or 0 for counter in counters) if counters else None
+        if not counters:
+            return None
+        return sum(_number(counter) or 0 for counter in counters)
 
 
-def _joules_since(package: Path, before: int) -> float:
-    counted = (_number(package / "energy_uj") or 0) - before
-    return (counted if counted >= 0 else counted + (_number(package / "max_energy_range_uj") or 0)) / 1e6
+def _find_thermometers(root: Path) -> list[Path]:
+    """Return the files with the chip's temperatures, or with any others if none is named as the chip's."""
+    kinds = {zone / "temp": _text(zone / "type") for zone in _listed(root, "class/thermal/thermal_zone*")}
+    for monitor in _listed(root, "class/hwmon/*"):
+        if _text(monitor / "name") in _CPU_MONITORS:
+            kinds[monitor / "temp1_input"] = "cpu"
+    # A Jetson's PMIC zone is a constant, and a phone has dozens for its battery, modem and case.
+    if on_chip := [file for file, kind in kinds.items() if _CHIP_ZONE.search(kind)]:
+        return on_chip
+    return [file for file, kind in kinds.items() if "pmic" not in kind.lower()]
+
+
+def _find_input_rail(root: Path) -> _Rail | None:
+    """Find the channel that meters all that a Jetson draws."""
+    for label in _listed(root, "class/hwmon/*/in*_label"):
+        if _text(label) == "VDD_IN":
+            channel = label.name.removeprefix("in").removesuffix("_label")
+            return _Rail(label.with_name(f"in{channel}_input"), label.with_name(f"curr{channel}_input"))
+    return None
+
+
+def _find_energy_counters(root: Path) -> list[Path]:
+    """Return the folders of the CPU packages' RAPL counters that this user can read."""
+    domains = _listed(root, "class/powercap/intel-rapl:[0-9]")
+    return [domain for domain in domains if _text(domain / "name").startswith("package") and _microjoules(domain)]
+
+
+def _microjoules(counter: Path) -> int:
+    return _number(counter / "energy_uj") or 0
+
+
+def _joules_since(counter: Path, before: int) -> float:
+    microjoules = _microjoules(counter) - before
+    if microjoules < 0:  # the counter has wrapped around
+        microjoules += _number(counter / "max_energy_range_uj") or 0
+    return microjoules / 1e6
 
 
 def _listed(root: Path, pattern: str) -> list[Path]:
@@ -126,13 +209,18 @@ def _text(path: Path) -> str:
 
 
 def _number(path: Path) -> int | None:
-    return int(text) if (text := _text(path)).removeprefix("-").isdecimal() else None
+    text = _text(path)
+    return int(text) if text.removeprefix("-").isdecimal() else None
 
 
 def _output(program: str, *arguments: str) -> str:
-    if (found := shutil.which(program) or shutil.which(program, path="/usr/sbin")) is None:
+    """Return what a program prints, or nothing if it is absent or fails to run."""
+    found = shutil.which(program)
+    if found is None:
+        found = shutil.which(program, path="/usr/sbin")
+    if found is None:
         return ""
     try:
-        return subprocess.run([found, *arguments], capture_output=True, text=True, timeout=5).stdout
+        return subprocess.run([found, *arguments], capture_output=True, text=True, timeout=_PROGRAM_TIMEOUT_S).stdout
     except (OSError, subprocess.SubprocessError):
         return ""

@@ -12,23 +12,33 @@ from edgeplant.runtime.masks import Mask
 from edgeplant.runtime.results import Boxes, Result
 from edgeplant.runtime.segments import ClassMap, Segments, Severity
 
-_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Result, Boxes, Mask, Segments, ClassMap, Severity)}
+_DATACLASSES: dict[str, Any] = {kind.__name__: kind for kind in (Result, Boxes, Mask, Segments, ClassMap, Severity)}
 
 
-def packed(value: Any) -> Any:
+def pack(value: Any) -> Any:
+    """Turn a Result, or a part of one, into values that JSON can hold."""
     if isinstance(value, np.ndarray | np.generic):
         return {"kind": "array", "of": [base64.b64encode(value.tobytes()).decode(), value.dtype.str, value.shape]}
-    if (name := type(value).__name__) in _KINDS:
-        return {"kind": name, "of": [packed(getattr(value, field.name)) for field in fields(value)]}
+    name = type(value).__name__
+    if name in _DATACLASSES:
+        return {"kind": name, "of": [pack(getattr(value, field.name)) for field in fields(value)]}
     if isinstance(value, dict):
         return {"kind": "dict", "of": value}
-    return list(map(packed, value)) if isinstance(value, tuple | list) else value
+    if isinstance(value, tuple | list):
+        return [pack(item) for item in value]
+    return value
 
 
-def unpacked(value: Any) -> Any:
+def unpack(value: Any) -> Any:
+    """Rebuild what `pack` was given. Lists come back as tuples."""
+    if isinstance(value, list):
+        return tuple(unpack(item) for item in value)
     if not isinstance(value, dict):
-        return tuple(map(unpacked, value)) if isinstance(value, list) else value
+        return value
     if value["kind"] == "array":
         data, dtype, shape = value["of"]
-        return np.frombuffer(base64.b64decode(data), dtype).reshape(shape)[()]
-    return value["of"] if value["kind"] == "dict" else _KINDS[value["kind"]](*map(unpacked, value["of"]))
+        array = np.frombuffer(base64.b64decode(data), dtype).reshape(shape)
+        return array[()]  # a scalar again, if it has no axes
+    if value["kind"] == "dict":
+        return value["of"]
+    return _DATACLASSES[value["kind"]](*unpack(value["of"]))

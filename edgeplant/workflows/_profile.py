@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from edgeplant.devices.device import Device, resolve_device
 from edgeplant.devices.link import link_to
-from edgeplant.runtime.errors import EdgeplantError, require
+from edgeplant.runtime.errors import EdgeplantError, missing_package
 from edgeplant.runtime.files import write_atomic
 from edgeplant.runtime.profile import Profile
 
@@ -30,16 +30,27 @@ def profile(
     The frame defaults to the device's camera, or the first bundle's typical photo. `fps` paces one bundle, whose
     latency against heat is then drawn to the new file `plot`.
     """
-    folders = [Path(bundle).expanduser() for bundle in ([bundles] if isinstance(bundles, str | Path) else bundles)]
-    if plot is not None:
-        draw, plot = require("edgeplant.report.sustained").sustained_plot, Path(plot).expanduser()
-        if fps is None or plot.exists() or not plot.parent.is_dir():
-            raise EdgeplantError(f"--plot takes --fps, and a new file in a folder that exists; got {plot}.")
-    with closing(link_to(resolved := resolve_device(device))) as link:
+    if isinstance(bundles, str | Path):
+        bundles = [bundles]
+    folders = [Path(bundle).expanduser() for bundle in bundles]
+    save_plot = None if plot is None else _plot_saver(Path(plot).expanduser(), fps)
+    resolved = resolve_device(device)
+    with closing(link_to(resolved)) as link:
         profiles = link.measure(folders, resolved.plan(seconds=seconds, threads=threads, frame_wh=frame_wh, fps=fps))
     for measured in profiles:
         for warning in measured.warnings:
             log.warning("%s: %s.", measured.bundle, warning)
-    if plot is not None:
-        write_atomic(Path(plot), draw(profiles[0]))
+    if save_plot:
+        save_plot(profiles[0])
     return profiles
+
+
+def _plot_saver(path: Path, fps: float | None) -> Callable[[Profile], None]:
+    """Return the function that saves the plot. It checks first, since a paced timing can take many minutes."""
+    try:
+        from edgeplant.report.sustained import sustained_plot
+    except ModuleNotFoundError as error:  # the base install has no matplotlib
+        raise missing_package(str(error.name)) from error
+    if fps is None or path.exists() or not path.parent.is_dir():
+        raise EdgeplantError(f"--plot takes --fps, and a new file in a folder that exists; got {path}.")
+    return lambda measured: write_atomic(path, sustained_plot(measured))

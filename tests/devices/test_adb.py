@@ -1,22 +1,15 @@
 """A phone, against a stand-in for adb."""
 
 import json
-import os
-import sys
 
 import pytest
 
-from tests.devices.conftest import STAND_INS, write_script
+from tests.support.stand_ins import plug_in_phone
 
 
 @pytest.fixture
 def phone(tmp_path, monkeypatch):
-    for name in ("adb", "getprop", "dumpsys", "built"):
-        write_script(tmp_path / "bin" / name, f"#!{sys.executable} -S\n{(STAND_INS / 'adb.py').read_text()}")
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
-    settings = {"address": "adb://-a 'b", "perf_test": "bin/built", "folder": f"{tmp_path}/it's $(a) phone"}
-    (tmp_path / "phone.yaml").write_text(json.dumps(settings | {"provider": "XNNPACK"}))
-    return ["--device", tmp_path / "phone.yaml"]
+    return ["--device", plug_in_phone(tmp_path, monkeypatch)]
 
 
 def test_a_phone_gives_engine_time_and_its_heat_and_says_that_this_is_all(cli, phone, bundle_of, tmp_path):

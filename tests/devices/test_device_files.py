@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from edgeplant import EdgeplantError, workflows
 from edgeplant.devices.device import Address, resolve_device
-from edgeplant.devices.link import Survey
+from edgeplant.devices.survey import Survey
 from edgeplant.pipeline.export.device_target import DeviceTarget
+from edgeplant.runtime.device_info import MachineInfo, PackageReport, SensorReport
 from edgeplant.store.recipe import Recipe
 from edgeplant.workflows.searching.notes import Notes
 from edgeplant.workflows.searching.spaces import for_device, variables_for, with_usable_engines
@@ -80,12 +81,11 @@ def test_an_export_for_a_pi_has_its_preset_and_is_scored_without_this_cpus_overf
 
 
 def test_the_default_space_follows_the_devices_engines():
-    works = {"version": "1", "providers": ["GPU.0"]}
-    packages = {"tensorrt": works, "openvino": {"problem": "not installed", "install": None}, "onnxruntime": works}
-    target, recipe = (
-        DeviceTarget(resolve_device("local"), Survey({"cpu_kind": "arm64"}, packages, {})),
-        Recipe(task="classify"),
-    )
+    works = PackageReport(version="1", providers=["GPU.0"])
+    packages = {"tensorrt": works, "openvino": PackageReport(problem="not installed"), "onnxruntime": works}
+    machine = MachineInfo(name="robot", board=None, cpu="A78", cpu_kind="arm64", cores=6, system="Linux aarch64")
+    target = DeviceTarget(resolve_device("local"), Survey(machine, packages, SensorReport()))
+    recipe = Recipe(task="classify")
     variables = with_usable_engines(for_device(variables_for(recipe, []), recipe, target, Notes()), recipe, Notes())
     assert variables["export.engine"].choices == ["tensorrt", "onnxruntime"]
     assert variables["export.precision"].choices == ["fp32", "fp16", "int8"]

@@ -8,7 +8,7 @@ import pytest
 
 from edgeplant.runtime.agent import timing
 from edgeplant.runtime.sensors import Energy, Sensors
-from tests.devices.conftest import JETSON, write_script, write_sysfs
+from tests.support.stand_ins import JETSON, write_script, write_sysfs
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_a_hot_device_is_waited_for_while_it_cools(degrees, warnings, monkeypatc
     monkeypatch.setattr(timing, "_SENSE_S", 0.001)
     monkeypatch.setattr(timing, "_STEADY_S", 0.2)
     readings = iter(degrees)
-    assert len(timing.cool_down(lambda: next(readings), timing.Plan(), lambda _: None)) == warnings
+    assert len(timing.cool_down(lambda: next(readings), timing.TimingPlan(), lambda _: None)) == warnings
     assert bool(list(readings)) == bool(warnings)
 
 

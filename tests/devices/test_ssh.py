@@ -14,15 +14,15 @@ import pytest
 import edgeplant
 from edgeplant import EdgeplantError, workflows
 from edgeplant.devices import retry
-from edgeplant.runtime.agent.lock import alone
+from edgeplant.runtime.agent.lock import device_lock
 from edgeplant.runtime.errors import DeviceError
 from edgeplant.runtime.files import sha256_of
 from edgeplant.store.study import read_trials
 from edgeplant.workflows.searching.progress import sole_use
 from edgeplant.workflows.searching.trials import TrialRunner
-from tests.devices.conftest import write_script
 from tests.field.scenes import held, leaf, write_video
 from tests.support.base_install import base_install
+from tests.support.stand_ins import write_script
 
 
 def edited(bundle, folder, **changes):
@@ -180,7 +180,7 @@ def test_a_runner_that_hangs_or_crashes_is_the_models_fault(code, message, serve
 def test_a_measurement_waits_while_another_has_the_device(server, bundle_of, caplog):
     caplog.set_level("INFO", "edgeplant")
     waiting = threading.Thread(target=workflows.profile, args=(bundle_of(), 0.05), kwargs={"device": server.address})
-    with alone(lambda _: None, 600):
+    with device_lock(lambda _: None, 600):
         waiting.start()
         while waiting.is_alive() and "Waiting for another" not in caplog.text:
             waiting.join(0.05)

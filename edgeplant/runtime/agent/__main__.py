@@ -1,4 +1,4 @@
-"""The agent's loop: each line on stdin is a JSON request that names a method of `Agent`."""
+"""The agent's loop: each line on stdin is a JSON request, whose `method` names one of `Agent.handlers`."""
 
 from __future__ import annotations
 
@@ -7,46 +7,62 @@ import contextlib
 import json
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
 
 from edgeplant.runtime.agent import releases, survey, timing
 from edgeplant.runtime.agent.cache import Cache, Source
-from edgeplant.runtime.agent.lock import alone
-from edgeplant.runtime.agent.timing import Plan
-from edgeplant.runtime.child import Message, error_answer, take_stdout
+from edgeplant.runtime.agent.lock import device_lock
+from edgeplant.runtime.agent.timing import TimingPlan
+from edgeplant.runtime.child import Handlers, Message, OnNews, dispatch, error_answer, ignore_news, take_stdout
 from edgeplant.runtime.errors import DeviceError, EdgeplantError, require
 
 
 class Agent:
-    def __init__(self, say: Callable[[Message], None]) -> None:
-        self._tell: timing.Tell = lambda news: say({"news": news})
-        self._cache, self._scoring = Cache(), ExitStack()
+    """Serves one host. A `plan` is a TimingPlan's fields, and a `source` is a bundle as `Cache.bundle` finds it."""
+
+    def __init__(self, on_news: OnNews) -> None:
+        self._on_news = on_news
+        self._cache = Cache()
+        self._scoring = ExitStack()  # holds the bundle and the runner of `open`
+        self.handlers: Handlers = {
+            "survey": self.survey,
+            "missing": self.missing,
+            "put": self.put,
+            "measure": self.measure,
+            "build_ahead": self.build_ahead,
+            "open": self.open,
+            "answer": self.answer,
+            "deploy": self.deploy,
+            "roll_back": self.roll_back,
+        }
 
     def survey(self) -> Message:
-        return survey.survey(self._tell)
+        return survey.survey(self._on_news)
 
     def missing(self, sizes: dict[str, int], cap_bytes: int) -> Message:
+        """Say which of these files, given by digest, the host has to send."""
         return {"digests": self._cache.make_room(sizes, cap_bytes)}
 
     def put(self, digest: str, data: str, last: bool) -> Message:
+        """Take the next part of a file."""
         self._cache.put(digest, base64.b64decode(data), last)
         return {}
 
     def measure(self, sources: list[Source], plan: Message) -> Message:
         with ExitStack() as stack:
             folders = [stack.enter_context(self._cache.bundle(source)) for source in sources]
-            return {"summaries": timing.measure(folders, Plan(**plan), self._tell)}
+            return {"summaries": timing.measure(folders, TimingPlan(**plan), self._on_news)}
 
     def build_ahead(self, source: Source, plan: Message) -> Message:
-        """Answer at once, and build meanwhile. A failure shows when the bundle is measured."""
-        folder = (stack := ExitStack()).enter_context(self._cache.bundle(source))
+        """Answer at once, and build in the background. A failure shows when the bundle is measured."""
+        timing_plan = TimingPlan(**plan)
+        stack = ExitStack()
+        folder = stack.enter_context(self._cache.bundle(source))
 
         def build() -> None:
-            with stack, contextlib.suppress(EdgeplantError), alone(lambda _: None, Plan(**plan).wait_s):
-                timing.build(folder, Plan(**plan), lambda _: None)
+            with stack, contextlib.suppress(EdgeplantError), device_lock(ignore_news, timing_plan.wait_s):
+                timing.build(folder, timing_plan, ignore_news)
 
         threading.Thread(target=build, daemon=True).start()
         return {}
@@ -54,50 +70,64 @@ class Agent:
     def open(self, source: Source, plan: Message) -> Message:
         """Load a bundle for `answer`, in place of the one before."""
         self._scoring.close()
-        folder, self._plan = self._scoring.enter_context(self._cache.bundle(source)), Plan(**plan)
-        with alone(self._tell, self._plan.wait_s):
-            self._runner = self._scoring.enter_context(closing(timing.start_runner(folder, self._plan, self._tell)))
+        self._scoring_plan = TimingPlan(**plan)
+        folder = self._scoring.enter_context(self._cache.bundle(source))
+        with device_lock(self._on_news, self._scoring_plan.wait_s):
+            runner = timing.start_runner(folder, self._scoring_plan, self._on_news)
+            self._scoring_runner = self._scoring.enter_context(closing(runner))
         return {}
 
     def answer(self, photo: str, photo_wh: list[int] | None = None) -> Message:
-        with alone(self._tell, self._plan.wait_s):  # or it would spoil another's timing
-            request = {"method": "answer", "photo": photo, "photo_wh": photo_wh}
-            return self._runner.ask(request, self._plan.patience_s, self._tell)
+        """Pass an encoded photo to the bundle that is open."""
+        request = {"method": "answer", "photo": photo, "photo_wh": photo_wh}
+        with device_lock(self._on_news, self._scoring_plan.wait_s):  # or it would spoil another's timing
+            return self._scoring_runner.ask(request, self._scoring_plan.patience_s, self._on_news)
 
     def deploy(self, source: Source, home: str, plan: Message, extra: Message | None = None) -> Message:
-        """`extra` names a `module` that installs more: it may `check` its `settings` first, and `write` them after."""
-        place, more = Path(home).expanduser().absolute(), require(extra["module"]) if extra else None
-        with self._cache.bundle(source) as folder, alone(self._tell, Plan(**plan).wait_s):
-            settings = more.check(folder, place, extra["settings"]) if more and extra else None
-            done = releases.install(folder, place, Plan(**plan), self._tell)
-        return done | (more.write(place, settings) if more else {})
+        """Install a bundle under `home`.
+
+        `extra` names a `module` that installs more. It gets to `check` its `settings` before the switch, and to
+        `write` them after it.
+        """
+        timing_plan = TimingPlan(**plan)
+        home_folder = Path(home).expanduser().absolute()
+        installer = require(extra["module"]) if extra else None
+        with self._cache.bundle(source) as bundle, device_lock(self._on_news, timing_plan.wait_s):
+            if installer and extra:
+                settings = installer.check(bundle, home_folder, extra["settings"])
+            deployment = releases.install(bundle, home_folder, timing_plan, self._on_news)
+        if installer:
+            deployment.update(installer.write(home_folder, settings))
+        return deployment
 
     def roll_back(self, home: str, plan: Message) -> Message:
-        with alone(self._tell, Plan(**plan).wait_s):
-            return releases.roll_back(Path(home).expanduser().absolute(), Plan(**plan), self._tell)
+        timing_plan = TimingPlan(**plan)
+        with device_lock(self._on_news, timing_plan.wait_s):
+            return releases.roll_back(Path(home).expanduser().absolute(), timing_plan, self._on_news)
 
     def close(self) -> None:
         self._scoring.close()
         self._cache.close()
 
 
-def _answer(agent: Agent, request: dict[str, Any]) -> Message:
+def _answer(agent: Agent, request: Message) -> Message:
     try:
-        return getattr(agent, request.pop("method"))(**request)
+        return dispatch(agent.handlers, request)
     except EdgeplantError as error:
         return error_answer(error)
     except BrokenPipeError:
         raise
     except OSError as error:
-        problem = f"{error.strerror}{f' ({error.filename})' if error.filename else ''}"
+        problem = f"{error.strerror} ({error.filename})" if error.filename else error.strerror
         return error_answer(DeviceError(f"{problem}. Free some space, or set another folder in the device file."))
 
 
 def main() -> None:
-    say = take_stdout()
-    with closing(Agent(say)) as agent, contextlib.suppress(BrokenPipeError, KeyboardInterrupt):  # the host has gone
+    send = take_stdout()
+    agent = Agent(on_news=lambda news: send({"news": news}))
+    with closing(agent), contextlib.suppress(BrokenPipeError, KeyboardInterrupt):  # the host has gone
         for line in sys.stdin:
-            say(_answer(agent, json.loads(line)))
+            send(_answer(agent, json.loads(line)))
 
 
 if __name__ == "__main__":

@@ -11,36 +11,44 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+from edgeplant.runtime.agent.releases import RUNTIME_DIGEST_LENGTH
 from edgeplant.runtime.errors import DeviceError
 from edgeplant.runtime.files import cache_folder, least_recent_out, sha256_of
 
 Source = str | dict[str, str]  # a bundle's folder on this machine, or its files' names with their digests
 _STALE_S = 7 * 86400  # after which the leftovers of another connection, and other releases' runtimes, are removed
+_FILE_PATTERN = "[0-9a-f]" * 64  # a SHA-256
+_RUNTIME_PATTERN = "[0-9a-f]" * RUNTIME_DIGEST_LENGTH
 
 
 class Cache:
+    """One connection's view of the cache, which it may share with others. It makes no folder before it needs one."""
+
     @cached_property
     def _files(self) -> Path:
         return cache_folder("files")
 
     @cached_property
     def _work(self) -> Path:
-        """This connection's own."""
-        for stale in (*cache_folder("work").glob("tmp*"), *cache_folder("runtimes").glob("[0-9a-f]" * 16)):
+        """This connection's own folder, whose suffix is our process id. Making it clears out stale ones."""
+        for stale in (*cache_folder("work").glob("tmp*"), *cache_folder("runtimes").glob(_RUNTIME_PATTERN)):
             if time.time() - stale.stat().st_mtime > _STALE_S or _is_abandoned(stale):
                 shutil.rmtree(stale, ignore_errors=True)
-        return Path(tempfile.mkdtemp(f".{os.getpid()}", dir=cache_folder("work")))
+        return Path(tempfile.mkdtemp(suffix=f".{os.getpid()}", dir=cache_folder("work")))
 
     def make_room(self, sizes: dict[str, int], cap_bytes: int) -> list[str]:
-        """The digests that are not here yet. The files and plans that were used longest ago make room for them."""
-        if (total := sum(sizes.values())) > cap_bytes:
+        """Return the digests that are not here yet. The files and plans used longest ago make room for them."""
+        total = sum(sizes.values())
+        if total > cap_bytes:
             raise DeviceError(f"{total / 1e6:.3g} MB do not fit in its cache. Raise cache_mb in the device file.")
-        for held in self._work.glob("[0-9a-f]" * 64):
+        for held in self._work.glob(_FILE_PATTERN):
             held.unlink()
         missing = [digest for digest in sizes if not self._hold(digest)]
         kept = {self._files / digest for digest in sizes}
         least_recent_out({*self._files.iterdir(), *cache_folder("plans").iterdir()} - kept, cap_bytes - total)
-        if (needed := sum(sizes[digest] for digest in missing)) > (free := shutil.disk_usage(self._files).free):
+        needed = sum(sizes[digest] for digest in missing)
+        free = shutil.disk_usage(self._files).free
+        if needed > free:
             problem = f"{needed / 1e6:.3g} MB are needed in {self._files}, and {free / 1e6:.3g} MB are free"
             raise DeviceError(
                 f"Its disk is full: {problem}. Free some space, or set another folder in the device file."
@@ -48,7 +56,7 @@ class Cache:
         return missing
 
     def put(self, digest: str, data: bytes, last: bool) -> None:
-        """Add a file's next part."""
+        """Add a file's next part. With the `last`, check the file against its digest and keep it."""
         partial = self._work / f"{digest}.partial"
         try:
             with partial.open("ab") as file:
@@ -64,21 +72,26 @@ class Cache:
 
     @contextlib.contextmanager
     def bundle(self, source: Source) -> Iterator[Path]:
+        """Yield a bundle's folder, put together from the cached files unless it lies on this machine."""
         if isinstance(source, str):
             yield Path(source)
             return
         with tempfile.TemporaryDirectory(dir=self._work) as folder:
             for name, digest in source.items():
-                (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+                path = Path(folder, name)
+                path.parent.mkdir(parents=True, exist_ok=True)
                 _link(self._work / digest, path)
             yield Path(folder)
 
     def close(self) -> None:
-        if "_work" in vars(self):
+        if "_work" in vars(self):  # or else it was never made
             shutil.rmtree(self._work, ignore_errors=True)
 
     def _hold(self, digest: str) -> bool:
-        """Keep a sound file until our next `make_room`, out of reach of another connection's."""
+        """Keep a sound file until our next `make_room`, out of reach of another connection's.
+
+        Returns whether there is one.
+        """
         with contextlib.suppress(FileNotFoundError):
             if sha256_of(self._files / digest) == digest:
                 os.utime(self._files / digest)
@@ -96,6 +109,7 @@ def _link(source: Path, target: Path) -> None:
 
 
 def _is_abandoned(work: Path) -> bool:
+    """Say whether the process that made a work folder has ended."""
     try:
         os.kill(int(work.suffix[1:]), 0)
     except ProcessLookupError:

@@ -1,4 +1,4 @@
-"""One measurement at a time on a device, whoever asks for it."""
+"""File locks, by which a device takes one measurement at a time, whoever asks for it."""
 
 from __future__ import annotations
 
@@ -6,49 +6,67 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
 
+from edgeplant.runtime.child import OnNews
 from edgeplant.runtime.errors import DeviceError
 
-_POLL_S, _TELL_S = 0.05, 2.0
+_POLL_S = 0.05
+_NEWS_S = 2.0  # between signs of life while waiting
 
 
-def alone(tell: Callable[[dict[str, Any]], None], wait_s: float, name: str = "timing") -> AbstractContextManager[None]:
-    """Hold a lock that all users share. It avoids TMPDIR, in which two logins can differ."""
+def device_lock(on_news: OnNews, wait_s: float, name: str = "timing") -> AbstractContextManager[None]:
+    """Hold a lock that all users of this machine share. It avoids TMPDIR, in which two logins can differ."""
     folder = "/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir()
-    return holding(Path(folder, f"edgeplant-{name}.lock"), tell, wait_s)
+    return file_lock(Path(folder, f"edgeplant-{name}.lock"), on_news, wait_s)
 
 
 @contextmanager
-def holding(path: Path, tell: Callable[[dict[str, Any]], None], wait_s: float) -> Iterator[None]:
-    """The system frees the lock if we die. Windows has none."""
+def file_lock(path: Path, on_news: OnNews, wait_s: float) -> Iterator[None]:
+    """Hold a lock on a file, or raise DeviceError after `wait_s`. The system frees it if we die. Windows has none."""
     if sys.platform == "win32":
         yield
         return
-    import fcntl
-
-    # Linux refuses O_CREAT on another user's file there.
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CREAT * (not path.exists()))
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    if not path.exists():  # Linux refuses O_CREAT on another user's file in /tmp
+        flags |= os.O_CREAT
+    descriptor = os.open(path, flags)
     try:
         if os.fstat(descriptor).st_uid == os.getuid():
             os.fchmod(descriptor, 0o444)
-        start, told = time.monotonic(), 0
-        while True:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if (waited := time.monotonic() - start) > wait_s:
-                    raise DeviceError(
-                        f"Another measurement has held the device for {wait_s:.0f} s. Try later."
-                    ) from None
-                if waited > (told + 1) * _TELL_S:
-                    tell({} if told else {"note": "Waiting for another measurement or build on the device to end."})
-                    told += 1
-                time.sleep(_POLL_S)
+        _acquire(descriptor, on_news, wait_s)
         yield
     finally:
         os.close(descriptor)
+
+
+def _acquire(descriptor: int, on_news: OnNews, wait_s: float) -> None:
+    start = time.monotonic()
+    news_sent = 0
+    while not _try_lock(descriptor):
+        waited_s = time.monotonic() - start
+        if waited_s > wait_s:
+            raise DeviceError(f"Another measurement has held the device for {wait_s:.0f} s. Try later.")
+        if waited_s > (news_sent + 1) * _NEWS_S:
+            if news_sent:
+                on_news({})
+            else:
+                on_news({"note": "Waiting for another measurement or build on the device to end."})
+            news_sent += 1
+        time.sleep(_POLL_S)
+
+
+def _try_lock(descriptor: int) -> bool:
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+alone = device_lock  # TRANSITION
+holding = file_lock  # TRANSITION
