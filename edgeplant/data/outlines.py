@@ -19,7 +19,9 @@ def pixel_box(xyxy: tuple[float, ...], size_wh: tuple[int, int]) -> tuple[int, i
 
 
 def clipped_box(xyxy: tuple[float, ...], size_wh: tuple[int, int]) -> tuple[float, float, float, float]:
-    left, top, right, bottom = (float(min(max(v, 0), side)) for v, side in zip(xyxy, size_wh * 2, strict=True))
+    width, height = size_wh
+    limits = (width, height, width, height)
+    left, top, right, bottom = (float(min(max(value, 0), limit)) for value, limit in zip(xyxy, limits, strict=True))
     return left, top, right, bottom
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgeplant.data.dataset import Dataset, Sample, Shape
+from edgeplant.data.outlines import clipped_box
 from edgeplant.data.splits import deal_folds
 from edgeplant.runtime.photos import read_photo
 from edgeplant.runtime.progress import track
@@ -80,7 +81,7 @@ def pictures_of(items: Sequence[Item]) -> Iterator[np.ndarray]:
 
 
 def _window(sample: Sample, shape: Shape) -> tuple[slice, slice]:
-    left, top, right, bottom = np.clip(np.round(shape.xyxy), 0, sample.size_wh * 2).astype(int)
+    left, top, right, bottom = map(round, clipped_box(shape.xyxy, sample.size_wh))
     return slice(top, bottom), slice(left, right)
 
 

@@ -40,15 +40,21 @@ class Window:
 
     def to_input(self, xyxy: np.ndarray) -> np.ndarray:
         """Map boxes, (n, 4), from the photo's pixels to the input's."""
-        return (xyxy - self.xyxy[:2] * 2) * self.scale + self.corner_xy * 2
+        return (xyxy - _as_xyxy(self.xyxy[:2])) * self.scale + _as_xyxy(self.corner_xy)
 
     def to_photo(self, xyxy: np.ndarray) -> np.ndarray:
         """Map boxes, (n, 4), from the input's pixels to the photo's. They may reach outside the window."""
-        return (xyxy - self.corner_xy * 2) / self.scale + self.xyxy[:2] * 2
+        return (xyxy - _as_xyxy(self.corner_xy)) / self.scale + _as_xyxy(self.xyxy[:2])
 
     def clip(self, xyxy: np.ndarray) -> np.ndarray:
         """Clip boxes, (n, 4) in the photo's pixels, to the window."""
-        return np.minimum(np.maximum(xyxy, self.xyxy[:2] * 2), self.xyxy[2:] * 2)
+        return np.minimum(np.maximum(xyxy, _as_xyxy(self.xyxy[:2])), _as_xyxy(self.xyxy[2:]))
+
+
+def _as_xyxy(xy: tuple[int, int]) -> tuple[int, int, int, int]:
+    """Repeat a point as x, y, x, y, so that it applies to both corners of a box."""
+    x, y = xy
+    return x, y, x, y
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from edgeplant.data.load import load_dataset
 from edgeplant.data.masks import instances
 from edgeplant.data.readers import READERS
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.migrations import is_same_data
 from edgeplant.store.data_settings import DataSettings, Format
-from edgeplant.store.run import is_same_data
 from tests.support.dataset_files import (
     BOX,
     SIZE_WH,

@@ -41,7 +41,7 @@ def _geometry(shape: Shape, size_wh: tuple[int, int]) -> dict[str, Any]:
     polygons = [part.round(3).ravel().tolist() for part in parts if len(part) >= 3]
     area = shape_mask(shape, size_wh).sum() if shape.has_outline else (right - left) * (bottom - top)
     # More tools read polygons than run lengths, so a mask's region is a polygon unless it has holes.
-    exact = shape.rle is None or (polygons and polygon_area(shape.polygons) == area)
+    exact = shape.rle is None or (len(polygons) > 0 and polygon_area(shape.polygons) == area)
     return {
         "bbox": [round(value, 3) for value in (left, top, right - left, bottom - top)],
         "area": round(float(area), 3),
