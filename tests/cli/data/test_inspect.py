@@ -8,7 +8,8 @@ from PIL import Image
 
 from edgeplant.data.load import load_dataset
 from edgeplant.data.summary import summarize
-from edgeplant.report.dataset import contact_sheet, legible, position_map, relative_boxes, sheet_samples
+from edgeplant.report.contact_sheet import contact_sheet, sheet_samples
+from edgeplant.report.dataset import legible, position_map, relative_boxes
 from edgeplant.store.data_settings import DataSettings
 from tests.support.coco_shapes import box, contents, outlined, ring
 
