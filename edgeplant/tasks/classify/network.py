@@ -13,28 +13,32 @@ from edgeplant.training.network import Network, Normalise
 
 
 class Classifier(Network):
+    """A timm backbone under a linear head. Its output is `logits`, (batch, classes)."""
+
     output_names = ("logits",)
 
     def __init__(self, model: ModelSettings, classes: int) -> None:
         super().__init__()
         self.backbone = backbones.create(model.name, model.imgsz, model.pretrained, num_classes=0)
         self.last_level = None if model.stages is None else _cut(self.backbone, model.name, model.stages)
-        config, self.frozen = self.backbone.pretrained_cfg, False
+        self.frozen = False
+        config = self.backbone.pretrained_cfg
         self.normalise = Normalise(config["mean"], config["std"])
         self.eval()
         with backbones.trying_out(model.name, model.imgsz) as blank:
             channels = self.features(blank).shape[1]
         self.head = nn.Linear(channels, classes)
-        if not any(isinstance(module, nn.BatchNorm2d) for module in self.modules()):
-            self.lr_factor = 0.1  # transformers and their like forget their pretraining at the rate that suits a ResNet
+        if not backbones.has_batch_norm(self):
+            self.lr_factor = 0.1
 
     def features(self, pixels: Tensor) -> Tensor:
+        """What the head reads: (batch, channels)."""
         if self.last_level is None:
             return self.backbone(self.normalise(pixels))
         return nn.functional.adaptive_avg_pool2d(self.cut_maps(pixels), 1).flatten(1)
 
     def cut_maps(self, pixels: Tensor) -> Tensor:
-        """(batch, channels, height, width), from the last stage of a backbone that is cut."""
+        """The last stage's feature maps, (batch, channels, height, width), of a backbone that is cut."""
         (maps,) = self.backbone.forward_intermediates(
             self.normalise(pixels), indices=[self.last_level], stop_early=True, intermediates_only=True
         )
@@ -47,9 +51,10 @@ class Classifier(Network):
         return {"head.weight": (0, 1), "head.bias": (0, 1)}
 
     def freeze(self, stages: int | None, size_wh: tuple[int, int]) -> None:
-        """The whole backbone or nothing: the task refuses `train.freeze`."""
+        """Freeze the whole backbone, whatever `stages` says: the task refuses `train.freeze`."""
         self.backbone.requires_grad_(False)
-        self.frozen, self.lr_factor = True, 10.0
+        self.frozen = True
+        self.lr_factor = 10.0
 
     def train(self, mode: bool = True) -> Classifier:
         super().train(mode)

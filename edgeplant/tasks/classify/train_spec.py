@@ -19,7 +19,8 @@ from edgeplant.training.step import Loss
 def make_train_spec(dataset: Dataset, pixels: Pixels, size_wh: tuple[int, int], settings: TrainSettings) -> TrainSpec:
     train = dataset.split("train")
     truth = label_matrix((sample.labels for sample in train), dataset.classes)
-    check_steps(steps := steps_for(settings, flips_and_light(size_wh), whole_photos=True), size_wh)
+    steps = steps_for(settings, flips_and_light(size_wh), whole_photos=True)
+    check_steps(steps, size_wh)
 
     def draw(rng: np.random.Generator) -> np.ndarray:
         return oversampled(truth, rng) if settings.imbalance == "oversample" else rng.permutation(len(train))
@@ -28,7 +29,7 @@ def make_train_spec(dataset: Dataset, pixels: Pixels, size_wh: tuple[int, int], 
         inputs = augment(steps, [pixels(train[index])[0] for index in indices], seed)
         return torch.from_numpy(inputs), (torch.from_numpy(truth[indices]).float(),)
 
-    return TrainSpec(draw, batch, make_loss(truth, dataset.multi_label, settings.imbalance == "weights"))
+    return TrainSpec(draw, batch, make_loss(truth, dataset.multi_label, weighted=settings.imbalance == "weights"))
 
 
 def make_loss(truth: np.ndarray, multi_label: bool, weighted: bool) -> Loss:

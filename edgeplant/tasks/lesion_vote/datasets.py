@@ -1,4 +1,4 @@
-"""One dataset of named lesions as three: leaves to score the vote on, lesions to find, and crops to classify."""
+"""Makes three datasets of one with named lesions: leaves to score a vote on, lesions to find, crops to classify."""
 
 from __future__ import annotations
 
@@ -25,18 +25,16 @@ _LEAST_SIDE = 4  # pixels: a narrower lesion teaches the classifier nothing
 
 
 def as_leaves(dataset: Dataset) -> Dataset:
-    """One label to a photo: its own, or that of most lesions, specks aside, with ties to the larger; or healthy."""
+    """Give each photo one label: its own, or that of most of its lesions, or else healthy."""
     if not dataset.multi_label and dataset.kind == "labels":
         return dataset
     if dataset.kind != "labels":
         dataset = as_objects(dataset, outlined=False, leaves=True)
-    healthy, samples, several = _healthy_class(dataset), [], []
+    healthy = _healthy_class(dataset)
+    samples = []
+    several = []
     for sample in dataset.samples:
-        count, area, speck = Counter[str](), Counter[str](), (Vote.min_size * max(sample.size_wh)) ** 2
-        for shape in sample.shapes:
-            area[shape.label] += (own := round((shape.xyxy[2] - shape.xyxy[0]) * (shape.xyxy[3] - shape.xyxy[1])))
-            count[shape.label] += own >= speck
-        diseases = sorted(filter(_is_disease, sample.labels), key=lambda name: (-count[name], -area[name]))
+        diseases = _ranked_diseases(sample)
         if len(diseases) > 1 and dataset.kind == "labels":
             several.append(Skipped(sample.name, "it has several diseases, and a vote gives one"))
         samples.append(replace(sample, labels=(diseases[0] if diseases else healthy,)))
@@ -46,8 +44,22 @@ def as_leaves(dataset: Dataset) -> Dataset:
     return replace(dataset, classes=classes, samples=tuple(samples), multi_label=False).without(several)
 
 
+def _ranked_diseases(sample: Sample) -> list[str]:
+    """A photo's diseases by their number of lesions, specks aside. A tie goes to the larger area."""
+    speck_area = (Vote.min_size * max(sample.size_wh)) ** 2
+    counts: Counter[str] = Counter()
+    areas: Counter[str] = Counter()
+    for shape in sample.shapes:
+        left, top, right, bottom = shape.xyxy
+        area = round((right - left) * (bottom - top))
+        areas[shape.label] += area
+        if area >= speck_area:
+            counts[shape.label] += 1
+    return sorted(filter(_is_disease, sample.labels), key=lambda name: (-counts[name], -areas[name]))
+
+
 def for_finder(leaves: Dataset) -> Dataset:
-    """Every disease as one class, since the classifier tells them apart. Leaves stay, and healthy patches go."""
+    """Make every disease one class, since the classifier tells them apart. Leaves stay, and healthy patches go."""
     samples = []
     for sample in leaves.samples:
         kept = (shape for shape in sample.shapes if is_leaf(shape.label) or _is_disease(shape.label))
@@ -59,9 +71,11 @@ def for_finder(leaves: Dataset) -> Dataset:
 
 def cut(leaves: Dataset, recipe: Recipe, folder: Path) -> Dataset:
     """The lesions of train and val, and some healthy tissue, written to `folder` as the vote will cut them."""
-    healthy = recipe.classifier.healthy_crops, _healthy_class(leaves)
-    settings = CropSettings(recipe.vote.margin, _LEAST_SIDE, *healthy, square=True)
-    photos, crops = leaves.split("train") + leaves.split("val"), list[Sample]()
+    settings = CropSettings(
+        recipe.vote.margin, _LEAST_SIDE, recipe.classifier.healthy_crops, _healthy_class(leaves), square=True
+    )
+    photos = leaves.split("train") + leaves.split("val")
+    crops: list[Sample] = []
     on_leaf = any(is_leaf(shape.label) for sample in photos for shape in sample.shapes)
     for sample in track(photos, "Cutting lesions", len(photos)):
         try:
@@ -69,10 +83,7 @@ def cut(leaves: Dataset, recipe: Recipe, folder: Path) -> Dataset:
         except PhotoError:
             continue  # the finder reads the same photos, and reports it
         for label, box in plan_crops(sample, settings, on_leaf)[0]:
-            png = cv2.imencode(".png", part := np.ascontiguousarray(pixels[window(box)]))[1].tobytes()
-            (path := folder / f"{len(crops)}.png").write_bytes(png)
-            name, digest = "{}@{},{},{},{}".format(sample.name, *box), hashlib.sha256(png).hexdigest()[:16]
-            crops.append(Sample(path, name, (part.shape[1], part.shape[0]), digest, sample.split, (label,)))
+            crops.append(_save_crop(sample, pixels, label, box, folder / f"{len(crops)}.png"))
     classes = tuple(sorted({crop.labels[0] for crop in crops if crop.split == "train"}))
     if len(classes) < 2:
         raise EdgeplantError(
@@ -82,11 +93,26 @@ def cut(leaves: Dataset, recipe: Recipe, folder: Path) -> Dataset:
     return Dataset(leaves.root, "crops", "labels", classes, tuple(crop for crop in crops if crop.labels[0] in classes))
 
 
+def _save_crop(sample: Sample, pixels: np.ndarray, label: str, box: tuple[int, int, int, int], path: Path) -> Sample:
+    crop = np.ascontiguousarray(pixels[window(box)])
+    png = cv2.imencode(".png", crop)[1].tobytes()
+    path.write_bytes(png)
+    left, top, right, bottom = box
+    return Sample(
+        path,
+        name=f"{sample.name}@{left},{top},{right},{bottom}",
+        size_wh=(crop.shape[1], crop.shape[0]),
+        digest=hashlib.sha256(png).hexdigest()[:16],
+        split=sample.split,
+        labels=(label,),
+    )
+
+
 def _is_disease(label: str) -> bool:
     return is_lesion(label) and not is_healthy(label)
 
 
 def _healthy_class(dataset: Dataset) -> str:
-    """As the dataset spells it."""
+    """The name of the healthy class, as the dataset spells it."""
     marked = (shape.label for sample in dataset.samples for shape in sample.shapes)
     return next(filter(is_healthy, (*dataset.classes, *marked)), HEALTHY)

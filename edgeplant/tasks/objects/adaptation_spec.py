@@ -1,4 +1,4 @@
-"""What a detector learns from unlabelled photos: its own surest boxes."""
+"""A detector learns from unlabelled photos by training on its own surest boxes."""
 
 from __future__ import annotations
 
@@ -19,13 +19,14 @@ from edgeplant.training.loop import TrainSpec
 from edgeplant.training.network import Network
 
 
-def self_taught(
+def pseudo_labelled(
     network: Network, target: Unlabelled, settings: AdaptSettings, train: TrainSettings, outlined: bool
 ) -> TrainSpec | None:
-    """A photo with no sure box is left out, since nothing says that it is empty."""
+    """Label the target with the network's sure boxes. A photo with none is left out: it may not be empty."""
     assert settings.threshold is not None and target.postprocess.confidence is not None
     post = replace(target.postprocess, confidence=min(target.postprocess.confidence, settings.threshold))
-    outputs, found = network.infer(target.inputs(), train.batch_size), []
+    outputs = network.infer(target.inputs(), train.batch_size)
+    found = []
     for sample in target.samples:
         layout = target.preprocess.layout(sample.size_wh)
         boxes = post(islice(outputs, len(layout.windows)), target.classes, layout).boxes
@@ -35,21 +36,22 @@ def self_taught(
     least = class_thresholds(
         every.confidence, every.class_id, len(target.classes), settings.threshold, settings.balanced
     )
-    sure = (boxes.take(boxes.confidence >= least[boxes.class_id]) for boxes in found)
-    samples = tuple(
-        _with(sample, boxes, target.classes) for sample, boxes in zip(target.samples, sure, strict=True) if boxes
-    )
+    samples = []
+    for sample, boxes in zip(target.samples, found, strict=True):
+        if sure := boxes.take(boxes.confidence >= least[boxes.class_id]):
+            samples.append(_labelled(sample, sure, target.classes))
     if not samples:
         return None
-    return make_train_spec(
-        Dataset(Path(), "", "shapes", target.classes, samples), target.pixels, target.preprocess, train, outlined
-    )
+    dataset = Dataset(root=Path(), format="", kind="shapes", classes=target.classes, samples=tuple(samples))
+    return make_train_spec(dataset, target.pixels, target.preprocess, train, outlined)
 
 
-def _with(sample: Sample, boxes: Boxes, classes: tuple[str, ...]) -> Sample:
+def _labelled(sample: Sample, boxes: Boxes, classes: tuple[str, ...]) -> Sample:
     shapes = []
     for index, (left, top, right, bottom) in enumerate(np.asarray(boxes.xyxy, float).tolist()):
-        mask = boxes.masks[index] if boxes.masks else None
-        rle = None if mask is None else patch_rle(mask.patch(), mask.corner_xy, sample.size_wh)
+        rle = None
+        if boxes.masks:
+            mask = boxes.masks[index]
+            rle = patch_rle(mask.patch(), mask.corner_xy, sample.size_wh)
         shapes.append(Shape(classes[boxes.class_id[index]], (left, top, right, bottom), rle=rle))
     return replace(sample, split="train", shapes=tuple(shapes))

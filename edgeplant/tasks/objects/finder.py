@@ -1,4 +1,4 @@
-"""What the networks that find objects have in common."""
+"""The base class of the networks that find objects."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from edgeplant.runtime.decode import Postprocess
+from edgeplant.store.model_settings import ModelSettings
 from edgeplant.training.network import Network
 
 log = logging.getLogger("edgeplant")
@@ -15,21 +16,25 @@ UNTUNED_CONFIDENCE = 0.25
 
 
 class Finder(Network):
+    """A network that finds objects. It brings its own loss, and says how its outputs are decoded."""
+
     postprocess: Postprocess  # how its outputs are decoded, before a threshold is chosen
 
     def loss(self, pixels: Tensor, objects: Tensor, owners: Tensor | None = None) -> Tensor:
-        """The mean over a batch.
+        """The mean loss over a batch.
 
         `objects`, (batch, n, 5), holds a class and a box in the input's pixels; rows of class -1 pad it at the end.
         `owners`, (batch, height, width), gives each pixel the row of its object, counted from 1, or 0.
         """
         raise NotImplementedError
 
-    def take_coco(self, name: str, weights: Mapping[str, Tensor], published_size: bool) -> None:
+    def load_coco_weights(self, model: ModelSettings, weights: Mapping[str, Tensor]) -> None:
+        """Start from the published weights, and warn if they had to be cut to fit."""
         share = self.load_partial_weights(weights, rows_of=())
-        if not published_size:
+        if model.width != 1 or model.depth != 1:
             log.warning(
                 "At this width and depth, %s's COCO weights are cut to fit, and give %.0f%% of the network's. "
                 "Expect a slower start than at its published size.",
-                *(name, 100 * share),
+                model.name,
+                100 * share,
             )

@@ -6,7 +6,6 @@ we run the one-to-many head. The other, and 26's semantic branch, are not traine
 
 from __future__ import annotations
 
-import math
 import shutil
 import tempfile
 from copy import deepcopy
@@ -21,37 +20,63 @@ from torch import Tensor, cat, nn
 from edgeplant.data.names import normalize_name
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.model_settings import ModelSettings
-from edgeplant.tasks import WeightsUnavailableError, backbones
-from edgeplant.tasks.backbones import scaled
+from edgeplant.tasks import backbones
+from edgeplant.tasks.backbones import FIRST_STAGE_STRIDE, scaled
+from edgeplant.tasks.base import WeightsUnavailableError
 from edgeplant.tasks.objects import vendor
-from edgeplant.tasks.objects.families import check_size
+from edgeplant.tasks.objects.families import STRIDE, check_size
 from edgeplant.tasks.objects.yolo import Predictions, Yolo
+from edgeplant.tasks.tiling import round_up
 from edgeplant.training.network import Normalise
 
 RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
+_DEFAULT_SIDE = 640  # that Ultralytics trains at
+_TASK_OF_HEAD = {
+    vendor.modules.Detect: "detect",
+    vendor.modules.v10Detect: "detect",
+    vendor.modules.Segment: "instances",
+    vendor.modules.Segment26: "instances",
+}
+# For each of v9's layers, the places of its arguments that are numbers of channels.
+_CHANNEL_ARGUMENTS = {
+    "Conv": (0,),
+    "AConv": (0,),
+    "ADown": (0,),
+    "CBLinear": (0,),
+    "SPPELAN": (0, 1),
+    "ELAN1": (0, 1, 2),
+    "RepNCSPELAN4": (0, 1, 2),
+    "Segment": (2,),
+}
 
 
 class PublishedYolo(Yolo):
-    def __init__(self, yolo: Any, size_wh: tuple[int, int]) -> None:
+    """One of Ultralytics' own models, run layer by layer up to its head's raw outputs."""
+
+    def __init__(self, yolo: Any) -> None:
         head = yolo.model[-1]
-        super().__init__(tuple(int(stride) for stride in head.stride), isinstance(head, vendor.modules.Segment))
-        self.yolo, self.normalise = yolo, Normalise((0.0,) * 3, (1.0,) * 3)
+        strides = tuple(int(stride) for stride in head.stride)
+        super().__init__(strides, outlined=isinstance(head, vendor.modules.Segment))
+        self.yolo = yolo
+        self.normalise = Normalise(mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0))
         head.end2end = head.cv2 is None  # a checkpoint that was fused for that head has no other
         head.fuse()  # drops the head that is not in use
         if head.end2end:
             self.postprocess = replace(self.postprocess, nms_iou=1.0)
 
     def _layers(self, pixels: Tensor, count: int) -> list[Tensor]:
-        """What each of the first layers gives."""
+        """The outputs of the first `count` layers. Each layer's `f` says which outputs it reads."""
         outputs: list[Tensor] = []
         maps = self.normalise(pixels)
         for layer in self.yolo.model[:count]:
             sources = [maps if source == -1 else outputs[source] for source in _listed(layer.f)]
-            outputs.append(maps := layer(sources[0] if isinstance(layer.f, int) else sources))
+            maps = layer(sources[0] if isinstance(layer.f, int) else sources)
+            outputs.append(maps)
         return outputs
 
     def predictions(self, pixels: Tensor) -> Predictions:
-        head, outputs = self.yolo.model[-1], self._layers(pixels, -1)
+        head = self.yolo.model[-1]
+        outputs = self._layers(pixels, len(self.yolo.model) - 1)
         maps = [outputs[source] for source in head.f]
         predictions = head.forward_head(maps, **(head.one2one if head.end2end else head.one2many))
         if self.outlined:
@@ -66,7 +91,7 @@ class PublishedYolo(Yolo):
     def stages(self, pixels: Tensor) -> list[Tensor]:
         outputs = self._layers(pixels, len(self.yolo.yaml["backbone"]))
         last_of = {pixels.shape[1] // maps.shape[2]: maps for maps in outputs if isinstance(maps, Tensor)}
-        return [last_of[stride] for stride in sorted(last_of) if stride >= 4]
+        return [last_of[stride] for stride in sorted(last_of) if stride >= FIRST_STAGE_STRIDE]
 
     def class_rows(self) -> dict[str, tuple[int, int]]:
         last = {id(weight) for branch in self.yolo.model[-1].cv3 for weight in branch[-1].parameters()}
@@ -77,12 +102,13 @@ class PublishedYolo(Yolo):
         copy.yolo.fuse(verbose=False)  # batch norms and parallel branches become single convolutions
         for block in list(copy.modules()):
             if type(block).forward is vendor.modules.C2f.forward:
-                block.cv1, block.forward = _halved(block.cv1), partial(_without_split, block)
+                block.cv1 = _halved(block.cv1)
+                block.forward = partial(_without_split, block)
         return copy
 
 
 def _halved(layer: Any) -> nn.ModuleList:
-    """A fused convolution with its activation as two, which each give half of its channels."""
+    """Split a fused convolution with its activation into two, which each give half of its channels."""
     halves = nn.ModuleList([deepcopy(layer), deepcopy(layer)])
     for half, weight, bias in zip(halves, layer.conv.weight.chunk(2), layer.conv.bias.chunk(2), strict=True):
         conv: Any = half.conv
@@ -92,7 +118,7 @@ def _halved(layer: Any) -> nn.ModuleList:
 
 
 def _without_split(block: Any, maps: Tensor) -> Tensor:
-    """What a C2f block gives. Its own way splits one output in two, which OpenVINO does in float."""
+    """Run a C2f block. Its own `forward` splits one output in two, which OpenVINO does in float."""
     parts = [half(maps) for half in block.cv1]
     for inner in block.m:
         parts.append(inner(parts[-1]))
@@ -107,19 +133,21 @@ def build(model: ModelSettings, _: None, classes: int, outlined: bool) -> Publis
     coco = _coco_weights(model.name) if model.pretrained else None
     definition = _resized(vendor.tasks.yaml_model_load(f"{model.name}.yaml"), model.width, model.depth)
     try:
-        network = PublishedYolo(vendor.tasks.DetectionModel(definition, nc=classes, verbose=False), model.imgsz)
+        network = PublishedYolo(vendor.tasks.DetectionModel(definition, nc=classes, verbose=False))
     except (RuntimeError, ValueError, ZeroDivisionError) as error:
         raise EdgeplantError(
             f"{model.name} cannot be built at width {model.width:g} ({error}). Use a multiple of 0.25."
         ) from error
     if coco is not None:
-        network.take_coco(model.name, coco, (model.width, model.depth) == (1, 1))
+        network.load_coco_weights(model, coco)
     return network
 
 
 def _resized(definition: dict[str, Any], width: float, depth: float) -> dict[str, Any]:
+    """Scale the channels and the repeats in one of Ultralytics' model definitions."""
     if "scales" in definition:
-        definition["scale"] = definition["scale"] or next(iter(definition["scales"]))  # v10b's letter is not read
+        if not definition["scale"]:  # v10b's letter is not read
+            definition["scale"] = next(iter(definition["scales"]))
         own_depth, own_width, most_channels = definition["scales"][definition["scale"]]
         definition["scales"][definition["scale"]] = own_depth * depth, own_width * width, most_channels
         return definition
@@ -127,11 +155,10 @@ def _resized(definition: dict[str, Any], width: float, depth: float) -> dict[str
     def narrowed(channels: int | list[int]) -> int | list[int]:
         return [scaled(each, width) for each in channels] if isinstance(channels, list) else scaled(channels, width)
 
-    # v9 spells out every size, inner ones included. Layer -> how many of its first arguments are channels.
-    channel_arguments = {"Conv": 1, "AConv": 1, "ADown": 1, "CBLinear": 1, "SPPELAN": 2, "ELAN1": 3, "RepNCSPELAN4": 3}
+    # v9 spells out every size, inner ones included.
     for _, _, layer, arguments in (*definition["backbone"], *definition["head"]):
         if width != 1:
-            for index in [2] if layer == "Segment" else range(channel_arguments.get(layer, 0)):
+            for index in _CHANNEL_ARGUMENTS.get(layer, ()):
                 arguments[index] = narrowed(arguments[index])
         if layer == "RepNCSPELAN4" and len(arguments) > 3:
             arguments[3] = max(1, round(arguments[3] * depth))
@@ -145,7 +172,8 @@ def _coco_weights(name: str) -> dict[str, Tensor]:
             vendor.downloads.safe_download(f"{RELEASE}/{name}.pt", path, unzip=False, min_bytes=1e5, progress=False)
         except OSError as error:
             raise WeightsUnavailableError(name, f"github.com (or save the file as {path})", error) from error
-    return {f"yolo.{key}": weight for key, weight in _unpickle(path)[0].state_dict().items()}
+    yolo, _ = _unpickle(path)
+    return {f"yolo.{key}": weight for key, weight in yolo.state_dict().items()}
 
 
 @dataclass(frozen=True)
@@ -159,7 +187,8 @@ class Checkpoint:
     size_wh: tuple[int, int]  # that it was trained at
 
     def network(self, size_wh: tuple[int, int]) -> PublishedYolo:
-        network = PublishedYolo(self.yolo, size_wh)
+        """The network, tried out at this input size."""
+        network = PublishedYolo(self.yolo)
         check_size(self.name, size_wh, max(network.postprocess.strides))
         network.postprocess = replace(network.postprocess, best_class_only=True)  # as Ultralytics' predict does
         with backbones.trying_out(self.name, size_wh) as blank:
@@ -168,18 +197,19 @@ class Checkpoint:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    """Read a `.pt` file of a detect or segment model, without running anything in it."""
     yolo, settings = _unpickle(path)
-    heads = {vendor.modules.Detect: "detect", vendor.modules.v10Detect: "detect"}
-    heads |= {vendor.modules.Segment: "instances", vendor.modules.Segment26: "instances"}
-    if (kind := type(yolo.model[-1])) not in heads:
+    kind = type(yolo.model[-1])
+    if kind not in _TASK_OF_HEAD:
         raise EdgeplantError(f"{path} has a {kind.__name__} head. Only detect and segment checkpoints can be exported.")
     names = yolo.names if isinstance(yolo.names, dict) else dict(enumerate(yolo.names))
     classes = tuple(str(names.get(index, index)) for index in range(yolo.model[-1].nc))
     name = Path(str(yolo.yaml.get("yaml_file", path.name))).stem
     if len(set(map(normalize_name, classes))) < len(classes):
         raise EdgeplantError(f"{path} gives two classes one name, and classes are matched by name. Rename one in it.")
-    side = 32 * math.ceil(np.max(settings.get("imgsz") or 640) / 32)  # its trainer makes a square of the longer side
-    return Checkpoint(yolo, name, heads[kind], classes, (side, side))
+    # Its trainer makes a square of the longer side.
+    side = round_up(np.max(settings.get("imgsz") or _DEFAULT_SIDE).item(), STRIDE)
+    return Checkpoint(yolo, name, _TASK_OF_HEAD[kind], classes, size_wh=(side, side))
 
 
 def _unpickle(path: Path) -> tuple[Any, dict[str, Any]]:

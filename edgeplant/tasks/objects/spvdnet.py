@@ -22,16 +22,17 @@ SWIN = "swin_tiny_patch4_window7_224"
 
 
 class Hybrid(nn.Module):
-    """Width and depth scale the CNN. The transformer keeps the size that its pretrained weights have."""
+    """A Swin-T beside a small CNN. Width and depth scale only the CNN, so that the pretrained weights still fit."""
 
     def __init__(self, model: ModelSettings) -> None:
         super().__init__()
-        conv, blocks = vendor.modules.Conv, max(1, round(2 * model.depth))
+        conv = vendor.modules.Conv
+        blocks = max(1, round(2 * model.depth))
         sizes = [scaled(count, model.width) for count in (16, 32, 64, 128, 256)]
         self.swin = Pyramid(SWIN, model, STRIDES)
-        self.stem = nn.Sequential(conv(3, sizes[0], 3, 2), conv(sizes[0], sizes[1], 3, 2))
+        self.stem = nn.Sequential(conv(3, sizes[0], k=3, s=2), conv(sizes[0], sizes[1], k=3, s=2))
         self.cnn = nn.ModuleList(
-            nn.Sequential(conv(before, after, 3, 2), vendor.modules.C2f(after, after, blocks, True))
+            nn.Sequential(conv(before, after, k=3, s=2), vendor.modules.C2f(after, after, blocks, shortcut=True))
             for before, after in pairwise(sizes[1:])
         )
         self.channels = [own + theirs for own, theirs in zip(sizes[2:], self.swin.channels, strict=True)]
@@ -42,10 +43,10 @@ class Hybrid(nn.Module):
         return self.swin.stages(pixels)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        texture, joined = self.stem(self.swin.normalise(pixels)), []
-        for stage, context, norm, attention in zip(
-            self.cnn, self.swin(pixels), self.norms, self.attention, strict=True
-        ):
+        texture = self.stem(self.swin.normalise(pixels))
+        contexts = self.swin(pixels)
+        joined = []
+        for stage, context, norm, attention in zip(self.cnn, contexts, self.norms, self.attention, strict=True):
             texture = stage(texture)
             joined.append(attention(torch.cat([texture, norm(context)], 1)))
         return joined

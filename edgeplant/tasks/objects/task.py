@@ -76,7 +76,8 @@ class FindObjects(Task):
         families.check(recipe, self.outlined)
 
     def is_known_to_export(self, model: ModelSettings) -> bool:
-        return families.find(model.name, self.outlined)[2] is None  # timm has more backbones than tests can try
+        # timm has more backbones than tests can try.
+        return families.find(model.name, self.outlined).backbone is None
 
     def view(self, dataset: Dataset) -> Dataset:
         return as_objects(dataset, self.outlined)
@@ -122,10 +123,10 @@ class FindObjects(Task):
     def make_adaptation_spec(
         self, source: TrainSpec, network: Network, target: Unlabelled, settings: AdaptSettings, train: TrainSettings
     ) -> AbstractContextManager[TrainSpec]:
-        from edgeplant.tasks.objects.adaptation_spec import self_taught
+        from edgeplant.tasks.objects.adaptation_spec import pseudo_labelled
         from edgeplant.training.adaptation import paired
 
-        return nullcontext(paired(source, lambda: self_taught(network, target, settings, train, self.outlined)))
+        return nullcontext(paired(source, lambda: pseudo_labelled(network, target, settings, train, self.outlined)))
 
     def inputs_in_epoch(self, dataset: Dataset, preprocess: Preprocess) -> float:
         objects = np.concatenate([objects_in_windows(sample, preprocess) for sample in dataset.split("train")])

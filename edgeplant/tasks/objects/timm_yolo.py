@@ -14,23 +14,25 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edgeplant.store.model_settings import ModelSettings
-from edgeplant.tasks.backbones import Pyramid, resampled, scaled
+from edgeplant.tasks.backbones import Pyramid, has_batch_norm, resampled, scaled
 from edgeplant.tasks.objects import vendor
 from edgeplant.tasks.objects.yolo import Predictions, Yolo
 
-STRIDES, CHANNELS = (8, 16, 32), (64, 128, 192)
-CLASS_GAIN, LABEL_SMOOTHING = 1.5, 0.05
+STRIDES = (8, 16, 32)
+CHANNELS = (64, 128, 192)  # of the neck at each stride, at width 1
+CLASS_GAIN = 1.5  # the weight of the class head's loss
+LABEL_SMOOTHING = 0.05
 
 
 class Neck(nn.Module):
-    """Top down, then bottom up (Liu et al., 2018: Path Aggregation Network)."""
+    """Mixes the levels top down, then bottom up (Liu et al., 2018: Path Aggregation Network)."""
 
     def __init__(self, given: list[int], channels: list[int], blocks: int) -> None:
         super().__init__()
         conv, c2f = vendor.modules.Conv, vendor.modules.C2f
         self.inputs = nn.ModuleList(conv(*pair) for pair in zip(given, channels, strict=True))
         self.down = nn.ModuleList(c2f(channels[i] + channels[i + 1], channels[i], blocks) for i in (0, 1))
-        self.shrink = nn.ModuleList(conv(channels[i], channels[i], 3, 2) for i in (0, 1))
+        self.shrink = nn.ModuleList(conv(channels[i], channels[i], k=3, s=2) for i in (0, 1))
         self.up = nn.ModuleList(c2f(channels[i] + channels[i + 1], channels[i + 1], blocks) for i in (0, 1))
 
     def forward(self, given: list[Tensor]) -> list[Tensor]:
@@ -43,14 +45,16 @@ class Neck(nn.Module):
 
 
 class TimmYolo(Yolo):
+    """A neck and our heads on a `backbone`, which is a Pyramid at STRIDES, or its like."""
+
     def __init__(self, backbone: Any, model: ModelSettings, classes: int, outlined: bool) -> None:
-        """`backbone` is a Pyramid at STRIDES, or its like."""
         super().__init__(STRIDES, outlined)
         channels = [scaled(count, model.width) for count in CHANNELS]
-        self.backbone, self.neck = backbone, Neck(backbone.channels, channels, max(1, round(model.depth)))
+        self.backbone = backbone
+        self.neck = Neck(backbone.channels, channels, blocks=max(1, round(model.depth)))
         kind: Any = vendor.modules.Segment if outlined else vendor.modules.Detect
         kind.legacy = False  # Ultralytics leaves this class attribute as the last model that it built had it
-        self.head = kind(1, ch=channels, **({"npr": channels[0]} if outlined else {}))
+        self.head = kind(nc=1, ch=channels, npr=channels[0]) if outlined else kind(nc=1, ch=channels)
         self.head.stride = torch.tensor(STRIDES, dtype=torch.float)
         self.head.bias_init()
         del self.head.dfl  # the runtime's job
@@ -59,8 +63,8 @@ class TimmYolo(Yolo):
                 module.act = nn.ReLU(inplace=True)
         deepest = backbone.channels[-1]
         self.classes = nn.ModuleList(nn.Conv2d(count, classes, 1) for count in (*channels, deepest, deepest))
-        if not any(isinstance(module, nn.BatchNorm2d) for module in backbone.modules()):
-            self.lr_factor = 0.3  # transformers and their like forget their pretraining at the rate that suits a ResNet
+        if not has_batch_norm(backbone):
+            self.lr_factor = 0.3
 
     def predictions(self, pixels: Tensor) -> Predictions:
         features = self.backbone(pixels)
@@ -72,14 +76,18 @@ class TimmYolo(Yolo):
             (layer(each) + resampled(deep, (int(each.shape[2]), int(each.shape[3])))).flatten(2)
             for layer, each in zip(by_level, maps, strict=True)
         ]
-        return predictions | {"classes": torch.cat(logits, 2), "proto": self.outlined and self.head.proto(maps[0])}
+        predictions["classes"] = torch.cat(logits, 2)
+        if self.outlined:
+            predictions["proto"] = self.head.proto(maps[0])
+        return predictions
 
     def scores(self, predictions: Predictions) -> Tensor:
         return predictions["scores"].sigmoid() * predictions["classes"].softmax(1)
 
     def loss(self, pixels: Tensor, objects: Tensor, owners: Tensor | None = None) -> Tensor:
         as_one_class = torch.cat([objects[..., :1].clamp(max=0), objects[..., 1:]], dim=2)
-        kind, class_ids = _SegmentLoss if self.outlined else _DetectLoss, objects[..., 0].long()
+        kind = _SegmentLoss if self.outlined else _DetectLoss
+        class_ids = objects[..., 0].long()
         return self.yolo_loss(kind, self.head, self.predictions(pixels), as_one_class, owners, class_ids=class_ids)
 
     def stages(self, pixels: Tensor) -> list[Tensor]:
@@ -94,15 +102,17 @@ class _DetectLoss(vendor.loss.v8DetectionLoss):
 
     def get_assigned_targets_and_loss(self, preds: Predictions, batch: dict[str, Any], **options: Any) -> Any:
         assigned, losses, parts = super().get_assigned_targets_and_loss(preds, batch, **options)
-        if (given := assigned[0].bool()).any():
-            wanted = batch["class_ids"].gather(1, assigned[1].long())[given]
+        given = assigned[0].bool()
+        if given.any():
+            object_rows = assigned[1].long()
+            wanted = batch["class_ids"].gather(1, object_rows)[given]
             logits = preds["classes"].transpose(1, 2)[given].float()
             losses[1] += CLASS_GAIN * functional.cross_entropy(logits, wanted, label_smoothing=LABEL_SMOOTHING)
         return assigned, losses, parts
 
 
 class _SegmentLoss(vendor.loss.v8SegmentationLoss, _DetectLoss):
-    pass
+    """The same loss, with Ultralytics' own for masks."""
 
 
 def build(model: ModelSettings, backbone: str, classes: int, outlined: bool) -> TimmYolo:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -25,6 +25,7 @@ from edgeplant.training.step import Targets
 
 LEAST_VISIBLE = 0.15  # of an object that a tile or a crop cuts; less is no longer asked for
 EMPTY_TILES = 0.25  # in an epoch, for each tile that has an object
+_FEWEST_EMPTY_TILES = 2
 # The zoom and shift crop. Rotation is slight, since the box around a turned object is only a guess.
 _AFFINE = {"scale": (0.8, 1.25), "keep_ratio": True, "translate_percent": (-0.1, 0.1), "rotate": (-10, 10)}
 DEFAULT_AUGMENTATIONS: Steps = [
@@ -38,6 +39,8 @@ _BOXES = {"format": "albumentations", "clip": True, "filter_invalid_bboxes": Tru
 
 @dataclass(frozen=True)
 class View:
+    """One window of a photo, with the objects that it shows."""
+
     sample: Sample
     window: int
     class_id: np.ndarray
@@ -45,7 +48,16 @@ class View:
     owners_png: np.ndarray | None  # each pixel's object, counted from 1; packed, it takes a few kilobytes
 
 
+class Example(NamedTuple):
+    """One augmented input, with its targets."""
+
+    image: np.ndarray
+    objects: np.ndarray  # (n, 5): a class, and a box in the input's pixels
+    owners: np.ndarray | None  # (height, width): each pixel's row of `objects`, counted from 1
+
+
 def own_loss(network: Any, pixels: Tensor, *targets: Tensor) -> Tensor:
+    """The loss of a `Finder`, which brings its own."""
     return network.loss(pixels, *targets)
 
 
@@ -61,15 +73,18 @@ def make_train_spec(
     def draw(rng: np.random.Generator) -> np.ndarray:
         chosen = np.arange(len(views))
         if preprocess.tile_wh:  # most tiles are empty, so each epoch takes a few others of those
-            busy, empty = np.flatnonzero(truth.any(axis=1)), np.flatnonzero(~truth.any(axis=1))
-            chosen = np.concatenate([busy, rng.permutation(empty)[: max(2, math.ceil(EMPTY_TILES * len(busy)))]])
-        return (
-            chosen[oversampled(truth[chosen], rng)] if settings.imbalance == "oversample" else rng.permutation(chosen)
-        )
+            busy = np.flatnonzero(truth.any(axis=1))
+            empty = np.flatnonzero(~truth.any(axis=1))
+            wanted = max(_FEWEST_EMPTY_TILES, math.ceil(EMPTY_TILES * len(busy)))
+            chosen = np.concatenate([busy, rng.permutation(empty)[:wanted]])
+        if settings.imbalance == "oversample":
+            return chosen[oversampled(truth[chosen], rng)]
+        return rng.permutation(chosen)
 
     def batch(indices: np.ndarray, seed: int) -> Batch:
         transform = pipeline(steps, seed, None if outlined else _BOXES)
-        examples = [_example(views[i], pixels(views[i].sample)[views[i].window], transform) for i in indices]
+        make_example = _outlined_example if outlined else _boxed_example
+        examples = [make_example(views[i], pixels(views[i].sample)[views[i].window], transform) for i in indices]
         images, objects, owners = zip(*examples, strict=True)
         return torch.from_numpy(np.stack(images)), _targets(objects, owners if outlined else None)
 
@@ -77,6 +92,7 @@ def make_train_spec(
 
 
 def made_up_targets(photos: int, size_wh: tuple[int, int], outlined: bool) -> Targets:
+    """Targets of three objects to a photo, for timing a training step."""
     objects = np.array([[0, *np.multiply((x, x, x + 0.2, x + 0.2), size_wh * 2)] for x in (0.1, 0.4, 0.7)])
     owners = np.zeros(size_wh[::-1], np.uint16)
     for number, (left, top, right, bottom) in enumerate(objects[:, 1:].astype(int), 1):
@@ -93,34 +109,45 @@ def _views(sample: Sample, classes: Sequence[str], preprocess: Preprocess, outli
     for number, window in enumerate(preprocess.layout(sample.size_wh).windows):
         inside = window.clip(xyxy)
         kept = np.flatnonzero(_areas(inside) > LEAST_VISIBLE * np.minimum(_areas(xyxy), _areas(np.array(window.xyxy))))
-        owners = _paint([masks[index] for index in kept], window, preprocess.size_wh) if outlined else None
+        owners_png = None
+        if outlined:
+            owners = _paint([masks[index] for index in kept], window, preprocess.size_wh)
+            _, owners_png = cv2.imencode(".png", owners)
         shares = window.to_input(inside[kept]) / (preprocess.size_wh * 2)
-        yield View(sample, number, class_id[kept], shares, None if owners is None else cv2.imencode(".png", owners)[1])
+        yield View(sample, number, class_id[kept], shares, owners_png)
 
 
 def _paint(masks: Sequence[Mask], window: Window, input_wh: tuple[int, int]) -> np.ndarray:
-    """Each input pixel takes the object that lies under its centre."""
+    """Give each input pixel the number, from 1, of the object that lies under its centre."""
     owners = np.zeros(input_wh[::-1], np.uint16)
     shown = owners[window.corner_xy[1] :, window.corner_xy[0] :]
-    xs, ys = (((np.arange(window.size_wh[i]) + 0.5) / window.scale[i]).astype(int) + window.xyxy[i] for i in (0, 1))
-    for number, mask in enumerate(masks, 1):
-        (x, y), (width, height) = mask.corner_xy, mask.size_wh
-        columns, rows = slice(*np.searchsorted(xs, (x, x + width))), slice(*np.searchsorted(ys, (y, y + height)))
-        shown[rows, columns][mask.patch()[np.ix_(ys[rows] - y, xs[columns] - x)]] = number
+    # The photo's column and row under each of the window's.
+    xs = ((np.arange(window.size_wh[0]) + 0.5) / window.scale[0]).astype(int) + window.xyxy[0]
+    ys = ((np.arange(window.size_wh[1]) + 0.5) / window.scale[1]).astype(int) + window.xyxy[1]
+    for number, mask in enumerate(masks, start=1):
+        x, y = mask.corner_xy
+        width, height = mask.size_wh
+        columns = slice(*np.searchsorted(xs, (x, x + width)))
+        rows = slice(*np.searchsorted(ys, (y, y + height)))
+        inside = mask.patch()[np.ix_(ys[rows] - y, xs[columns] - x)]
+        shown[rows, columns][inside] = number
     return owners
 
 
-def _example(view: View, image: np.ndarray, transform: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """An augmented input, its objects as rows of a class and a box, and its pixels' owners."""
+def _boxed_example(view: View, image: np.ndarray, transform: Any) -> Example:
     size_wh = image.shape[1::-1]
-    if view.owners_png is None:
-        changed = transform(image=image.copy(), bboxes=np.column_stack([view.xyxy, view.class_id]).astype(np.float32))
-        rows = np.reshape(changed["bboxes"], (-1, 5))
-        objects = np.column_stack([rows[:, 4], rows[:, :4] * (size_wh * 2)])
-        return cv2.resize(changed["image"], size_wh), objects[(objects[:, 3:] > objects[:, 1:3]).all(axis=1)], None
+    changed = transform(image=image.copy(), bboxes=np.column_stack([view.xyxy, view.class_id]).astype(np.float32))
+    rows = np.reshape(changed["bboxes"], (-1, 5))
+    objects = np.column_stack([rows[:, 4], rows[:, :4] * (size_wh * 2)])
+    has_area = (objects[:, 3:] > objects[:, 1:3]).all(axis=1)
+    return Example(cv2.resize(changed["image"], size_wh), objects[has_area], owners=None)
 
+
+def _outlined_example(view: View, image: np.ndarray, transform: Any) -> Example:
     from scipy.ndimage import find_objects
 
+    assert view.owners_png is not None
+    size_wh = image.shape[1::-1]
     changed = transform(image=image.copy(), mask=cv2.imdecode(view.owners_png, cv2.IMREAD_UNCHANGED))
     owners = cv2.resize(changed["mask"], size_wh, interpolation=cv2.INTER_NEAREST_EXACT)
     # Boxes come from the masks, so they stay tight however those were turned.
@@ -128,15 +155,17 @@ def _example(view: View, image: np.ndarray, transform: Any) -> tuple[np.ndarray,
     objects = np.array([[view.class_id[i], x.start, y.start, x.stop, y.stop] for i, (y, x) in spans.items()])
     renumbered = np.zeros(2**16, np.uint16)
     renumbered[[index + 1 for index in spans]] = np.arange(1, len(spans) + 1)
-    return cv2.resize(changed["image"], size_wh), objects.reshape(-1, 5), renumbered[owners]
+    return Example(cv2.resize(changed["image"], size_wh), objects.reshape(-1, 5), renumbered[owners])
 
 
 def _targets(objects: Sequence[np.ndarray], owners: Sequence[np.ndarray] | None) -> Targets:
+    """Stack a batch's targets as `Finder.loss` takes them."""
     padded = np.full((len(objects), max(1, *map(len, objects)), 5), -1, np.float32)
     for rows, own in zip(padded, objects, strict=True):
         rows[: len(own)] = own
-    masks = () if owners is None else (torch.from_numpy(np.stack(owners).astype(np.int32)),)
-    return torch.from_numpy(padded), *masks
+    if owners is None:
+        return (torch.from_numpy(padded),)
+    return torch.from_numpy(padded), torch.from_numpy(np.stack(owners).astype(np.int32))
 
 
 def _areas(xyxy: np.ndarray) -> Any:

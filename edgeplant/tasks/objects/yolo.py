@@ -16,29 +16,40 @@ _GAINS = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5, overlap_mask=True)  # Ultral
 
 
 class Yolo(Finder):
+    """The base class of YOLOs. A subclass supplies `predictions`."""
+
     def __init__(self, strides: tuple[int, ...], outlined: bool) -> None:
         super().__init__()
-        self.outlined, self.postprocess = outlined, Postprocess("yolo", confidence=UNTUNED_CONFIDENCE, strides=strides)
-        self.output_names = ("scores", "sides", *(("coefficients", "prototypes") if outlined else ()))
+        self.outlined = outlined
+        self.postprocess = Postprocess("yolo", confidence=UNTUNED_CONFIDENCE, strides=strides)
+        self.output_names = ("scores", "sides")
+        if outlined:
+            self.output_names += ("coefficients", "prototypes")
 
     def predictions(self, pixels: Tensor) -> Predictions:
+        """The head's raw outputs."""
         raise NotImplementedError
 
     def scores(self, predictions: Predictions) -> Tensor:
+        """Each class's probability at each place: (batch, classes, places)."""
         return predictions["scores"].sigmoid()
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         predictions = self.predictions(pixels)
-        masks = (predictions["mask_coefficient"], predictions["proto"]) if self.outlined else ()
-        return self.scores(predictions), predictions["boxes"], *masks
+        outputs = (self.scores(predictions), predictions["boxes"])
+        if self.outlined:
+            return (*outputs, predictions["mask_coefficient"], predictions["proto"])
+        return outputs
 
     def yolo_loss(
         self, kind: type, head: Any, predictions: Predictions, objects: Tensor, owners: Tensor | None, **extra: Tensor
     ) -> Tensor:
-        """Our targets, put to one of Ultralytics' losses."""
+        """Put our targets to `kind`, one of Ultralytics' losses. `extra` goes into the batch that it reads."""
         photo, row = (objects[..., 0] >= 0).nonzero(as_tuple=True)
-        size = objects.new_tensor(predictions["feats"][0].shape[:1:-1]) * self.postprocess.strides[0]
-        start, end = objects[photo, row, 1:3] / size, objects[photo, row, 3:] / size
+        rows, columns = predictions["feats"][0].shape[2:]
+        size_wh = objects.new_tensor((columns, rows)) * self.postprocess.strides[0]
+        start = objects[photo, row, 1:3] / size_wh
+        end = objects[photo, row, 3:] / size_wh
         boxes = torch.cat([(start + end) / 2, end - start], dim=1)
         batch = {"batch_idx": photo, "cls": objects[photo, row, 0], "bboxes": boxes, **extra}
         if owners is not None:

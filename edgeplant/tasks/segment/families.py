@@ -12,6 +12,7 @@ from edgeplant.store.model_settings import ModelSettings
 from edgeplant.store.recipe import Recipe
 from edgeplant.tasks.objects.families import task_of
 from edgeplant.tasks.settings import refuse_keys
+from edgeplant.tasks.tiling import round_up
 
 if TYPE_CHECKING:
     from edgeplant.tasks.segment.segmenter import Segmenter
@@ -21,24 +22,27 @@ log = logging.getLogger("edgeplant")
 
 @dataclass(frozen=True)
 class Family:
+    """Where a segmenter is built, and what it allows."""
+
     module: str
-    kind: str  # its class there
+    class_name: str
     stages: int  # of the whole network, whose coarsest features are at 1 / 2 ** (stages + 1)
     pretrained: bool  # whether there are weights to start from
     encoder: str | None = None  # the timm model that its name holds
 
 
 FAMILIES = {
-    "unet": Family("unets", "Unet", 3, pretrained=False),
-    "attention-unet": Family("unets", "AttentionUnet", 3, pretrained=False),
-    "unet-small": Family("unets", "SmallUnet", 3, pretrained=False),
-    "swin-unet": Family("swin_unet", "SwinUnet", 4, pretrained=True),
-    "fdunet-lrsa": Family("fdunet", "FdUnetLrsa", 3, pretrained=False),
+    "unet": Family("unets", "Unet", stages=3, pretrained=False),
+    "attention-unet": Family("unets", "AttentionUnet", stages=3, pretrained=False),
+    "unet-small": Family("unets", "SmallUnet", stages=3, pretrained=False),
+    "swin-unet": Family("swin_unet", "SwinUnet", stages=4, pretrained=True),
+    "fdunet-lrsa": Family("fdunet", "FdUnetLrsa", stages=3, pretrained=False),
 }
-LIGHT = Family("lightweight", "LightUnet", 4, pretrained=True)  # `unet-ENCODER`, or the encoder's name alone
+LIGHT = Family("lightweight", "LightUnet", stages=4, pretrained=True)  # `unet-ENCODER`, or the encoder's name alone
 
 
 def find(name: str) -> Family:
+    """Look a segmenter up by its name, however that is spelled."""
     spelled = re.sub(r"u[-_]net", "unet", name.strip().lower())
     if family := FAMILIES.get(re.sub("[_ ]", "-", spelled)):
         return family
@@ -46,27 +50,38 @@ def find(name: str) -> Family:
         raise EdgeplantError(f"{name} is a model for --task {other}, and this task is segment. Change one of them.")
     if match := re.fullmatch(r"(?:unet[-_])?(?!.*unet)([\w.]+)", spelled):
         return replace(LIGHT, encoder=match[1])
-    hint = suggest(spelled, FAMILIES, 0) or f"Use {', '.join(FAMILIES)}, or unet-* with a timm model for *."
+    hint = suggest(spelled, FAMILIES, most_listed=0)
+    if not hint:
+        hint = f"Use {', '.join(FAMILIES)}, or unet-* with a timm model for *."
     raise EdgeplantError(f"There is no segmenter {name!r}. {hint}")
 
 
 def check(recipe: Recipe) -> None:
-    model, crop, family = recipe.model, recipe.train.crop, find(recipe.model.name)
+    """Refuse a name that is unknown, and the settings that the named segmenter cannot have."""
+    model = recipe.model
+    family = find(model.name)
+    stages = family.stages if model.stages is None else model.stages
     refuse_keys(recipe, ["model.depth"], "a segmenter, whose depth is set by --stages")
-    if family.encoder is None and (model.stages or 0) > family.stages:
+    if family.encoder is None and stages > family.stages:
         raise EdgeplantError(f"{model.name} has {family.stages} stages, so model.stages cannot be {model.stages}.")
     if family.encoder is None and family.pretrained and model.pretrained and model.width != 1:
         raise EdgeplantError(f"{model.name}'s pretrained weights fit only width 1. Add --no-pretrained.")
-    stride = 2 ** (min(model.stages or family.stages, family.stages) + 1)
-    for key, size_wh in (("--imgsz ", model.imgsz), ("--set train.crop=", crop)):
+    stride = 2 ** (min(stages, family.stages) + 1)
+    for flag, size_wh in (("--imgsz ", model.imgsz), ("--set train.crop=", recipe.train.crop)):
         if isinstance(size_wh, tuple) and any(side % stride for side in size_wh):
-            width, height = (-(-side // stride) * stride for side in size_wh)
-            raise EdgeplantError(f"{model.name} takes sides that are multiples of {stride}. Use {key}{width}x{height}.")
+            width, height = (round_up(side, stride) for side in size_wh)
+            raise EdgeplantError(
+                f"{model.name} takes sides that are multiples of {stride}. Use {flag}{width}x{height}."
+            )
 
 
 def build(model: ModelSettings, classes: int) -> Segmenter:
     family = find(model.name)
     if model.pretrained and not family.pretrained:
         log.warning("%s has no pretrained weights, so it starts from random ones.", model.name)
-    settings = {"name": family.encoder} if family.encoder else {"stages": model.stages or family.stages}
-    return getattr(require(f"{__package__}.{family.module}"), family.kind)(model.model_copy(update=settings), classes)
+    if family.encoder:
+        model = model.model_copy(update={"name": family.encoder})
+    elif model.stages is None:
+        model = model.model_copy(update={"stages": family.stages})
+    module = require(f"{__package__}.{family.module}")
+    return getattr(module, family.class_name)(model, classes)

@@ -7,6 +7,8 @@ quarter of the resolution down. The frequency bands come from blurring and not f
 
 from __future__ import annotations
 
+import math
+
 import torch
 from segmentation_models_pytorch.base.modules import Conv2dReLU
 from torch import Tensor, nn
@@ -14,12 +16,16 @@ from torch.nn import functional
 
 from edgeplant.tasks.segment.unets import Unet
 
-REGION, HEAD_CHANNELS = 8, 32
+REGION = 8  # the side of the squares within which places attend to one another
+HEAD_CHANNELS = 32
+_FIRST_ATTENDING_LEVEL = 2
 
 
 class FdUnetLrsa(Unet):
+    """A UNet with frequency-dynamic convolutions, and attention at its coarser levels."""
+
     def block(self, level: int, before: int, after: int) -> nn.Module:
-        attention = [RegionAttention(after)] if level >= 2 else []
+        attention = [RegionAttention(after)] if level >= _FIRST_ATTENDING_LEVEL else []
         return nn.Sequential(Conv2dReLU(before, after, 3, padding=1), FrequencyDynamicConv(after), *attention)
 
 
@@ -50,7 +56,7 @@ class RegionAttention(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         height, width = int(maps.shape[2]), int(maps.shape[3])
-        rows, columns = -(-height // REGION), -(-width // REGION)
+        rows, columns = math.ceil(height / REGION), math.ceil(width / REGION)
         qkv = functional.pad(self.qkv(maps), (0, columns * REGION - width, 0, rows * REGION - height))
         query, key, value = (
             part.reshape(-1, HEAD_CHANNELS, rows, REGION, columns, REGION)

@@ -15,26 +15,28 @@ from timm.models.mobilenetv3 import MobileNetV3Features
 from torch import Tensor, nn
 
 from edgeplant.store.model_settings import ModelSettings
-from edgeplant.tasks.backbones import Pyramid, scaled
+from edgeplant.tasks.backbones import Pyramid, has_batch_norm, scaled
 from edgeplant.tasks.segment.segmenter import Segmenter
 
 
 class LightUnet(Segmenter):
-    """`model.stages` is its depth, and `model.width` scales the decoder alone."""
+    """A UNet on a timm encoder. `model.stages` is its depth, and `model.width` scales the decoder alone."""
 
     def __init__(self, model: ModelSettings, classes: int) -> None:
         super().__init__()
-        self.encoder = encoder = Pyramid(model.name, model)
+        encoder = Pyramid(model.name, model)
+        self.encoder = encoder
         if isinstance(encoder.body, EfficientNetFeatures | MobileNetV3Features):  # which timm runs to their end
             del encoder.body.blocks[encoder.body.feature_info.get("stage")[-1] :]
         widths = [scaled(8 * stride, model.width) for stride in encoder.strides]
-        self.skips = nn.ModuleList(Conv2dReLU(*each, 1) for each in zip(encoder.channels, widths, strict=True))
+        self.skips = nn.ModuleList(
+            Conv2dReLU(given, width, 1) for given, width in zip(encoder.channels, widths, strict=True)
+        )
         self.blocks = nn.ModuleList(UnetDecoderBlock(coarse, fine, fine) for fine, coarse in pairwise(widths))
         self.head = nn.Conv2d(widths[0], classes, 1)
         if not encoder.body.pretrained_cfg.get("fixed_input_size"):
             self.allow_crops(encoder.strides[-1])
-        # As for a classifier, encoders without batch norm forget their pretraining at a ResNet's rate.
-        self.lr_factor = 2.0 if any(isinstance(module, nn.BatchNorm2d) for module in encoder.modules()) else 0.3
+        self.lr_factor = 2.0 if has_batch_norm(encoder) else 0.3
 
     def stages(self, pixels: Tensor) -> list[Tensor]:
         return self.encoder.stages(pixels)

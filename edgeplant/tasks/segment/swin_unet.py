@@ -13,38 +13,56 @@ from edgeplant.tasks import backbones
 from edgeplant.tasks.segment.segmenter import Segmenter
 from edgeplant.training.network import Normalise
 
-SWIN, PATCH, HEAD_CHANNELS = "swin_tiny_patch4_window7_224", 4, 32
+SWIN = "swin_tiny_patch4_window7_224"
+PATCH = 4  # pixels a side
+HEAD_CHANNELS = 32
+FIRST_HEADS = 3  # of attention, in the first stage at width 1
 
 
 class SwinUnet(Segmenter):
+    """A UNet of Swin stages, each with twice the channels of the one before."""
+
     lr_factor = 0.3
 
     def __init__(self, model: ModelSettings, classes: int) -> None:
         super().__init__()
         assert model.stages is not None
-        dims = [HEAD_CHANNELS * max(1, round(3 * model.width)) << level for level in range(model.stages)]
+        first_dim = HEAD_CHANNELS * max(1, round(FIRST_HEADS * model.width))
+        dims = [first_dim * 2**level for level in range(model.stages)]
 
         def stage(level: int, merging: bool) -> nn.Module:
-            width, height = (side // PATCH >> (level - merging) for side in model.imgsz)
-            shape = {"dim": dims[level - merging], "out_dim": dims[level], "input_resolution": (height, width)}
-            heads = dims[level] // HEAD_CHANNELS
-            return SwinTransformerStage(**shape, depth=2, downsample=merging, num_heads=heads, always_partition=True)  # type: ignore[arg-type]
+            """A level's blocks. If `merging`, they start by halving the resolution of the level before."""
+            source = level - 1 if merging else level
+            width, height = (side // (PATCH * 2**source) for side in model.imgsz)
+            return SwinTransformerStage(
+                dim=dims[source],
+                out_dim=dims[level],
+                input_resolution=(height, width),
+                depth=2,
+                downsample=merging,
+                num_heads=dims[level] // HEAD_CHANNELS,
+                always_partition=True,
+            )
 
         self.normalise = Normalise(IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
-        self.patch_embed = PatchEmbed(None, PATCH, 3, dims[0], nn.LayerNorm, output_fmt="NHWC")
+        self.patch_embed = PatchEmbed(
+            img_size=None, patch_size=PATCH, embed_dim=dims[0], norm_layer=nn.LayerNorm, output_fmt="NHWC"
+        )
         self.layers = nn.ModuleList(stage(level, merging=level > 0) for level in range(len(dims)))
-        self.norm, self.last_norm = nn.LayerNorm(dims[-1]), nn.LayerNorm(dims[0])
-        self.expand = nn.ModuleList(PatchExpanding(2 * dim, dim, 2) for dim in dims[:-1])
+        self.norm = nn.LayerNorm(dims[-1])
+        self.last_norm = nn.LayerNorm(dims[0])
+        self.expand = nn.ModuleList(PatchExpanding(2 * dim, dim, times=2) for dim in dims[:-1])
         self.join = nn.ModuleList(nn.Linear(2 * dim, dim) for dim in dims[:-1])
         self.up_layers = nn.ModuleList(stage(level, merging=False) for level in range(len(dims) - 1))
-        self.to_pixels, self.head = PatchExpanding(dims[0], dims[0], PATCH), nn.Conv2d(dims[0], classes, 1)
-        self.allow_crops(PATCH << (len(dims) - 1))
+        self.to_pixels = PatchExpanding(dims[0], dims[0], times=PATCH)
+        self.head = nn.Conv2d(dims[0], classes, 1)
+        self.allow_crops(PATCH * 2 ** (len(dims) - 1))
         if model.pretrained:
-            weights = backbones.create(SWIN, (224, 224), True).state_dict()
+            weights = backbones.create(SWIN, (224, 224), pretrained=True).state_dict()
             self.load_partial_weights(weights | {f"up_{name}": tensor for name, tensor in weights.items()}, rows_of=())
 
     def train(self, mode: bool = True) -> SwinUnet:
-        """Crops need attention masks of their own size; an export needs fixed ones."""
+        """Switch the attention masks too: crops need masks of their own size, and an export needs fixed ones."""
         super().train(mode)
         for module in self.modules():
             if isinstance(module, SwinTransformerBlock):
@@ -61,7 +79,8 @@ class SwinUnet(Segmenter):
         *skips, tokens = self.stages(pixels)
         tokens = self.norm(tokens)
         for level in reversed(range(len(skips))):
-            tokens = self.up_layers[level](self.join[level](torch.cat([self.expand[level](tokens), skips[level]], -1)))
+            both = torch.cat([self.expand[level](tokens), skips[level]], -1)
+            tokens = self.up_layers[level](self.join[level](both))
         return self.head(self.to_pixels(self.last_norm(tokens)).permute(0, 3, 1, 2))
 
 
@@ -70,10 +89,13 @@ class PatchExpanding(nn.Module):
 
     def __init__(self, before: int, after: int, times: int) -> None:
         super().__init__()
-        self.after, self.times = after, times
-        self.linear, self.norm = nn.Linear(before, after * times**2, bias=False), nn.LayerNorm(after)
+        self.after = after
+        self.times = times
+        self.linear = nn.Linear(before, after * times**2, bias=False)
+        self.norm = nn.LayerNorm(after)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        height, width, times = int(tokens.shape[1]), int(tokens.shape[2]), self.times
+        height, width = int(tokens.shape[1]), int(tokens.shape[2])
+        times = self.times
         parts = self.linear(tokens).reshape(-1, width, times, times * self.after).transpose(1, 2)
         return self.norm(parts.reshape(-1, height * times, width * times, self.after))

@@ -120,10 +120,10 @@ class Segment(Task):
     def make_adaptation_spec(
         self, source: TrainSpec, network: Network, target: Unlabelled, settings: AdaptSettings, train: TrainSettings
     ) -> AbstractContextManager[TrainSpec]:
-        from edgeplant.tasks.segment.adaptation_spec import self_taught
+        from edgeplant.tasks.segment.adaptation_spec import pseudo_labelled
         from edgeplant.training.adaptation import paired
 
-        return nullcontext(paired(source, lambda: self_taught(network, target, settings, train)))
+        return nullcontext(paired(source, lambda: pseudo_labelled(network, target, settings, train)))
 
     def dummy_loss_and_targets(self, photos: int, size_wh: tuple[int, int]) -> tuple[Loss, Targets]:
         from edgeplant.tasks.segment.train_spec import made_up_targets, pixel_loss

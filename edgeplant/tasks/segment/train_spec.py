@@ -27,6 +27,8 @@ IGNORE = 255  # the class of the padding, and of what is not known
 
 @dataclass(frozen=True)
 class View:
+    """One window of a photo, with the class of each of its pixels."""
+
     sample: Sample
     window: int
     truth: ClassMap  # at the input's size
@@ -35,25 +37,31 @@ class View:
 def make_train_spec(dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings) -> TrainSpec:
     train = track(dataset.split("train"), "Placing labels", len(dataset.split("train")))
     views = [view for sample in train for view in _views(sample, dataset.classes, preprocess)]
-    return lesson_of(views, len(dataset.classes), pixels, preprocess, settings)
+    return spec_of_views(views, len(dataset.classes), pixels, preprocess, settings)
 
 
-def lesson_of(
+def spec_of_views(
     views: Sequence[View], classes: int, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings
 ) -> TrainSpec:
+    """Train on crops of these views. Each index that is drawn names a view, and the class to place a crop on."""
     crop_wh, crops = crops_of(settings, preprocess.size_wh)
-    check_steps(steps := steps_for(settings, flips_and_light(crop_wh)), crop_wh, "mask")
+    steps = steps_for(settings, flips_and_light(crop_wh))
+    check_steps(steps, crop_wh, "mask")
     areas = np.array([view.truth.areas(IGNORE + 1)[:classes] for view in views], float)
     # The chance that a crop is placed on each class of each view.
     chances = areas
     if settings.imbalance == "oversample":  # a class's share falls with the root of its area
-        chances = (areas > 0) / np.maximum((areas > 0).sum(axis=0) * np.sqrt(areas.sum(axis=0)), 1)
+        shown = areas > 0
+        chances = shown / np.maximum(shown.sum(axis=0) * np.sqrt(areas.sum(axis=0)), 1)
 
     def draw(rng: np.random.Generator) -> np.ndarray:
         return rng.choice(chances.size, max(2, round(crops * len(views))), p=chances.ravel() / chances.sum())
 
     def batch(indices: np.ndarray, seed: int) -> Batch:
-        transform, rng, images, masks = pipeline(steps, seed), np.random.default_rng([seed, 1]), [], []
+        transform = pipeline(steps, seed)
+        rng = np.random.default_rng([seed, 1])
+        images = []
+        masks = []
         for index, class_id in zip(*np.divmod(indices, classes), strict=True):
             view = views[index]
             part = _crop_on(view.truth, class_id, crop_wh, rng)
@@ -69,21 +77,27 @@ def pixel_loss(network: nn.Module, pixels: Tensor, truth: Tensor) -> Tensor:
     """Cross-entropy, and a soft Dice over the batch that weighs classes alike. `truth` is (batch, height, width)."""
     # Enlarged as the runtime does it.
     logits = functional.interpolate(network(pixels).float().contiguous(), truth.shape[1:], mode="bilinear")
-    logs, known = logits.log_softmax(dim=1), (truth != IGNORE)[:, None]
+    logs = logits.log_softmax(dim=1)
+    known = (truth != IGNORE)[:, None]
     true = (truth[:, None] == torch.arange(logits.shape[1], device=truth.device)[:, None, None]).float()
-    said, over = logs.exp() * known, (0, 2, 3)
-    dice = (2 * (said * true).sum(over) + 1) / (said.sum(over) + true.sum(over) + 1)
-    return -(logs * true).sum() / known.sum().clamp(min=1) + 1 - dice.mean()
+    predicted = logs.exp() * known
+    all_pixels = (0, 2, 3)
+    dice = (2 * (predicted * true).sum(all_pixels) + 1) / (predicted.sum(all_pixels) + true.sum(all_pixels) + 1)
+    cross_entropy = -(logs * true).sum() / known.sum().clamp(min=1)
+    return cross_entropy + 1 - dice.mean()
 
 
 def made_up_targets(photos: int, size_wh: tuple[int, int]) -> Targets:
+    """Random classes for every pixel, for timing a training step."""
     return (torch.randint(2, (photos, size_wh[1], size_wh[0]), dtype=torch.uint8),)
 
 
 def _views(sample: Sample, classes: tuple[str, ...], preprocess: Preprocess) -> Iterator[View]:
     whole = class_map(sample, classes).resized(sample.size_wh).pixels()
     for number, window in enumerate(preprocess.layout(sample.size_wh).windows):
-        (left, top, right, bottom), (x, y), (width, height) = window.xyxy, window.corner_xy, window.size_wh
+        left, top, right, bottom = window.xyxy
+        x, y = window.corner_xy
+        width, height = window.size_wh
         truth = np.full(preprocess.size_wh[::-1], IGNORE, np.uint8)
         shown = cv2.resize(whole[top:bottom, left:right], window.size_wh, interpolation=cv2.INTER_NEAREST_EXACT)
         truth[y : y + height, x : x + width] = shown
@@ -93,7 +107,8 @@ def _views(sample: Sample, classes: tuple[str, ...], preprocess: Preprocess) -> 
 def _crop_on(truth: ClassMap, class_id: int, crop_wh: tuple[int, int], rng: np.random.Generator) -> tuple[slice, slice]:
     """The rows and columns of a crop that has a random pixel of the class at a random place."""
     counted = np.cumsum(truth.lengths() * (truth.class_id == class_id))
-    run = np.searchsorted(counted, nth := rng.integers(counted[-1]), side="right")
+    nth = rng.integers(counted[-1])
+    run = np.searchsorted(counted, nth, side="right")
     y, x = divmod(truth.ends[run] - (counted[run] - nth), truth.size_wh[0])
     left, top = np.clip((x, y) - rng.integers(crop_wh), 0, np.subtract(truth.size_wh, crop_wh))
     return slice(top, top + crop_wh[1]), slice(left, left + crop_wh[0])

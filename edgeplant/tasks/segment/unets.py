@@ -21,7 +21,7 @@ from edgeplant.training.network import Normalise
 
 
 class Unet(Segmenter):
-    """Level 0 is at the input's resolution, and each further one at half of that before."""
+    """The classic UNet. Level 0 is at the input's resolution, and each further one at half of that before."""
 
     channels: tuple[int, ...] = (64, 128, 256, 512, 1024)
 
@@ -31,16 +31,20 @@ class Unet(Segmenter):
         widths = [scaled(count, model.width) for count in self.channels[: model.stages + 2]]
         steps = list(enumerate(pairwise(widths)))
         self.normalise = Normalise(IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
-        self.down = nn.ModuleList(self.block(level, *pair) for level, pair in enumerate(pairwise([3, *widths])))
+        self.down = nn.ModuleList(
+            self.block(level, before, after) for level, (before, after) in enumerate(pairwise([3, *widths]))
+        )
         self.enlarge = nn.ModuleList(self.enlarging(coarse, fine) for _, (fine, coarse) in steps)
         self.up = nn.ModuleList(self.block(level, 2 * fine, fine) for level, (fine, _) in steps)
         self.head = nn.Conv2d(widths[0], classes, 1)
         self.allow_crops(2 ** len(steps))
 
     def block(self, level: int, before: int, after: int) -> nn.Module:
+        """The convolutions of one level, from `before` channels to `after`."""
         return DoubleConv(before, after)
 
     def enlarging(self, coarse: int, fine: int) -> nn.Module:
+        """The layer that doubles a level's resolution, from `coarse` channels to `fine`."""
         return nn.ConvTranspose2d(coarse, fine, 2, stride=2)
 
     def passed(self, level: int, skip: Tensor, coarser: Tensor) -> Tensor:
@@ -48,6 +52,7 @@ class Unet(Segmenter):
         return skip
 
     def levels(self, pixels: Tensor) -> list[Tensor]:
+        """The encoder's feature maps, finest first."""
         levels = [self.down[0](self.normalise(pixels))]
         for block in self.down[1:]:
             levels.append(block(functional.max_pool2d(levels[-1], 2)))
@@ -65,7 +70,7 @@ class Unet(Segmenter):
 
 
 class SmallUnet(Unet):
-    """Half as wide, and less at its coarsest levels, with no transposed convolution."""
+    """A UNet half as wide, and less at its coarsest levels, with no transposed convolution."""
 
     channels = (32, 64, 128, 224, 256)
 
@@ -74,7 +79,7 @@ class SmallUnet(Unet):
 
 
 class AttentionUnet(Unet):
-    """The coarser features weigh each place of a skip. As in most 2D versions, they are enlarged before the gate."""
+    """A UNet whose coarser features weigh each place of a skip. As in most 2D versions, they are enlarged first."""
 
     def __init__(self, model: ModelSettings, classes: int) -> None:
         super().__init__(model, classes)
