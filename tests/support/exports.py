@@ -6,7 +6,7 @@ from edgeplant import workflows
 
 
 def exporter(run_of, tmp_path_factory):
-    """(task, engine, precision) -> the folder of a bundle of `run_of(task)`, exported once."""
+    """Make a function of a task, an engine and a precision that exports `run_of(task)` once, and gives the folder."""
 
     @functools.cache
     def export(task, engine="onnxruntime", precision="fp32"):

@@ -4,12 +4,7 @@ import pytest
 
 from edgeplant import workflows
 from tests.support.exports import exporter
-from tests.tasks.objects.spots import write_spots
-
-# Networks that learn the spots in seconds, and need no download.
-SMALL = {"model.pretrained": False, "model.stages": 2, "model.width": 0.25, "model.imgsz": "96x64"}
-SMALL |= {"train.batch_size": 8, "train.lr": 0.006, "train.epochs": 22, "train.augment": False}
-SMALL |= {"export.max_drop": 10}
+from tests.support.spots import SMALL, write_spots
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Both tasks through every command."""
+"""`detect` and `instances` through every command."""
 
 import csv
 import json
@@ -23,7 +23,7 @@ from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.run import read_run
 from edgeplant.tasks import get_task
 from edgeplant.workflows.searching import spaces
-from tests.tasks.objects.spots import COLORS, draw_spots, write_spots
+from tests.support.spots import COLORS, draw_spots, write_spots
 
 TASKS = ("detect", "instances")
 
@@ -48,8 +48,10 @@ def assert_finds(result, spots, tolerance):
 @pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
 @pytest.mark.parametrize("task", TASKS)
 def test_a_bundle_scores_as_its_run_does(task, engine, precision, finder_of, run_of, spots):
-    folder, unexported = finder_of(task, engine, precision), run_of(task).unexported_val.metrics
-    manifest, val = read_manifest(folder), workflows.evaluate(folder, spots, "val").score
+    folder = finder_of(task, engine, precision)
+    unexported = run_of(task).unexported_val.metrics
+    manifest = read_manifest(folder)
+    val = workflows.evaluate(folder, spots, "val").score
     assert val.metrics["map50"] > 0.8
     assert val.metrics["map50_95"] == pytest.approx(unexported["map50_95"], abs=0.005 if precision == "fp32" else 0.1)
     assert val.metrics == pytest.approx(manifest.scores["val"]["metrics"])
@@ -76,7 +78,8 @@ def test_boxes_are_in_the_upright_photos_pixels(times, finder_of, tmp_path):
     from PIL import Image
 
     photo, spots = draw_spots(np.random.default_rng(3), (360, 216), 3, (33, 42))
-    photo, spots = cv2.resize(photo, None, fx=times, fy=times), [(kind, times * polygon) for kind, polygon in spots]
+    photo = cv2.resize(photo, None, fx=times, fy=times)
+    spots = [(kind, times * polygon) for kind, polygon in spots]
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(photo[..., ::-1])).save(tmp_path / "turned.jpg", exif=exif, quality=95)
@@ -112,9 +115,11 @@ def test_eval_and_export_report_and_obey_conf(run_of, spots, tmp_path, cli):
 @pytest.mark.parametrize("format", ["yolo", "labelme"])
 @pytest.mark.parametrize("task", TASKS)
 def test_pre_labels_read_back_as_a_dataset(task, format, finder_of, spots, tmp_path, cli):
-    photos, before = [spots / "images/test", spots / "images/val/0.png"], files_of(spots)
+    photos = [spots / "images/test", spots / "images/val/0.png"]
+    before = files_of(spots)
     cli("predict", finder_of(task), *photos, "--save-labels", format, "--out", tmp_path / "new")
-    dataset, bundle = load_dataset(resolve_recipe(tmp_path / "new").data), edgeplant.load(finder_of(task))
+    dataset = load_dataset(resolve_recipe(tmp_path / "new").data)
+    bundle = edgeplant.load(finder_of(task))
     assert len(dataset.samples) == 13
     for sample in dataset.samples:
         boxes = bundle.predict(sample.path).boxes
@@ -127,12 +132,14 @@ def test_pre_labels_read_back_as_a_dataset(task, format, finder_of, spots, tmp_p
 
 def test_tiles_find_what_resizing_loses(small, tmp_path, cli):
     data = write_spots(tmp_path / "large", [(400, 300)], photos=(5, 3, 3), most=14)
-    before, settings = files_of(data), [*flags(small), "--task", "detect"]
+    before = files_of(data)
+    settings = [*flags(small), "--task", "detect"]
     assert "below 8 px" in cli("train", data, "--out", tmp_path / "whole", *settings, "--epochs", 1).stderr
     tiled = cli("train", data, "--out", tmp_path / "run", *settings, "--tile", "120x80", "--epochs", 12)
     assert "below 8 px" not in tiled.stderr
     cli("export", tmp_path / "run", "--out", tmp_path / "bundle", "--max-drop", 10)
-    evaluation, bundle = workflows.evaluate(tmp_path / "bundle", data), edgeplant.load(tmp_path / "bundle")
+    evaluation = workflows.evaluate(tmp_path / "bundle", data)
+    bundle = edgeplant.load(tmp_path / "bundle")
     assert evaluation.score.metrics["f1"] > 0.85
     for sample, scored in evaluation.rows:
         assert bundle.predict(sample.path).to_dict()["boxes"] == scored.to_dict()["boxes"]
@@ -160,7 +167,8 @@ def test_init_keeps_what_was_learned_and_takes_new_classes(run_of, tmp_path, cli
 
 
 def test_a_masks_regions_are_instances_and_a_clean_leaf_is_ordinary(tmp_path, cli):
-    rng, counts = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    counts = []
     for split, number in [("train", n) for n in range(4)] + [("val", n) for n in range(2)]:
         photo, spots = draw_spots(rng, (96, 64), 3 * (number % 2), (7, 12))
         counts.append(len(spots))
@@ -290,23 +298,40 @@ def test_a_detector_and_a_classifier_compete_on_the_classes_in_each_photo(spots,
     assert study.test.metrics["accuracy"] == sum(right) / len(right)
 
 
+def make_the_stem_sensitive(weights_file):
+    """Make half of the first layer's channels 4,096 times as large, and the weights that read them as much smaller.
+
+    The float network stays the same. In INT8 on any CPU, those weights round to 0, and so do the other channels.
+    """
+    weights = safetensors.torch.load_file(weights_file)
+    weights["backbone.body.conv1.1.weight"][::2] *= 4096
+    weights["backbone.body.conv1.1.bias"][::2] *= 4096
+    weights["backbone.body.conv1.3.weight"][:, ::2] /= 4096
+    safetensors.torch.save_file(weights, weights_file)
+
+
 @pytest.mark.parametrize("engine", ["onnxruntime", pytest.param("openvino", marks=pytest.mark.slow)])
-def test_mixed_precision_wins_back_what_a_poor_calibration_loses(engine, run_of, tmp_path):
-    poor = {"export.engine": engine, "export.max_drop": 0, "export.calibration": {"samples": 1, "per_channel": False}}
-    plain, mixed = (
-        workflows.export(run_of("detect").folder, tmp_path / str(on), poor | {"export.mixed": on})
-        for on in (False, True)
-    )
-    floats = [each.provenance["layers_by_precision"].get("fp32", 0) for each in (plain, mixed)]
-    assert mixed.gate["drop_points"] <= plain.gate["drop_points"]
-    assert (floats[1] > floats[0]) == bool(mixed.provenance["float_layers"]) and not (
-        plain.gate["passed"] and floats[1] > floats[0]
-    )
-    assert read_manifest(tmp_path / "True").gate == mixed.gate
+def test_mixed_precision_wins_back_what_a_sensitive_layer_loses(engine, run_of, tmp_path):
+    run = shutil.copytree(run_of("detect").folder, tmp_path / "run")
+    make_the_stem_sensitive(run / "weights.safetensors")
+    settings = {"export.engine": engine, "export.max_drop": 20, "export.calibration.samples": 8}
+    plain = workflows.export(run, tmp_path / "plain", settings)
+    assert plain.gate["fp32"] > 0.8
+    assert not plain.gate["passed"]
+    assert plain.provenance["float_layers"] == []
+
+    mixed = workflows.export(run, tmp_path / "mixed", settings | {"export.mixed": True})
+    assert any("conv1" in layer for layer in mixed.provenance["float_layers"])
+    assert mixed.gate["passed"]
+    assert mixed.gate["drop_points"] < plain.gate["drop_points"] - 30
+    plain_layers, mixed_layers = (each.provenance["layers_by_precision"] for each in (plain, mixed))
+    assert plain_layers.get("fp32", 0) < mixed_layers["fp32"] < mixed_layers["int8"]
+    assert read_manifest(tmp_path / "mixed").gate == mixed.gate
 
 
 def test_the_field_loop_gives_each_spot_once_with_its_picture(finder_of, spots, tmp_path):
-    photo, heard = cv2.imread(str(spots / "images" / "test" / "0.png")), []
+    photo = cv2.imread(str(spots / "images" / "test" / "0.png"))
+    heard = []
     boxes = edgeplant.load(finder_of("detect")).predict(photo).boxes
     field.run(finder_of("detect"), [photo] * 30, tmp_path, heard.append, min_confidence=0)
     assert len(heard) == len(list(tmp_path.glob("findings/*"))) == once_each(boxes).sum() > 0

@@ -1,18 +1,22 @@
 """The contract of every model that finds objects."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
 
 from edgeplant import EdgeplantError
 from edgeplant.compress.onnx_export import export_onnx
+from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.store.model_settings import ModelSettings, TrainSettings
+from edgeplant.store.recipe import Recipe
 from edgeplant.tasks import get_task
 from edgeplant.tasks.objects.families import FAMILIES, find
 from edgeplant.training.hardware import Hardware
 from edgeplant.training.step import Stepper
 from tests.support.portable import assert_runs_everywhere
-from tests.tasks.objects.spots import draw_spots
+from tests.support.spots import draw_spots
 
 EVERY = [
     (task, name.replace("*", "resnet18"))
@@ -35,8 +39,10 @@ def narrow(name):
 def stepped(task, name, **settings):
     """A network after a training step, and inputs for it."""
     torch.manual_seed(0)
-    model, task = ModelSettings(name=name, pretrained=False, **settings), get_task(task)
-    network, (loss, targets) = task.network(model, 3), task.dummy_loss_and_targets(2, model.imgsz)
+    model = ModelSettings(name=name, pretrained=False, **settings)
+    task = get_task(task)
+    network = task.network(model, 3)
+    loss, targets = task.dummy_loss_and_targets(2, model.imgsz)
     targets[0][1] = -1  # a photo with nothing in it
     rng = np.random.default_rng(0)
     pixels = np.stack([draw_spots(rng, model.imgsz, 3, (6, 14))[0] for _ in range(2)])
@@ -70,29 +76,52 @@ def test_each_design_runs_on_each_engine_in_each_precision(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["yolov8n-seg", "yolo-resnet18-seg", "mask-rcnn-resnet18"])
 def test_mixed_precision_gives_nearly_the_same_loss(name):
-    task, losses = get_task("instances"), []
+    task = get_task("instances")
+    losses = []
     network = task.network(ModelSettings(name=name, pretrained=False, **narrow(name)), 2).train()
-    pixels, (loss, targets) = (
-        torch.randint(256, (2, 64, 96, 3), dtype=torch.uint8),
-        task.dummy_loss_and_targets(2, (96, 64)),
-    )
+    pixels = torch.randint(256, (2, 64, 96, 3), dtype=torch.uint8)
+    loss, targets = task.dummy_loss_and_targets(2, (96, 64))
     for dtype in (None, torch.bfloat16):
         with Hardware(torch.device("cpu"), dtype, "").autocast():
             losses.append(loss(network, pixels, *targets).item())
     assert losses[1] == pytest.approx(losses[0], rel=0.2)
 
 
+def build(name, task="detect", **sizes):
+    return get_task(task).network(ModelSettings(name=name, pretrained=False, imgsz=64, **sizes), 2)
+
+
+def count(network):
+    return sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
+
+
+@pytest.mark.parametrize(
+    ("name", "task"),
+    [("yolov8n", "detect"), ("yolov9t", "detect"), ("yolo-resnet18", "detect"), ("mask-rcnn-resnet18", "instances")],
+)
+def test_depth_adds_layers(name, task):
+    assert count(build(name, task, depth=3)) > count(build(name, task))
+
+
+def test_depth_is_refused_where_it_would_change_nothing():
+    name = "faster-rcnn-resnet18"
+    assert count(build(name, depth=3)) == count(build(name))
+    with pytest.raises(EdgeplantError, match=r"model\.depth does not apply to faster-rcnn-resnet18"):
+        get_task("detect").check(Recipe().changed({"model.name": name, "model.depth": 3}))
+
+
+@pytest.mark.parametrize("engine", ENGINES.values(), ids=ENGINES)
+def test_an_rcnn_is_refused_for_an_engine_whose_outputs_cannot_vary_in_size(engine):
+    recipe = Recipe().changed({"model.name": "faster-rcnn", "export.engine": engine.name})
+    refusal = pytest.raises(EdgeplantError, match=f"our {engine.title} buffers do not")
+    with nullcontext() if engine.dynamic_outputs else refusal:
+        get_task("detect").check(recipe)
+
+
 @pytest.mark.parametrize("name", ["yolov8n", "yolov9t", "yolo-resnet18", "faster-rcnn-resnet18"])
 def test_width_changes_the_network_and_freezing_stops_its_first_stages(name):
-    def build(**sizes):
-        return get_task("detect").network(ModelSettings(name=name, pretrained=False, imgsz=64, **sizes), 2)
-
-    def count(network):
-        return sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
-
-    network = build()
-    assert count(build(width=0.5)) < count(network)
-    assert count(build(depth=3)) > count(network) or "rcnn" in name
+    network = build(name)
+    assert count(build(name, width=0.5)) < count(network)
     pixels = torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8)
     network.freeze(2, (64, 64))
     assert [maps.requires_grad for maps in network.train().stages(pixels)] == [False, False, True, True]
@@ -109,7 +138,7 @@ def test_width_changes_the_network_and_freezing_stops_its_first_stages(name):
     ],
 )
 def test_names_are_read_as_people_write_them(name, task, spelled):
-    assert find(name, task == "instances")[1] == spelled
+    assert find(name, task == "instances").name == spelled
 
 
 @pytest.mark.parametrize("name", ["yolov8n", "faster-rcnn"])

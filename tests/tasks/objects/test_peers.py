@@ -13,12 +13,11 @@ from torchvision.models import detection
 
 import edgeplant
 from edgeplant.pipeline.export.writer import BundleWriter, TrainedModel
-from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.model_settings import ExportSettings, ModelSettings
 from edgeplant.tasks import get_task
 from edgeplant.tasks.objects import vendor
-from tests.tasks.objects.spots import COLORS, draw_spots
+from tests.support.spots import COLORS, draw_spots
 
 SIZES_WH = [(320, 180), (150, 233), (97, 61), (700, 500), (320, 160), (128, 192)]
 
@@ -82,15 +81,20 @@ def ultralytics_yolo():
 @pytest.mark.parametrize(
     ("name", "engine"),
     [
-        *(("yolov8n", "openvino"), ("yolov9t", "onnxruntime"), ("yolov10n", "onnxruntime")),
-        *(("yolo11n-seg", "openvino"), ("yolo26n", "onnxruntime"), ("yolo26n-seg", "onnxruntime")),
+        ("yolov8n", "openvino"),
+        ("yolov9t", "onnxruntime"),
+        ("yolov10n", "onnxruntime"),
+        ("yolo11n-seg", "openvino"),
+        ("yolo26n", "onnxruntime"),
+        ("yolo26n-seg", "onnxruntime"),
     ],
 )
 def test_an_exported_checkpoint_answers_as_ultralytics_does(name, engine, spots, tmp_path, cli, ultralytics_yolo):
     train = [cv2.imread(str(path)) for path in sorted((spots / "images/train").iterdir())]
     checkpoint = write_checkpoint(tmp_path / "bob's best.pt", name, also_for=train)
     (tmp_path / "peer.pt").write_bytes(checkpoint.read_bytes())
-    peer, options = ultralytics_yolo(tmp_path / "peer.pt"), {"imgsz": (96, 160), "rect": False, "retina_masks": True}
+    peer = ultralytics_yolo(tmp_path / "peer.pt")
+    options = {"imgsz": (96, 160), "rect": False, "retina_masks": True}
     lowest = min(peer.predict(photo, conf=0.01, **options)[0].boxes.conf[7].item() for photo in photos()) - 1e-3
     settings = ["--imgsz", "160x96", "--precision", "fp32", "--engine", engine, "--conf", lowest]
     cli("export", checkpoint, "--data", spots, "--out", tmp_path / "bundle", *settings)
@@ -100,7 +104,7 @@ def test_an_exported_checkpoint_answers_as_ultralytics_does(name, engine, spots,
         theirs = peer.predict(photo, conf=lowest, **options)[0].numpy()
         boxes = theirs.boxes
         real = (boxes.xywh[:, 2:] > 0).all(axis=1)  # it also reports boxes that lie wholly in the padding
-        masks = theirs.masks and theirs.masks.data[real].astype(bool)
+        masks = theirs.masks.data[real].astype(bool) if theirs.masks else None
         assert_same(
             bundle.predict(photo).boxes, boxes.xyxy[real], boxes.conf[real], boxes.cls[real], masks, photo, 0.95
         )
@@ -149,10 +153,13 @@ def test_an_rcnn_answers_as_torchvision_does(task, engine, tmp_path, monkeypatch
     tensors = [torch.from_numpy(photo[..., ::-1].copy()).permute(2, 0, 1) / 255 for photo in pictures]
     for module in peer.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
-            module.eps, module.weight.data[:] = 1e-12, 0.3
+            module.eps = 1e-12
+            module.weight.data[:] = 0.3
     settle(peer.backbone, peer.eval().transform(tensors)[0].tensors)
     dead = peer.backbone.body.layer2[0].bn1
-    peer.backbone.body.layer2[0].conv1.weight.data[0], dead.running_mean[0], dead.running_var[0] = 0, 0, 1e-15
+    peer.backbone.body.layer2[0].conv1.weight.data[0] = 0
+    dead.running_mean[0] = 0
+    dead.running_var[0] = 1e-15
     monkeypatch.setattr(detection, name, lambda **_: peer)
 
     model, kind = ModelSettings(name=name[: name.index("_")], imgsz="160x96"), get_task(task)
@@ -174,16 +181,6 @@ def test_an_rcnn_answers_as_torchvision_does(task, engine, tmp_path, monkeypatch
         masks = theirs["masks"][kept, 0] > 0.5 if "masks" in theirs else None
         found = theirs["boxes"][kept], theirs["scores"][kept], theirs["labels"][kept] - 1
         assert_same(bundle.predict(photo).boxes, *found, masks, photo, 0.8)
-
-
-def test_an_rcnns_mask_stays_in_place_when_its_box_reaches_into_the_padding():
-    """The photo lies in rows 160 to 480 of the input. The box has 20 rows above it, and its lower half is lit."""
-    layout, masks = Preprocess((640, 640), "letterbox").layout((640, 320)), np.zeros((2, 28, 28), np.float32)
-    masks[:, 14:] = 1
-    outputs = [np.float32([0.9, 0.8]), np.float32([[100, 140, 140, 180], [9, 9, 50, 50]]), np.zeros(2, int), masks]
-    (mask,) = Postprocess("rcnn", confidence=0.5)([outputs], ("rust",), layout).boxes.masks
-    assert mask.in_photo((640, 320))[1:19, 101:139].all()
-    assert mask.area == pytest.approx(800, rel=0.1)
 
 
 def test_importing_ultralytics_leaves_the_process_as_it_was():

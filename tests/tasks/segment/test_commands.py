@@ -1,4 +1,4 @@
-"""Both tasks through every command."""
+"""`segment` and `lesion-vote` through every command."""
 
 import csv
 import json
@@ -16,7 +16,7 @@ from edgeplant.runtime.manifest import read_manifest
 from edgeplant.store.data_settings import DataSettings
 from tests.support.base_install import base_install
 from tests.support.portable import assert_builds_a_plan
-from tests.tasks.segment.drawn import draw_leaf
+from tests.support.spotted_leaves import draw_leaf
 
 MAIN = {"segment": "lesion_iou", "lesion-vote": "accuracy"}
 
@@ -25,7 +25,8 @@ MAIN = {"segment": "lesion_iou", "lesion-vote": "accuracy"}
 @pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
 @pytest.mark.parametrize("task", MAIN)
 def test_every_bundle_learns_the_leaves_and_scores_as_its_manifest_says(task, engine, precision, exported, outlined):
-    manifest = read_manifest(folder := exported(task, engine, precision))
+    folder = exported(task, engine, precision)
+    manifest = read_manifest(folder)
     assert (manifest.engine, manifest.precision, manifest.gate["metric"]) == (engine, precision, MAIN[task])
     score = workflows.evaluate(folder, outlined, "val").score
     assert score.metrics[MAIN[task]] == manifest.gate["exported"] > 0.7
@@ -33,12 +34,11 @@ def test_every_bundle_learns_the_leaves_and_scores_as_its_manifest_says(task, en
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_both_models_of_a_vote_build_for_tensorrt(precision, exported):
-    manifest = read_manifest(folder := exported("lesion-vote", "tensorrt", precision))
-    assert (manifest.precision, manifest.provenance["stand_in"], manifest.gate["passed"]) == (
-        precision,
-        "onnxruntime",
-        True,
-    )
+    folder = exported("lesion-vote", "tensorrt", precision)
+    manifest = read_manifest(folder)
+    assert manifest.precision == precision
+    assert manifest.provenance["stand_in"] == "onnxruntime"
+    assert manifest.gate["passed"] is True
     for model in manifest.models:
         assert_builds_a_plan(folder / model.files[0], precision)
 
@@ -59,7 +59,8 @@ def test_predict_is_torch_free_and_gives_a_true_severity(task, exported, tmp_pat
     result = json.loads(done.stdout)
     assert result["severity"] == pytest.approx(sum(spots) / leaf, abs=0.025)
     assert (result["severity_over"], sum(result["areas"].values())) == ("leaf", 25 * 112 * 80)
-    assert task == "segment" or sum(result["votes"].values()) == len(spots)
+    if task == "lesion-vote":
+        assert sum(result["votes"].values()) == len(spots)
     assert cv2.imread(str(tmp_path / "o" / "a.jpg")).shape[1] == 640
 
 
@@ -77,7 +78,8 @@ def test_saved_masks_are_a_dataset_on_which_the_model_is_right_and_export_sets_t
     cli, trained, outlined, tmp_path
 ):
     settings = {"export.precision": "fp32", "severity.grades": "99%", "severity.lesions": "rust"}
-    workflows.export(trained("segment").folder, bundle := tmp_path / "bundle", settings)
+    bundle = tmp_path / "bundle"
+    workflows.export(trained("segment").folder, bundle, settings)
     photos = outlined / "images" / "test"
     assert {each.segments.grade for each in workflows.predict(bundle, [photos])} == {0}
     for format in ("masks", "labelme"):
@@ -90,12 +92,10 @@ def test_binary_masks_train_on_crops_of_tiles_and_severity_is_then_over_the_fram
     dataset = load_dataset(DataSettings(root=outlined))
     shutil.copytree(outlined / "images", tmp_path / "data" / "images")
     for sample in dataset.samples:
-        (mask := tmp_path / "data" / "masks" / sample.split / sample.path.name).parent.mkdir(
-            parents=True, exist_ok=True
-        )
-        cv2.imwrite(
-            str(mask), 255 * (class_map(sample, ("background", *dataset.classes)).pixels() > 1).astype(np.uint8)
-        )
+        mask = tmp_path / "data" / "masks" / sample.split / sample.path.name
+        mask.parent.mkdir(parents=True, exist_ok=True)
+        lesions = class_map(sample, ("background", *dataset.classes)).pixels() > 1
+        cv2.imwrite(str(mask), 255 * lesions.astype(np.uint8))
     flags = ["--model", "unet-small", "--width", 0.25, "--stages", 1, "--tile", 64, "--epochs", 3, "--lr", 0.02]
     arguments = ["train", tmp_path / "data", "--out", tmp_path / "run", *flags, "--set", "train.crop=24"]
     assert "from random weights" in cli(*arguments).stderr
@@ -115,7 +115,8 @@ def test_compose_joins_engines_stands_alone_and_is_scored_on_leaf_labels(cli, ex
     assert (profile.engine, profile.lesions > 0) == ("openvino+onnxruntime", True)
     assert profile.size_bytes == sum(path.stat().st_size for path in tmp_path.glob("vote/*/model.*"))
     for number in range(8):
-        (folder := tmp_path / "leaves" / ("healthy" if number % 4 == 3 else "rust")).mkdir(parents=True, exist_ok=True)
+        folder = tmp_path / "leaves" / ("healthy" if number % 4 == 3 else "rust")
+        folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(outlined / "images" / "train" / f"{number}.png", folder)
     report = json.loads(cli("eval", tmp_path / "vote", tmp_path / "leaves", "--split", "all", "--json").stdout)
     rows = {row["name"]: row for row in report["per_class"]}
@@ -195,14 +196,19 @@ def test_the_real_masks_give_the_severity_that_their_colours_do(real_data):
 
 
 def test_a_segmenter_is_pruned_taught_at_another_size_and_trained_under_int8(trained, outlined, tmp_path):
-    whole, asked = (
-        trained("segment"),
-        {"model.prune": 0.5, "model.imgsz": "48x32", "train.qat": True, "train.epochs": 6},
-    )
-    asked |= {"train.init": whole.folder, "train.teacher": whole.folder, "train.batch_size": 4, "train.lr": 0.01}
+    whole = trained("segment")
+    asked = {
+        "model.prune": 0.5,
+        "model.imgsz": "48x32",
+        "train.init": whole.folder,
+        "train.teacher": whole.folder,
+        "train.qat": True,
+        "train.epochs": 6,
+        "train.batch_size": 4,
+        "train.lr": 0.01,
+    }
     half = workflows.train(outlined, tmp_path / "half", asked)
     manifest = workflows.export(half.folder, tmp_path / "bundle")
     assert manifest.scores["val"]["metrics"]["miou"] > 0.5
-    assert (half.folder / "weights.safetensors").stat().st_size < 0.4 * (
-        whole.folder / "weights.safetensors"
-    ).stat().st_size
+    half_bytes, whole_bytes = ((run.folder / "weights.safetensors").stat().st_size for run in (half, whole))
+    assert half_bytes < 0.4 * whole_bytes

@@ -13,7 +13,7 @@ from edgeplant.tasks.segment.families import FAMILIES
 from edgeplant.training.hardware import Hardware
 from edgeplant.training.step import Stepper, with_defaults
 from tests.support.portable import assert_runs_everywhere
-from tests.tasks.segment.drawn import draw_leaf
+from tests.support.spotted_leaves import draw_leaf
 
 TASK = get_task("segment")
 LIGHT = [
@@ -28,7 +28,8 @@ LIGHT = [
 def stepped(name, amp=None, **settings):
     """A network after a training step, on a crop if it takes one, and inputs for it."""
     torch.manual_seed(0)
-    network = TASK.network(model := ModelSettings(name=name, pretrained=False, **settings), 3)
+    model = ModelSettings(name=name, pretrained=False, **settings)
+    network = TASK.network(model, 3)
     pixels = np.stack([draw_leaf(np.random.default_rng(seed), 3, model.imgsz)[0] for seed in (0, 1)])
     width, height = (64, 32) if network.crop_wh else model.imgsz
     loss, targets = TASK.dummy_loss_and_targets(2, (width, height))
@@ -72,10 +73,8 @@ def test_mixed_precision_trains_and_freezing_stops_the_first_stage(name):
 def test_swin_unet_starts_both_halves_from_swin_t(monkeypatch):
     stand_in = timm.create_model("swin_tiny_patch4_window7_224")
     monkeypatch.setattr("edgeplant.tasks.backbones.create", lambda *_: stand_in)
-    network, pixels = (
-        TASK.network(ModelSettings(name="swin-unet", stages=2), 2).eval(),
-        torch.randint(256, (1, 224, 224, 3)),
-    )
+    network = TASK.network(ModelSettings(name="swin-unet", stages=2), 2).eval()
+    pixels = torch.randint(256, (1, 224, 224, 3))
     expected = stand_in.eval().layers[:2](stand_in.patch_embed(network.normalise(pixels)))
     torch.testing.assert_close(network.stages(pixels)[1], expected)
     assert torch.equal(network.up_layers[0].blocks[1].attn.qkv.weight, stand_in.layers[0].blocks[1].attn.qkv.weight)

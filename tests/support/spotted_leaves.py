@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from tests.tasks.objects.spots import COLORS, draw_spots
+from tests.support.spots import COLORS, draw_spots
 
 NAMES = ("leaf", *COLORS)
 
@@ -11,16 +11,16 @@ NAMES = ("leaf", *COLORS)
 def draw_leaf(rng, spots, size_wh=(112, 80)):
     """A BGR photo, and each shape's index into NAMES with its polygon."""
     photo = rng.normal((60, 70, 110), 6, (*size_wh[::-1], 3)).clip(0, 255).astype(np.uint8)
-    (x, y), (width, height) = rng.integers(2, 14, 2), np.subtract(size_wh, 16)
+    x, y = rng.integers(2, 14, 2)
+    width, height = np.subtract(size_wh, 16)
     photo[y : y + height, x : x + width], found = draw_spots(rng, (width, height), spots, (6, 10))
     outline = np.array([(0, 0), (width / 2, 0), (width, 0), (width, height), (0, height), (0, 1), (1, 1)])
-    return photo, [
-        (index, polygon + np.array([x, y])) for index, polygon in [(0, outline), *((i + 1, p) for i, p in found)]
-    ]
+    shapes = [(0, outline), *((index + 1, polygon) for index, polygon in found)]
+    return photo, [(index, polygon + np.array([x, y])) for index, polygon in shapes]
 
 
 def write_leaves(folder):
-    """YOLO polygons. Every fourth leaf is clean."""
+    """Write a dataset of YOLO polygons. Every fourth leaf is clean."""
     rng = np.random.default_rng(0)
     for split, total in (("train", 40), ("val", 12), ("test", 12)):
         for part in ("images", "labels"):

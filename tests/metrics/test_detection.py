@@ -1,3 +1,5 @@
+"""Scores of objects, by hand and against faster-coco-eval."""
+
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,7 +25,9 @@ def answer(*rows, masks=None):
 
 
 def random_case(seed):
-    rng, results, samples = np.random.default_rng(seed), [], []
+    rng = np.random.default_rng(seed)
+    results = []
+    samples = []
     for _ in range(12):
         corners = rng.uniform(0, 200, (rng.integers(6), 2))
         truth = np.hstack([corners, corners + rng.uniform(20, 150, corners.shape)])

@@ -5,39 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgeplant.metrics.votes import score_votes
 from edgeplant.runtime.overlay import caption
-from edgeplant.runtime.preprocess import Preprocess
-from edgeplant.runtime.results import Boxes, Result
-from edgeplant.runtime.segments import ClassMap, Segments, Severity
-from edgeplant.runtime.vote import MAX_LESIONS, Vote, crop_box
-
-DISEASES = ("Healthy", "miner", "rust")
-
-
-def diagnose(lesions, finder="segment", leaf=True, classes=DISEASES, **rule):
-    """Each lesion is a class, a confidence and a side. The classifier reads the first two from its pixels."""
-    photo, pixels, boxes = np.zeros((300, 300, 3), np.uint8), np.full((300, 300), leaf, np.uint8), []
-    step = max((side for *_, side in lesions), default=0) + 2
-    for number, (label, percent, side) in enumerate(lesions):
-        y, x = np.multiply(divmod(number, 300 // step), step)
-        photo[y : y + side, x : x + side], pixels[y : y + side, x : x + side] = (classes.index(label), percent, 0), 2
-        boxes += [(x, y, x + side, y + side)] * 2  # as a detector gives where two of its classes are likely
-
-    def find(_):
-        if finder == "segment":
-            segments = Segments(("background", "leaf", "spot"), ClassMap.of(pixels), Severity((2,), (1,)))
-            return Result.of_segments(segments, np.array([1, 1, 0.9 if lesions else 0.2]))
-        xyxy, ids = [*boxes, *[(0, 0, 300, 300)] * leaf], [0, 1] * len(lesions) + [2] * leaf
-        found = Boxes(np.reshape(xyxy, (-1, 4)).astype(float), np.full(len(ids), 0.9), np.array(ids, int))
-        return Result.of_boxes(found, ("a", "b", "leaf"))
-
-    def classify(crop):
-        index, percent, _ = crop.max(axis=(0, 1))
-        return Result(classes, np.eye(len(classes))[index] * percent / 100, ())
-
-    find.preprocess, classify.classes = Preprocess((64, 64)), classes
-    return Vote(margin=0, **rule).between([find, classify])(photo)
+from edgeplant.runtime.vote import MAX_LESIONS, crop_box
+from tests.support.votes import DISEASES, diagnose
 
 
 @pytest.mark.parametrize("finder", ["segment", "detect"])
@@ -84,13 +54,3 @@ def test_a_crop_holds_its_lesion_is_square_and_stays_in_the_photo(numbers, margi
     assert 0 <= box[0] <= left and 0 <= box[1] <= top and right + 1 <= box[2] <= 100 and bottom + 1 <= box[3] <= 100
     free = crop_box(np.add((left, top, right + 1, bottom + 1), 1000), margin, (3000, 3000), square=True)
     assert abs((free[2] - free[0]) - (free[3] - free[1])) <= 2
-
-
-def test_an_abstention_is_wrong_and_is_counted_apart():
-    answers = {"rust": [("rust", 90, 20)], "miner": [("miner", 90, 20)], "none": [("Healthy", 90, 20)], "clean": []}
-    pairs = [("rust", "rust"), ("rust", "rust"), ("miner", "rust"), ("none", "rust"), ("clean", "Healthy")]
-    score = score_votes([diagnose(answers[said]) for said, _ in pairs], [true for _, true in pairs])
-    assert [score.metrics[key] for key in ("accuracy", "answered_accuracy", "unclassifiable")] == [3 / 5, 3 / 4, 1 / 5]
-    table = score.class_table()
-    assert [table[heading][2] for heading in ("photos", "unclassifiable", "right", "wrong")] == [4, 1, 2, 1]
-    assert score.confusion[2] == [0, 1, 2, 1]
