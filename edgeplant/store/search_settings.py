@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from edgeplant.runtime.units import parse_duration
+from edgeplant.store.model_settings import expand_engine_keywords
 from edgeplant.store.section import AnyCase, FileOrName, Section, Share
 
 Choice = bool | int | float | str | None
@@ -73,7 +74,10 @@ class SearchSettings(Section):
     threads: int | None = Field(default=None, ge=1)
     limits: Limits = Limits()
     space_file: Annotated[str | None, FileOrName] = None  # in place of the task's default space
-    space: dict[str, Annotated[VariableSettings, BeforeValidator(_as_variable)]] | None = None  # None: the default
+    space: Annotated[
+        dict[str, Annotated[VariableSettings, BeforeValidator(_as_variable)]] | None,
+        BeforeValidator(expand_engine_keywords),
+    ] = None  # None: the default
     exclude: list[dict[str, Choice | list[Choice]]] = []  # noqa: RUF012  (combinations of the space's values)
 
     @model_validator(mode="before")

@@ -15,7 +15,7 @@ space:
     steps: 3
     # Any other model, optimizer or mode that you fix keeps its own default rate.
     when: {model.name: [resnet18, efficientnet_lite0, mobilenetv2_100], train.optimizer: adamw, train.mode: finetune}
-  export.engine: [onnxruntime, openvino]
+  export.engine: default  # the engines that run on any CPU
   export.precision: [fp32, int8]
   export.calibration.method:
     choices: [minmax, average, percentile]
@@ -25,7 +25,7 @@ space:
     when: {export.precision: int8}
   export.calibration.bias_correction:
     choices: [none, fast]
-    when: {export.precision: int8, export.engine: openvino}
+    when: {export.precision: int8, export.engine: bias-correcting}
 # A last feature map smaller than the 3x3 kernel: most weights would multiply padding, and add size for little.
 exclude:
   - {model.stages: 3, model.imgsz: 32}

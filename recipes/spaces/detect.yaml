@@ -15,7 +15,7 @@ space:
       model.name: [yolo11n, yolov8n, yolo26n, yolo-resnet18, yolo-mobilenetv2_100]
       train.optimizer: adamw
       train.mode: finetune
-  export.engine: [onnxruntime, openvino]
+  export.engine: default  # the engines that run on any CPU
   export.precision: [fp32, int8]
   export.calibration.method:
     choices: [minmax, average]

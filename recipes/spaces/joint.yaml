@@ -7,5 +7,5 @@ space:
     when: {model.name: [resnet18, mobilenetv2_100, yolo-resnet18]}
   model.imgsz: [64, 96, 128, 192, 256, 320]
   train.lr: {low: 0.001, high: 0.004, log: true, steps: 3}
-  export.engine: [onnxruntime, openvino]
+  export.engine: default  # the engines that run on any CPU
   export.precision: [fp32, int8]

@@ -9,7 +9,7 @@ space:
   classifier.name: [resnet18, mobilenetv2_100]
   classifier.stages: [2, 3]
   classifier.imgsz: [32, 48, 64]
-  export.engine: [onnxruntime, openvino]
+  export.engine: default  # the engines that run on any CPU
   export.precision: [fp32, int8]
   export.calibration.samples:
     choices: [64, 128]

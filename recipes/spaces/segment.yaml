@@ -8,7 +8,7 @@ space:
     choices: [0.0, 0.35, 0.5]
     when: {model.name: [unet-resnet18, unet-efficientnet_lite0, unet-mobilenetv2_100]}
   train.distill: [0.0, 0.7]  # from the most accurate training so far
-  export.engine: [onnxruntime, openvino]
+  export.engine: default  # the engines that run on any CPU
   export.precision: [fp32, int8]
   export.calibration.method:
     choices: [minmax, average]
