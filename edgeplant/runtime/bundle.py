@@ -25,9 +25,13 @@ from edgeplant.runtime.results import Result
 from edgeplant.runtime.stage import Stage
 
 
-def as_scored(folder: Path) -> Bundle:
-    """Load a bundle in the way that its export scored it: in a stand-in, if it is for another kind of device."""
-    manifest = read_manifest(folder)
+def as_scored(folder: Path, manifest: Manifest | None = None) -> Bundle:
+    """Load a bundle in the way that its export scored it: in a stand-in, if it is for another kind of device.
+
+    `manifest` is for a bundle whose own is not saved yet.
+    """
+    if manifest is None:
+        manifest = read_manifest(folder)
     return Bundle(folder, options=Options(exact=bool(manifest.export_info.stand_in)), manifest=manifest)
 
 

@@ -52,8 +52,8 @@ class ModelEntry:
             files=tuple(entry["files"]),
             preprocess=Preprocess((int(width), int(height)), **settings),
             postprocess=Postprocess.from_dict(entry["postprocess"]),
-            classes=tuple(entry.get("classes", ())),
-            references=entry.get("references", REFERENCES),
+            classes=tuple(entry["classes"]),
+            references=entry["references"],
             input_format=InputFormat(
                 dtype=model_input.get("dtype", PIXELS.dtype),
                 layout=model_input.get("layout", PIXELS.layout),
