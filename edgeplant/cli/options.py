@@ -11,6 +11,7 @@ from typing import Any, get_args
 import click
 
 from edgeplant.cli.common import PATH, options
+from edgeplant.devices.transports import address_forms
 from edgeplant.runtime.engines.spec import Precision
 from edgeplant.runtime.engines.table import DEFAULT_ENGINE, ENGINES
 from edgeplant.runtime.units import parse_duration, parse_share, parse_size_wh
@@ -57,7 +58,7 @@ def out_option(what: str) -> Callable[[Any], Any]:
 
 
 def device_option(key: str = "device", required: bool = False, multiple: bool = False) -> Callable[[Any], Any]:
-    text = "A device file, ssh://USER@HOST:PORT, or a name from `devices list` with @ADDRESS."
+    text = f"A device file, an address ({address_forms()}), or a name from `devices list` with @ADDRESS."
     if multiple:
         text += " Repeatable."
     return click.option("--device", key, metavar="D", required=required, multiple=multiple, help=text)

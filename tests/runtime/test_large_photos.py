@@ -15,6 +15,7 @@ from PIL import Image
 import edgeplant
 from edgeplant import workflows
 from edgeplant.runtime import prefetch
+from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.errors import PhotoError
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.run import changes_from, read_run
@@ -78,9 +79,11 @@ def test_so_does_a_run_without_it_which_still_counts_as_the_same_run(run, tmp_pa
     assert list(map(str, changes_from(run.folder, old))) == ["model.reduced_jpeg was True and is now False"]
 
 
-@pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
+@pytest.mark.parametrize("engine", [name for name, spec in ENGINES.items() if spec.host_stand_in is None])
 def test_many_files_come_back_in_order_with_the_unreadable_in_place(engine, bundle_of, leaves, large, tmp_path):
-    bundle, photos = edgeplant.load(bundle_of(engine), 2), [*large.rglob("*.jpg"), *leaves.glob("test/rust/*")]
+    precision = "int8" if "int8" in ENGINES[engine].precisions else "fp32"
+    bundle = edgeplant.load(bundle_of(engine, precision), threads=2)
+    photos = [*large.rglob("*.jpg"), *leaves.glob("test/rust/*")]
     (tmp_path / "cut.jpg").write_bytes(photos[0].read_bytes()[:700])
     results = list(bundle.predict_each([tmp_path / "none.jpg", *photos[:3], tmp_path / "cut.jpg", *photos[3:]]))
     assert [index for index, result in enumerate(results) if isinstance(result, PhotoError)] == [0, 4]

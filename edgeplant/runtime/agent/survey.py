@@ -8,13 +8,15 @@ import json
 import shlex
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from edgeplant.runtime import machine
-from edgeplant.runtime.child import Child, Message, module_command, take_stdout
+from edgeplant.runtime.child import Child, Message, OnNews, module_command, take_stdout
+from edgeplant.runtime.device_info import PackageReport
 from edgeplant.runtime.engines import runtime_module
 from edgeplant.runtime.engines.spec import Package
 from edgeplant.runtime.engines.table import BASE_PACKAGES, ENGINES, by_preference
@@ -30,21 +32,15 @@ _SURVEYED = {
 }
 
 
-def survey(tell: Callable[[Message], None]) -> Message:
-    """Describe this `machine`, its `packages` and its `sensors`. `tell` gets a sign of life after the slow part."""
+def survey(on_news: OnNews) -> Message:
+    """Describe this `machine`, its `packages` and its `sensors`. `on_news` gets a sign of life on the way."""
     with ThreadPoolExecutor(1 + len(ENGINES)) as pool:
-        packages = dict(zip(_SURVEYED, pool.map(_package_status, _SURVEYED), strict=True))
-    tell({})
-    sensors = Sensors()
+        reports = dict(zip(_SURVEYED, pool.map(_package_report, _SURVEYED), strict=True))
+    on_news({})
     return {
-        "machine": {**machine.describe(), "executable": sys.executable},
-        "packages": packages,
-        "sensors": {
-            "temperature_c": sensors.temperature_c(),
-            "throttling": sensors.throttling(),
-            "power_mode": sensors.power_mode(),
-            "energy": sensors.energy_source,
-        },
+        "machine": replace(machine.machine_info(), executable=sys.executable).to_dict(),
+        "packages": {name: report.to_dict() for name, report in reports.items()},
+        "sensors": Sensors().report().to_dict(),
     }
 
 
@@ -81,32 +77,31 @@ def install_line(package: Package) -> str | None:
     return f"{python} -m pip install {package.pip_name}"
 
 
-def _package_status(name: str) -> Message:
-    """A package's `version` and an engine's `providers`, or else the `problem` and the line to `install` it."""
+def _package_report(name: str) -> PackageReport:
     package = _SURVEYED[name]
     if importlib.util.find_spec(package.import_name) is None:
         line = install_line(package)
-        return {"problem": "not installed" if line else "not installed, and not for this hardware", "install": line}
+        problem = "not installed" if line else "not installed, and not for this hardware"
+        return PackageReport(problem=problem, install=line)
     try:
         # In a process of its own, since a wheel for another CPU dies on import.
         with closing(Child(module_command(__name__), f"import of {package.import_name}")) as child:
-            return child.ask({"package": name}, _IMPORT_TIMEOUT_S)
+            return PackageReport(**child.ask({"package": name}, _IMPORT_TIMEOUT_S))
     except EdgeplantError as error:
-        return {"problem": str(error), "install": install_line(package)}
+        return PackageReport(problem=str(error), install=install_line(package))
 
 
-def _probe(name: str) -> Message:
+def _probe(name: str) -> PackageReport:
+    """Import a package, and ask it for its version and an engine for its providers."""
     package = _SURVEYED[name]
     version = getattr(importlib.import_module(package.import_name), "__version__", None)
     if version is None:
         version = importlib.metadata.version(package.pip_name)
-    status: Message = {"version": str(version).partition("-")[0]}
-    if name in ENGINES:
-        status["providers"] = runtime_module(ENGINES[name]).providers()
-    return status
+    providers = runtime_module(ENGINES[name]).providers() if name in ENGINES else None
+    return PackageReport(version=str(version).partition("-")[0], providers=providers)
 
 
 if __name__ == "__main__":
     answer = take_stdout()
     request = json.loads(sys.stdin.readline())
-    answer(_probe(request["package"]))
+    answer(_probe(request["package"]).to_dict())

@@ -38,8 +38,8 @@ class NotBuiltError(EdgeplantError):
 class Engine(Protocol):
     """One loaded model."""
 
-    # `version`; the active `provider`, which for a CPU starts with "CPU"; and the `float_type` of what is not
-    # quantized, such as "f32".
+    # Exactly three keys: `version`; the active `provider`, which for a CPU starts with "CPU"; and the `float_type` of
+    # what is not quantized, such as "f32".
     details: dict[str, str]
 
     def run(self, pixels: np.ndarray) -> Sequence[np.ndarray]:

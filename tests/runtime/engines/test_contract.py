@@ -121,6 +121,7 @@ def test_there_is_a_preset_for_every_kind_of_cpu(engine, cpu_kind):
 @pytest.mark.parametrize("engine", ON_HOST)
 def test_an_engine_says_what_it_runs_on(engine, bundle_of):
     details = edgeplant.load(smallest_bundle(engine, bundle_of)).engine.details
+    assert set(details) == {"version", "provider", "float_type"}
     assert details["version"]
     assert details["provider"].startswith("CPU")
     assert details["provider"] in runtime_module(ENGINES[engine]).providers()

@@ -5,22 +5,20 @@ import gc
 import importlib.util
 import shutil
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import edgeplant
 from edgeplant import EdgeplantError, workflows
-from edgeplant.runtime.agent.timing import Plan, build
+from edgeplant.runtime.agent.timing import TimingPlan, build
 from edgeplant.runtime.bundle import Bundle, as_scored
 from edgeplant.runtime.engines import Options, cuda
 from edgeplant.runtime.references import replay
 from tests.support.portable import assert_builds_a_plan
-from tests.tasks.objects.conftest import SMALL
-from tests.tasks.objects.spots import write_spots
+from tests.support.spots import SMALL, write_spots
+from tests.support.stand_ins import STAND_INS
 
-STAND_INS = Path(__file__).resolve().parents[2] / "devices" / "stand_ins"
 PRECISIONS = ["fp32", "fp16", "int8"]
 
 
@@ -109,7 +107,7 @@ def test_a_build_has_its_own_time_limit(bundle_of, tmp_path, monkeypatch):
     monkeypatch.setenv("EDGEPLANT_CACHE", str(tmp_path))
     monkeypatch.setenv("BUILD_SECONDS", "99")
     with pytest.raises(EdgeplantError, match="TensorRT build was stopped after 1 s"):
-        build(bundle_of("tensorrt", "fp32"), Plan(build_s=1), lambda _: None)
+        build(bundle_of("tensorrt", "fp32"), TimingPlan(build_s=1), lambda _: None)
 
 
 def test_the_stand_in_has_only_names_that_nvidias_bindings_have(trt):

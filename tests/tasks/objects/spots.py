@@ -1,1 +1,0 @@
-from tests.support.spots import write_spots as write_spots
