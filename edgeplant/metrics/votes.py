@@ -6,14 +6,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from edgeplant.metrics.classification import score_labels
 from edgeplant.metrics.intervals import wilson
 from edgeplant.runtime.results import Result
+from edgeplant.runtime.vote import is_healthy
 from edgeplant.store.score import Score
 
 
 def score_votes(results: Sequence[Result], labels: Sequence[str]) -> Score:
     """Score votes. `accuracy` counts an abstention as wrong. `answered_accuracy` leaves those out (0 if all)."""
+    results = [_any_healthy_as(label, result) for result, label in zip(results, labels, strict=True)]
     score = score_labels(results, [(label,) for label in labels], multi_label=False)
     assert score.confusion is not None
     pairs = list(zip(results, labels, strict=True))
@@ -48,3 +52,12 @@ def score_votes(results: Sequence[Result], labels: Sequence[str]) -> Score:
         per_class=rows,
         confusion=[[*counts, abstained[row.name]] for counts, row in zip(score.confusion, rows, strict=True)],
     )
+
+
+def _any_healthy_as(truth: str, result: Result) -> Result:
+    """A vote tells disease from none, so for a healthy leaf every healthy class is the right answer."""
+    if not (result.labels and is_healthy(result.labels[0]) and is_healthy(truth)):
+        return result
+    probabilities = np.zeros_like(result.probabilities)
+    probabilities[result.classes.index(truth)] = result.confidence
+    return replace(result, probabilities=probabilities, labels=(truth,))
