@@ -9,6 +9,8 @@ from edgeplant.cli import adapting, data, devices, field, models, running, studi
 
 
 class _InOrder(click.Group):
+    """A group whose help lists its commands as they were given, and not by the alphabet."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -16,9 +18,21 @@ class _InOrder(click.Group):
 @click.group(
     cls=_InOrder,
     commands=[
-        *(studies.demo, studies.search, models.train, models.export, running.compose),
-        *(models.evaluate, models.compare, adapting.adapt, adapting.explain),
-        *(running.profile, running.predict, data.data, devices.devices, devices.deploy, field.field),
+        studies.demo,
+        studies.search,
+        models.train,
+        models.export,
+        running.compose,
+        models.evaluate,
+        models.compare,
+        adapting.adapt,
+        adapting.explain,
+        running.profile,
+        running.predict,
+        data.data,
+        devices.devices,
+        devices.deploy,
+        field.field,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

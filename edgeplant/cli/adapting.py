@@ -1,4 +1,4 @@
-"""adapt and explain."""
+"""The commands adapt and explain."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def _axis(name: str, kind: click.ParamType, help: str) -> Any:
-    """An option that takes several values, repeated or with commas between them."""
+    """Make an option that takes several values, repeated or with commas between them."""
 
     def parse(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Any]:
         return [kind.convert(word.strip(), option, context) for text in given for word in text.split(",")]
@@ -59,9 +59,10 @@ def _axis(name: str, kind: click.ParamType, help: str) -> Any:
 @json_option
 def adapt(run: Path, target: Path, out: Path, sweep: bool, data: str | None, as_json: bool, **flags: Any) -> None:
     """Adapt a RUN to field photos that have no labels."""
-    grid = {name: values for name in ("method", "threshold", "epochs", "lr") if (values := flags.pop(name))}
+    given = {name: flags.pop(name) for name in ("method", "threshold", "epochs", "lr")}
+    grid = {name: values for name, values in given.items() if values}
     if sweep:
-        _report(workflows.sweep(run, target, out, grid, overrides(flags), data), out, as_json)
+        _print_sweep(workflows.sweep(run, target, out, grid, overrides(flags), data), out, as_json)
         return
     if several := [name for name, values in grid.items() if len(values) > 1 and name != "method"]:
         raise click.UsageError(f"--{several[0]} takes one value, unless you add --sweep.")
@@ -69,18 +70,21 @@ def adapt(run: Path, target: Path, out: Path, sweep: bool, data: str | None, as_
     print_run(workflows.adapt(run, target, out, overrides(flags) | chosen, data), out, as_json)
 
 
-def _report(sweep: Sweep, out: Path, as_json: bool) -> None:
+def _print_sweep(sweep: Sweep, out: Path, as_json: bool) -> None:
     from edgeplant.store.sweep import PLOT, RECORD
 
     if as_json:
         print_json({"run": str(out), **sweep.to_dict()})
         return
     keys = [key for key in ("external_val", "source_val", "external_test") if getattr(sweep.chosen, key)]
-    rows = (
-        [each.describe() + " (stopped)" * bool(each.stopped), percent(each.agreement)]
-        + [percent((score := getattr(each, key)).metrics[score.main_metric]) for key in keys]
-        for each in sweep.candidates
-    )
+    rows = []
+    for candidate in sweep.candidates:
+        name = candidate.describe()
+        if candidate.stopped:
+            name += " (stopped)"
+        scores = [getattr(candidate, key) for key in keys]
+        main_metrics = [percent(score.metrics[score.main_metric]) for score in scores]
+        rows.append([name, percent(candidate.agreement), *main_metrics])
     print_table(["Unexported", "agreement", *(key.replace("_", " ") for key in keys)], rows)
     click.echo(f"\nChosen: {sweep.chosen.describe()}, by {sweep.criterion}.")
     for key in keys:
@@ -98,10 +102,12 @@ def explain(run: Path, images: tuple[Path, ...], out: Path, label: str | None, a
     """Show by Grad-CAM where a classifier's RUN finds its answers. With --json, a line for each photo."""
     from edgeplant.runtime.overlay import caption
 
-    total = failed = 0
+    total = 0
+    failed = 0
     for each in workflows.explain(run, images, out, label):
-        total, failed = total + 1, failed + isinstance(each, PhotoError)
+        total += 1
         if isinstance(each, PhotoError):
+            failed += 1
             print_unread(each, as_json)
         elif as_json:
             print_json(each.to_dict())

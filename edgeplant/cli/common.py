@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,32 @@ import click
 
 from edgeplant.runtime.errors import EdgeplantError, PhotoError, missing_package
 
-GATE_NOT_MET = 3
+GATE_NOT_MET = 3  # the exit code
 PATH = click.Path(path_type=Path)
 
 
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         # sys.stderr is looked up each time, since a progress bar swaps it to print above itself.
-        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    logger = logging.getLogger("edgeplant")
+    handler = _StderrHandler()
+    level = logger.level
+    propagate = logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
 
 
 class Command(click.Command):
@@ -32,23 +51,15 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         debug = ctx.params.pop("debug") or ctx.find_root().params.get("debug")
-        logger, handler = logging.getLogger("edgeplant"), _StderrHandler()
-        before = logger.level, logger.propagate
-        logger.addHandler(handler)
-        logger.setLevel(logging.INFO)
-        logger.propagate = False
         try:
-            return super().invoke(ctx)
+            with _logging_to_stderr():
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except Exception as error:
             if debug:
                 raise
             raise click.ClickException(_explain(error)) from error
-        finally:
-            logger.removeHandler(handler)
-            logger.setLevel(before[0])
-            logger.propagate = before[1]
 
 
 def _explain(error: Exception) -> str:
@@ -62,7 +73,7 @@ def _explain(error: Exception) -> str:
 
 
 def options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Several options as one decorator."""
+    """Join several options into one decorator."""
 
     def apply(function: Any) -> Any:
         for decorator in reversed(decorators):
@@ -96,7 +107,7 @@ data_options = options(
 
 
 def overrides(flags: dict[str, Any]) -> dict[str, Any]:
-    """Dotted recipe keys with their values, from --set and from options named like `train__epochs`."""
+    """Collect dotted recipe keys with their values, from --set and from options named like `train__epochs`."""
     from edgeplant.store.text import parse_yaml
 
     values = {}
@@ -114,6 +125,7 @@ def print_json(document: object) -> None:
 
 
 def print_unread(error: PhotoError, as_json: bool) -> None:
+    """Print the line for a photo that could not be read."""
     if as_json:
         print_json({"image": str(error.path), "error": error.reason})
     else:
@@ -121,12 +133,13 @@ def print_unread(error: PhotoError, as_json: bool) -> None:
 
 
 def refuse_unread(failed: int, total: int) -> None:
+    """Fail, once every photo has had its turn, if some could not be read."""
     if failed:
         raise EdgeplantError(f"{failed} of {total} photos could not be read; each is listed with its reason.")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns: the first to the left, the rest to the right."""
+    """Print aligned columns: the first to the left, the rest to the right."""
     lines = [list(header), *([str(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for first, *rest in lines:

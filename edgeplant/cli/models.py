@@ -1,4 +1,4 @@
-"""train, export, eval and compare."""
+"""The commands train, export, eval and compare."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from edgeplant.cli.common import (
     print_table,
     reading_options,
 )
-from edgeplant.cli.scores import abstention, percent, print_beside, print_confidence, print_run
+from edgeplant.cli.scores import print_bundle, print_confidence, print_evaluation, print_folds, print_run
 
 
 @click.command(cls=Command, short_help="Train one model on DATA.")
@@ -35,22 +35,9 @@ from edgeplant.cli.scores import abstention, percent, print_beside, print_confid
 def train(data: str, out: Path, folds: int | None, as_json: bool, **flags: Any) -> None:
     """Train a model on DATA: a dataset, a recipe file, or a shipped recipe's name."""
     if folds:
-        _report_folds(workflows.cross_validate(data, out, folds, overrides(flags)).to_dict(), as_json)
-        return
-    print_run(workflows.train(data, out, overrides(flags)), out, as_json)
-
-
-def _report_folds(result: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print_json(result)
-        return
-    rows = [
-        [fold["run"], fold["images"], *(percent(fold["metrics"][key]) for key in result["mean"])]
-        for fold in result["folds"]
-    ]
-    rows.append(["mean", result["images"], *map(percent, result["mean"].values())])
-    rows.append(["standard deviation", "", *map(percent, result["std"].values())])
-    print_table(["Held out, unexported", "photos", *result["mean"]], rows)
+        print_folds(workflows.cross_validate(data, out, folds, overrides(flags)), as_json)
+    else:
+        print_run(workflows.train(data, out, overrides(flags)), out, as_json)
 
 
 @click.command(cls=Command, short_help="Make a quantized, scored bundle of a run.")
@@ -69,39 +56,19 @@ def export(
 ) -> None:
     """Export a run or an Ultralytics checkpoint, by default INT8 on ONNX Runtime, and score it on val beside FP32."""
     from edgeplant.runtime.manifest import MANIFEST
-    from edgeplant.store.score import Score
 
     manifest = workflows.export(run, out, overrides(flags), data, device)
-    model, gate, size = manifest.models[0], manifest.gate or {}, manifest.size_bytes(out.expanduser())
-    if as_json:
-        facts = {"bundle": str(out), "engine": manifest.engine, "precision": manifest.precision, "size_bytes": size}
-        print_json({**facts, "gate": gate, "scores": manifest.scores, "provenance": manifest.provenance})
-    else:
-        layers = manifest.provenance["layers_by_precision"]
-        share = f"{layers[model.precision]} of {sum(layers.values())} layers in {model.precision}"
-        click.echo(f"{out}: {manifest.engine}, {manifest.precision} ({share}), {size / 1e6:.3g} MB.")
-        click.echo(f"Val {Score.from_dict(manifest.scores['val']).describe()}.")
-        worst = f"{gate['worst_class']}, {gate['worst_class_drop_points']:.1f} points of recall"
+    print_bundle(manifest, out, as_json)
+    error_rate_met = print_confidence(manifest, as_json)
+    gate = manifest.gate_result
+    assert gate is not None
+    if not gate.passed:
         click.echo(
-            f"FP32 scores {gate['fp32']:.1%}: a drop of {gate['drop_points']:.1f} points. "
-            f"Same answer on {gate['agreement']:.1%}. Worst class: {worst if gate['worst_class'] else 'none lost'}."
-        )
-        if gate["small_objects"] is not None:
-            before, after = percent(gate["small_recall_fp32"]), percent(gate["small_recall"])
-            small = f"Recall of the {gate['small_objects']} small objects: {after}, and {before} in FP32."
-            threshold = f"Confidence threshold: {model.postprocess.confidence:.3g}."
-            click.echo(f"{threshold} {small if gate['small_objects'] else 'No val object is small.'}")
-        if tried := manifest.provenance.get("on_device"):
-            how = "in the engine alone, answers unchecked" if tried["engine_only"] else "a frame, with the same answers"
-            click.echo(f"On the device: {tried['latency_ms']['p50']:.3g} ms {how}.")
-    met = print_confidence(manifest, as_json)
-    if not gate["passed"]:
-        click.echo(
-            f"The drop is over --max-drop {gate['max_drop_points']:g}, and {out / MANIFEST} says so. Try another "
+            f"The drop is over --max-drop {gate.max_drop_points:g}, and {out / MANIFEST} says so. Try another "
             "--engine or export.calibration.method, --mixed, training with --qat, or --precision fp32.",
             err=True,
         )
-    if not (gate["passed"] and met):
+    if not (gate.passed and error_rate_met):
         context.exit(GATE_NOT_MET)
 
 
@@ -125,35 +92,7 @@ def evaluate(
     **flags: Any,
 ) -> None:
     """Score a run or a bundle on DATA. Classes are matched by name."""
-    result = workflows.evaluate(model, data, split, out, overrides(flags), device, not_leaves)
-    if as_json:
-        print_json(result.to_dict())
-        return
-    from edgeplant.store.score import metric_name
-
-    score, table = result.score, result.score.class_table()
-    for metric, value in score.metrics.items():
-        text = score.describe(metric) if metric in score.intervals else f"{metric_name(metric)} {value:.1%}"
-        click.echo(f"{result.split} {text}{'' if result.exported else ', unexported'}")
-    if result.scored_on:
-        click.echo(f"Scored on {result.scored_on}.")
-    if score.confidence is not None:
-        click.echo(f"Precision, recall and F1 are at confidence {score.confidence:.3g} and IoU 0.5.")
-    if own := result.reliability:
-        click.echo(f"Calibration error {100 * own.calibration_error:.1f} points. Mean risk {own.mean_risk:.1%}.")
-        if own.coverage is not None:
-            click.echo(f"{abstention(vars(own))} The scores above count its best guess.")
-    if result.not_leaves:
-        click.echo("Of {1} photos that are no leaf, {0} come out `unsure`.".format(*result.not_leaves))
-    click.echo()
-    rows = zip(*table.values(), strict=True)
-    print_table(list(table), ([cell if isinstance(cell, str | int) else percent(cell) for cell in row] for row in rows))
-    click.echo()
-    if result.beside:
-        click.echo(f"In-domain val {result.beside.in_domain.describe()}")
-        print_beside(result.beside)
-    pictures = f"{score.picture_file} and the most confident mistakes"
-    click.echo(f"Pictures: {out / score.picture_file}, and beside it" if out else f"Add --out FOLDER for {pictures}.")
+    print_evaluation(workflows.evaluate(model, data, split, out, overrides(flags), device, not_leaves), out, as_json)
 
 
 @click.command(cls=Command, short_help="Put models side by side: scores, size and latency.")

@@ -1,168 +1,146 @@
-"""From a recipe to the photos that a model learns from."""
+"""From a recipe to the dataset that a model learns from, and the checks on both. This module does not import torch."""
 
 from __future__ import annotations
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from edgeplant.data.dataset import BACKGROUND, SPLITS, Dataset, Sample
-from edgeplant.data.load import load_dataset, log_skipped
-from edgeplant.data.pixels import PixelCache
-from edgeplant.data.subsets import balanced_subset
+from edgeplant.compress import techniques
+from edgeplant.data.dataset import BACKGROUND, Dataset, Sample
+from edgeplant.data.load import load_dataset
+from edgeplant.data.subsets import limit_train
+from edgeplant.pipeline.external import refuse_idle_map
 from edgeplant.runtime.errors import EdgeplantError
-from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.vote import is_healthy
 from edgeplant.store.recipe import Recipe, resolve_recipe
-from edgeplant.store.run import SplitLists, read_run
+from edgeplant.store.run import Run, read_run
 from edgeplant.store.study import run_for
-from edgeplant.tasks import Pixels, Task, TwoStageTask, task_for
+from edgeplant.tasks import BaseTask, Task, TwoStageTask, task_for
 
 log = logging.getLogger("edgeplant")
+# The starts of the keys that `train.init` takes from its run, unless they are given.
 _INHERITED = ("model.", "severity.", "classifier.name", "classifier.stages", "classifier.imgsz", "vote.")
-
-
-@dataclass(frozen=True)
-class PreparedData:
-    """A dataset as its task sees it, whose train and val photos are known to be readable."""
-
-    task: Task
-    dataset: Dataset
-    cache: PixelCache
-    photo_size_wh: tuple[int, int]  # of the train photo whose area is the median
-    target: tuple[Sample, ...] = ()  # unlabelled, from the field
-    external_test: tuple[Sample, ...] = ()
-
-    def pixels(self, preprocess: Preprocess) -> Pixels:
-        return lambda sample: self.cache.get(sample, preprocess)
+# The keys that decide the shapes of the weights, and so cannot differ from that run's.
+_ARCHITECTURE = (
+    "task",
+    "model.name",
+    "model.stages",
+    "model.width",
+    "model.depth",
+    "classifier.name",
+    "classifier.stages",
+)
 
 
 def continuing(recipe: Recipe) -> Recipe:
-    """With `train.init`, the recipe with that run's task and network. Only the input size and tiles may differ."""
+    """With `train.init`, give the recipe that run's task and model. It refuses another architecture."""
     if recipe.train.init is None:
         return recipe
-    theirs = read_run(recipe.train.init).recipe.flat()
+    parent = read_run(recipe.train.init).recipe
+    theirs = parent.flat()
     inherited = {key: value for key, value in theirs.items() if key == "task" or key.startswith(_INHERITED)}
-    ours = (recipe := recipe.with_defaults(inherited)).flat()
-    for key in (
-        "task",
-        "model.name",
-        "model.stages",
-        "model.width",
-        "model.depth",
-        "classifier.name",
-        "classifier.stages",
-    ):
+    recipe = recipe.with_defaults(inherited)
+    ours = recipe.flat()
+    for key in _ARCHITECTURE:
         if ours[key] != theirs[key]:
             raise EdgeplantError(f"--init continues a run whose {key} is {theirs[key]}, not {ours[key]}. Leave it out.")
-    if ours["model.prune"] < theirs["model.prune"]:
-        raise EdgeplantError(
-            f"--init continues a run that is pruned by {theirs['model.prune']}, so --prune cannot be less."
-        )
+    techniques.check_start(recipe, parent)
     return recipe
 
 
 def on_data(recipe: Recipe, data: str | Path | None, overrides: Mapping[str, Any]) -> Recipe:
-    """A run's recipe, with DATA in place of its dataset if that is given."""
+    """Put DATA, if it is given, in place of the dataset of a run's recipe. The overrides are checked, not applied."""
     if data is not None:
-        given = resolve_recipe(data).data
-        # A bare dataset is read as the run's own was; a recipe brings its own way.
-        bare = given.model_fields_set <= {"root"}
-        recipe = recipe.model_copy(
-            update={"data": recipe.data.model_copy(update={"root": given.root}) if bare else given}
-        )
-    refuse_idle_map(changed := recipe.changed(overrides))
-    if (root := changed.data.root) is None or not root.exists():
+        settings = resolve_recipe(data).data
+        if settings.model_fields_set <= {"root"}:  # a bare dataset is read as the run's own was; a recipe has its way
+            settings = recipe.data.model_copy(update={"root": settings.root})
+        recipe = recipe.model_copy(update={"data": settings})
+    changed = recipe.changed(overrides)
+    refuse_idle_map(changed, overrides)
+    root = changed.data.root
+    if root is None or not root.exists():
         raise EdgeplantError(f"The run's dataset, {root}, is not there. Say where it is with --data.")
     return recipe
 
 
-def refuse_idle_map(recipe: Recipe) -> None:
-    if recipe.external.label_map and not (recipe.external.test or recipe.external.val or recipe.search.transfer):
-        raise EdgeplantError("--external-label-map needs an external dataset. For the model's own, give --label-map.")
-
-
 def read_for_training(recipe: Recipe) -> tuple[Task | TwoStageTask, Dataset]:
-    refuse_idle_map(recipe)
+    """Read the recipe's dataset as its task sees it, and refuse one that nothing can be learned from."""
     dataset = load_dataset(recipe.data)
     task = task_for(dataset, recipe.task)
-    dataset = _limited(task.view(dataset), recipe.train.limit)
-    _check_splits(dataset)
+    dataset = limit_train(task.view(dataset), recipe.train.limit)
+    check_splits(dataset)
     if rule := task.postprocess_overrides(recipe, dataset.classes).get("severity"):
         _check_lesions(dataset, [dataset.classes[index] for index in rule.lesions])
-    counts = Counter(label for sample in dataset.split("train") for label in sample.labels)
-    for split in ("train", "val"):
-        if dataset.multi_label and not any(sample.labels for sample in dataset.split(split)):
-            raise EdgeplantError(f"No {split} photo of {dataset.root} has a label. Add some, or change the split.")
-    if len(counts) < 2 and not dataset.multi_label and dataset.kind == "labels":
-        raise EdgeplantError(f"The train split of {dataset.root} has {len(counts)} class; a classifier needs two.")
-    if absent := [name for name in dataset.classes if not counts[name] and name != BACKGROUND]:
-        log.warning("No train photo shows %s, so the model cannot learn that.", ", ".join(absent))
+    _check_labels(dataset)
     sizes = ", ".join(f"{count:,} {split}" for split, count in dataset.split_sizes().items())
-    several = " (multi-label)" * (dataset.multi_label and dataset.kind == "labels")
-    log.info("Task: %s. Classes: %d%s. Photos: %s.", task.name, len(dataset.classes), several, sizes)
+    multi_label = " (multi-label)" if dataset.multi_label and dataset.kind == "labels" else ""
+    log.info("Task: %s. Classes: %d%s. Photos: %s.", task.name, len(dataset.classes), multi_label, sizes)
     return task, dataset
 
 
-def load_pixels(
-    task: Task, dataset: Dataset, preprocesses: Sequence[Preprocess], cache_mb: int, train_photos: int | None = None
-) -> PreparedData:
-    """Decode val and train, or some of train, once for all the input sizes. Unreadable photos are skipped."""
-    _check_splits(dataset)
-    photo_sizes = sorted((sample.size_wh for sample in dataset.split("train")), key=math.prod)
-    cache, dataset = PixelCache(cache_mb), _limited(dataset, train_photos)
-    skipped = cache.preload(dataset.split("val") + dataset.split("train"), preprocesses)
-    log_skipped(skipped)
-    _check_splits(dataset := dataset.without(skipped))
-    return PreparedData(task, dataset, cache, photo_sizes[len(photo_sizes) // 2])
+def read_for_run(recipe: Recipe, task: BaseTask, run: Run) -> Dataset:
+    """Read the recipe's dataset as its task sees it, with each photo that the run knew in the split that it had."""
+    return task.view(load_dataset(recipe.data)).with_splits(run.splits())
 
 
-def leak_warning(samples: Sequence[Sample], trained_on: Collection[str], what: str) -> str | None:
-    """What to say if some of the samples are, byte for byte, among the train photos with these digests."""
+def other_inputs(recipe: Recipe) -> list[Path]:
+    """List what a training reads besides its dataset."""
+    named = recipe.train.init, recipe.train.teacher, recipe.adapt.target, recipe.external.test, recipe.external.val
+    return [Path(name) for name in named if name and Path(name).exists()]
+
+
+def learned_before(recipe: Recipe) -> frozenset[str]:
+    """Return the digests of the photos that the recipe's start and its teacher were trained on."""
+    digests: set[str] = set()
+    if recipe.train.init:
+        digests |= read_run(recipe.train.init).trained_on()
+    if recipe.train.teacher:
+        digests |= read_run(run_for(recipe.train.teacher)).trained_on()
+    return frozenset(digests)
+
+
+def leak_warnings(dataset: Dataset, recipe: Recipe) -> list[str]:
+    """Return a warning for val and for test, if the recipe would train on some of their photos."""
+    trained_on = {sample.digest for sample in dataset.split("train")} | learned_before(recipe)
+    leaks = (_describe_leak(dataset.split(split), trained_on, f"{split} photos") for split in ("val", "test"))
+    return [f"{leak} See `edgeplant data audit`." for leak in leaks if leak]
+
+
+def warn_of_leak(samples: Sequence[Sample], trained_on: Collection[str], what: str) -> None:
+    """Warn if some of the samples are, byte for byte, among the train photos with these digests."""
+    if leak := _describe_leak(samples, trained_on, what):
+        log.warning("%s", leak)
+
+
+def check_splits(dataset: Dataset) -> None:
+    """Refuse a dataset without enough train and val photos."""
+    sizes = dataset.split_sizes()
+    if sizes.get("train", 0) < 2 or not sizes.get("val"):
+        found = ", ".join(f"{count} {split}" for split, count in sizes.items()) or "none"
+        raise EdgeplantError(
+            f"This needs train and val photos, and {dataset.root} has {found}. Add photos (three or more of each "
+            "class), or give val a share in data.split."
+        )
+
+
+def _describe_leak(samples: Sequence[Sample], trained_on: Collection[str], what: str) -> str | None:
     if leaked := sum(sample.digest in trained_on for sample in samples):
         return f"The model is trained on {leaked} of these {len(samples)} {what}, which flatters its score."
     return None
 
 
-def learned_before(recipe: Recipe) -> frozenset[str]:
-    """The digests of the photos that the recipe's start and its teacher were trained on."""
-    folders = filter(None, (recipe.train.init, recipe.train.teacher and run_for(recipe.train.teacher)))
-    return frozenset().union(*(read_run(folder).trained_on() for folder in folders))
-
-
-def other_inputs(recipe: Recipe) -> list[Path]:
-    """What a training reads besides its dataset."""
-    named = recipe.train.init, recipe.train.teacher, recipe.adapt.target, recipe.external.test, recipe.external.val
-    return [path for name in named if name and (path := Path(name)).exists()]
-
-
-def leak_warnings(dataset: Dataset, recipe: Recipe) -> list[str]:
-    trained_on = {*split_lists(dataset)["train"].values(), *learned_before(recipe)}
-    found = (leak_warning(dataset.split(split), trained_on, f"{split} photos") for split in ("val", "test"))
-    return [f"{warning} See `edgeplant data audit`." for warning in found if warning]
-
-
-def split_lists(dataset: Dataset) -> SplitLists:
-    return {split: {sample.name: sample.digest for sample in dataset.split(split)} for split in SPLITS}
-
-
-def with_splits(dataset: Dataset, recorded: SplitLists) -> Dataset:
-    """Put every photo that a run knew back in the split that it had there."""
-    known = {photo: split for split in SPLITS for photo in recorded.get(split, {}).items()}
-    samples = (replace(s, split=known.get((s.name, s.digest), s.split)) for s in dataset.samples)
-    return replace(dataset, samples=tuple(samples))
-
-
-def _limited(dataset: Dataset, count: int | None) -> Dataset:
-    """The dataset with `count` train photos at most."""
-    if count is None:
-        return dataset
-    kept = set(balanced_subset(dataset.split("train"), count))
-    return replace(dataset, samples=tuple(s for s in dataset.samples if s.split != "train" or s in kept))
+def _check_labels(dataset: Dataset) -> None:
+    for split in ("train", "val"):
+        if dataset.multi_label and not any(sample.labels for sample in dataset.split(split)):
+            raise EdgeplantError(f"No {split} photo of {dataset.root} has a label. Add some, or change the split.")
+    counts = Counter(label for sample in dataset.split("train") for label in sample.labels)
+    if len(counts) < 2 and not dataset.multi_label and dataset.kind == "labels":
+        raise EdgeplantError(f"The train split of {dataset.root} has {len(counts)} class; a classifier needs two.")
+    if absent := [name for name in dataset.classes if not counts[name] and name != BACKGROUND]:
+        log.warning("No train photo shows %s, so the model cannot learn that.", ", ".join(absent))
 
 
 def _check_lesions(dataset: Dataset, lesions: Sequence[str]) -> None:
@@ -171,13 +149,3 @@ def _check_lesions(dataset: Dataset, lesions: Sequence[str]) -> None:
             raise EdgeplantError(f"No {split} photo of {dataset.root} shows a lesion. Add some, or change the split.")
     for name in filter(is_healthy, lesions):
         log.warning("The class %s counts as a lesion. If it is sound leaf, name it in severity.leaf.", name)
-
-
-def _check_splits(dataset: Dataset) -> None:
-    sizes = dataset.split_sizes()
-    if sizes.get("train", 0) < 2 or not sizes.get("val"):
-        found = ", ".join(f"{count} {split}" for split, count in sizes.items()) or "none"
-        raise EdgeplantError(
-            f"This needs train and val photos, and {dataset.root} has {found}. Add photos (three or more of each "
-            "class), or give val a share in data.split."
-        )

@@ -1,71 +1,71 @@
-"""A recipe's teacher: found, checked against the student, and joined to its lesson."""
+"""A teacher's network, loaded with the means to show it its student's batches."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 from torch import Tensor
 
-from edgeplant.compress.techniques.distillation import Teacher, distilling, enlarged
+from edgeplant.compress.techniques.distillation import Teacher, enlarged
 from edgeplant.data.names import normalize_name
-from edgeplant.pipeline.data import PreparedData
-from edgeplant.pipeline.model_io import load_run
+from edgeplant.pipeline.model_io import TrainedModel, load_run
+from edgeplant.pipeline.photos import PreparedData
+from edgeplant.pipeline.teacher import teacher_of
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.products import Product
 from edgeplant.store.recipe import Recipe
-from edgeplant.store.run import Run, read_run
-from edgeplant.store.study import run_for
-from edgeplant.training.loop import TrainSpec
+from edgeplant.store.run import Run
 
-DEFAULT_SHARE = 0.7
-
-
-def teacher_of(recipe: Recipe, task: str, classes: Sequence[str]) -> Run | None:
-    """None where nothing is distilled. A study stands for its most accurate run."""
-    folder: Path | None = recipe.train.teacher
-    if folder is None and recipe.train.distill:
-        raise EdgeplantError("--distill needs a --teacher: a run, or a study.")
-    if folder is None or recipe.train.distill == 0:
-        return None
-    run = read_run(run_for(folder))
-    if run.task != task:
-        raise EdgeplantError(f"The teacher {folder} is for the task {run.task}, and not {task}. Choose another.")
-    if lacking := [name for name in classes if normalize_name(name) not in map(normalize_name, run.classes)]:
-        raise EdgeplantError(f"The teacher {folder} does not know {', '.join(lacking)}. Choose another.")
-    return run
+# From the student's batch, its photos' indices and its augmentation's seed to the teacher's batch.
+_TeacherInputs = Callable[[Tensor, np.ndarray, int], Tensor]
 
 
-def taught(spec: TrainSpec, run: Run, recipe: Recipe, prepared: PreparedData) -> TrainSpec:
-    task, dataset, trained = prepared.task, prepared.dataset, load_run(run)
-    own, theirs = task.preprocess(recipe.model), trained.preprocess
-    several = trained.postprocess.kind == "sigmoid"
-    if several != (task.postprocess(dataset, trained.network).kind == "sigmoid"):
-        raise EdgeplantError(f"The teacher {run.folder} is {'' if several else 'not '}multi-label, unlike this data.")
-    if not task.draws_whole_photos and run.recipe.model.light != recipe.model.light:
+def load_teacher(recipe: Recipe, prepared: PreparedData) -> Teacher:
+    """Load the teacher of a recipe that distils. It refuses one that cannot teach on these photos."""
+    task = prepared.task
+    run = teacher_of(recipe, task.name, prepared.dataset.classes)
+    assert run is not None
+    trained = load_run(run)
+    multi_label = Product.SEVERAL_LABELS in trained.postprocess.produces
+    if multi_label != (Product.SEVERAL_LABELS in task.postprocess(prepared.dataset, trained.network).produces):
+        kind = "multi-label" if multi_label else "not multi-label"
+        raise EdgeplantError(f"The teacher {run.folder} is {kind}, unlike this data.")
+    if task.draws_whole_photos:
+        inputs = _same_photos(trained, recipe, prepared)
+    else:
+        inputs = _enlarged_crops(trained, run, recipe, prepared)
+    known = [normalize_name(name) for name in run.classes]
+    class_ids = [known.index(normalize_name(name)) for name in prepared.dataset.classes]
+    blends = task.draws_whole_photos and recipe.train.augment
+    return Teacher(trained.network, rows=class_ids, inputs=inputs, multi_label=multi_label, blends=blends)
+
+
+def _same_photos(teacher: TrainedModel, recipe: Recipe, prepared: PreparedData) -> _TeacherInputs:
+    """The teacher sees the student's photos with the same augmentation, through its own preprocessing."""
+    task = prepared.task
+    if task.preprocess(recipe.model) == teacher.preprocess:
+        return lambda batch, indices, seed: batch
+    prepared.cache.preload(prepared.dataset.split("train"), [teacher.preprocess])
+    pixels = prepared.pixels(teacher.preprocess)
+    spec = task.make_train_spec(prepared.dataset, pixels, teacher.preprocess, recipe.train, recipe.model)
+    return lambda batch, indices, seed: spec.batch(indices, seed)[0]
+
+
+def _enlarged_crops(teacher: TrainedModel, run: Run, recipe: Recipe, prepared: PreparedData) -> _TeacherInputs:
+    """The teacher sees the student's crops, at the scale that it was trained at."""
+    if run.recipe.model.light != recipe.model.light:
         raise EdgeplantError(f"The teacher {run.folder} corrects the light otherwise. Give both the same corrections.")
-    same_photos = None
-    if own != theirs and task.draws_whole_photos:
-        prepared.cache.preload(dataset.split("train"), [theirs])
-        same_photos = task.make_train_spec(dataset, prepared.pixels(theirs), theirs, recipe.train)
-    photo_wh = prepared.photo_size_wh
-    scale = theirs.layout(photo_wh).windows[0].scale[0] / own.layout(photo_wh).windows[0].scale[0]
+    teacher_window = teacher.preprocess.layout(prepared.photo_size_wh).windows[0]
+    student_window = prepared.task.preprocess(recipe.model).layout(prepared.photo_size_wh).windows[0]
+    scale = teacher_window.scale[0] / student_window.scale[0]
 
     def inputs(batch: Tensor, indices: np.ndarray, seed: int) -> Tensor:
-        if task.draws_whole_photos:
-            return same_photos.batch(indices, seed)[0] if same_photos else batch
-        if trained.network.crop_wh is None and tuple(batch.shape[2:0:-1]) != theirs.size_wh:
+        _, height, width, _ = batch.shape
+        if teacher.network.crop_wh is None and (width, height) != teacher.preprocess.size_wh:
             raise EdgeplantError(
                 f"The teacher {run.folder} takes one input size. Give it as --imgsz, with train.crop=none."
             )
         return enlarged(batch, scale)
 
-    known = [normalize_name(name) for name in run.classes]
-    teacher = Teacher(
-        trained.network,
-        [known.index(normalize_name(name)) for name in dataset.classes],
-        inputs,
-        several,
-        task.draws_whole_photos and recipe.train.augment,
-    )
-    return distilling(spec, teacher, recipe.train.distill or DEFAULT_SHARE, recipe.train.temperature)
+    return inputs

@@ -1,8 +1,7 @@
-"""A run or a bundle, opened for scoring."""
+"""A run or a bundle, opened for scoring. Only a run needs torch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,17 +9,13 @@ from typing import Any
 
 from edgeplant.data.dataset import Dataset
 from edgeplant.devices.link import Link
-from edgeplant.pipeline.inference import Answers, Predictor, photo_answers, stage_answers
-from edgeplant.runtime.bundle import as_scored
+from edgeplant.pipeline.export.staged import StagedBundle
+from edgeplant.pipeline.inference import Answers, from_file, photo_answers, stage_answers
 from edgeplant.runtime.decode import Postprocess
-from edgeplant.runtime.files import read_document
-from edgeplant.runtime.manifest import FORMAT_VERSION, TRAINED_ON, read_manifest
-from edgeplant.runtime.photos import read_photo
-from edgeplant.runtime.results import Result
-from edgeplant.runtime.vote import CLASSIFIER, FINDER
+from edgeplant.runtime.manifest import read_manifest
+from edgeplant.runtime.trained_on import TrainedOn
 from edgeplant.store.run import SplitLists, is_run, read_run
 from edgeplant.store.score import Score
-from edgeplant.tasks import TwoStageTask, get_task
 
 
 @dataclass(frozen=True)
@@ -32,66 +27,71 @@ class EvalModel:
     postprocess: Postprocess
     answers: Answers
     exported: bool
-    trained_on: frozenset[str]
+    trained_on: TrainedOn
     split_settings: dict[str, Any]  # how its own dataset was split
     splits: SplitLists
-    scored_on: str | None = None
-    own_val: Score | None = None
-    from_elsewhere: frozenset[str] = frozenset()  # those of `trained_on` that are a target's or an earlier run's
-    field_val: frozenset[str] = frozenset()  # on which its confidence is fitted
+    own_val: Score | None
+    scored_on: str | None = None  # the device, or the stand-in for it
 
     def owns(self, dataset: Dataset) -> bool:
-        return any(
-            each.digest in self.trained_on and each.digest not in self.from_elsewhere for each in dataset.samples
-        )
+        """Whether this is the dataset that it was trained on, and not a target or an earlier run's."""
+        own_photos = self.trained_on.digests - self.trained_on.from_elsewhere
+        return any(sample.digest in own_photos for sample in dataset.samples)
 
 
 def open_model(folder: Path) -> EvalModel:
+    """Open a run or a bundle on this machine."""
     return _open_run(folder) if is_run(folder) else open_bundle(folder)
 
 
 def open_bundle(folder: Path, link: Link | None = None) -> EvalModel:
-    scored_on: str | None
-    if link is not None:
-        manifest = read_manifest(folder)
-        answers, scored_on = partial(photo_answers, link.predictor(folder)), link.device.name
+    """Open a saved bundle on this machine, or on the device at the end of `link`."""
+    bundle = StagedBundle(folder, read_manifest(folder), TrainedOn.read(folder))
+    if link is None:
+        return open_staged(bundle)
+    return _of_bundle(bundle, partial(photo_answers, link.predictor(folder)), scored_on=link.device.name)
+
+
+def open_staged(bundle: StagedBundle) -> EvalModel:
+    """Open a bundle on this machine, whether or not its manifest is saved."""
+    loaded = bundle.open()
+    if bundle.manifest.vote:
+        answers = partial(photo_answers, from_file(loaded.predict))
     else:
-        manifest = (bundle := as_scored(folder)).manifest
-        stand_in = manifest.provenance.get("stand_in")
-        whole, scored_on = _of_files(bundle.predict), stand_in and f"{stand_in} in float, standing in for the device"
-        answers = partial(photo_answers, whole) if manifest.vote else partial(stage_answers, bundle.stages[0])
-    known = read_document(folder / TRAINED_ON, FORMAT_VERSION)
+        answers = partial(stage_answers, loaded.stages[0])
+    stand_in = bundle.manifest.export_info.stand_in
+    return _of_bundle(bundle, answers, f"{stand_in} in float, standing in for the device" if stand_in else None)
+
+
+def _of_bundle(bundle: StagedBundle, answers: Answers, scored_on: str | None) -> EvalModel:
+    manifest = bundle.manifest
+    assert bundle.trained_on is not None
     return EvalModel(
-        *(manifest.task, manifest.classes, manifest.models[0].postprocess, answers),
+        task=manifest.task,
+        classes=manifest.classes,
+        postprocess=manifest.models[0].postprocess,
+        answers=answers,
         exported=True,
-        trained_on=frozenset(known["digests"]),
-        split_settings=manifest.provenance["recipe"]["data"],
+        trained_on=bundle.trained_on,
+        split_settings=manifest.export_info.split_settings,
         splits={},
-        scored_on=scored_on,
         own_val=Score.from_dict(manifest.scores["val"]) if "val" in manifest.scores else None,
-        from_elsewhere=frozenset(known.get("from_elsewhere", ())),
-        field_val=frozenset(known.get("field_val", ())),
+        scored_on=scored_on,
     )
 
 
-def _of_files(predict: Predictor) -> Callable[[Path], Result]:
-    return lambda path: predict(read_photo(path))
-
-
 def _open_run(folder: Path) -> EvalModel:
-    from edgeplant.pipeline.model_io import load_run
+    from edgeplant.pipeline.factory import model_of
 
-    if isinstance(get_task((run := read_run(folder)).task), TwoStageTask):
-        stages = [load_run(read_run(folder / name)).stage() for name in (FINDER, CLASSIFIER)]
-        answers = partial(photo_answers, _of_files(run.recipe.vote.rule().between(stages)))
-    else:
-        answers = partial(stage_answers, load_run(run).stage())
+    run = read_run(folder)
     return EvalModel(
-        *(run.task, run.classes, run.postprocess, answers),
+        task=run.task,
+        classes=run.classes,
+        postprocess=run.postprocess,
+        answers=model_of(run).load_answers(),
         exported=False,
-        trained_on=run.trained_on(),
+        trained_on=TrainedOn(run.trained_on(), run.from_elsewhere()),
         split_settings=run.recipe.data.model_dump(include={"split", "group_by"}),
         splits=run.splits(),
         own_val=run.unexported_val,
-        from_elsewhere=run.from_elsewhere(),
     )

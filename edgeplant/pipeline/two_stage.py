@@ -1,24 +1,36 @@
-"""A Maker for a task of two networks: each is made by its own, and the whole is scored on val."""
+"""The pipeline of a task with two networks: each part has a pipeline of its own, and the whole is scored on val.
+
+Its run holds a run of each part, in a folder of that part's name.
+"""
 
 from __future__ import annotations
 
-import logging
-import shutil
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from edgeplant.data.dataset import Dataset
+from edgeplant.data.dataset import Dataset, Sample
+from edgeplant.data.model_classes import in_model_classes
+from edgeplant.metrics.gate import compare_with_fp32
 from edgeplant.pipeline.export.compose import join
-from edgeplant.pipeline.export.exporter import gated
-from edgeplant.pipeline.inference import Predictor, in_model_classes
+from edgeplant.pipeline.export.staged import StagedBundle
+from edgeplant.pipeline.inference import Answers, Predictor, from_file, photo_answers
 from edgeplant.pipeline.model_io import load_run
-from edgeplant.pipeline.single_stage import ModelPipeline
-from edgeplant.pipeline.trainer import begin, provenance_of
+from edgeplant.pipeline.protocols import (
+    CostProbe,
+    EpochCost,
+    Exporter,
+    Pipeline,
+    Trainer,
+    TrainResult,
+    UnexportedModel,
+)
+from edgeplant.pipeline.run_folder import RunCache, begin, describe_run
+from edgeplant.pipeline.single_stage import SingleStageModel, SingleStagePipeline, single_stage_pipeline
 from edgeplant.report.plots import stacked
-from edgeplant.runtime.bundle import as_scored
 from edgeplant.runtime.files import write_atomic
-from edgeplant.runtime.manifest import Manifest
 from edgeplant.runtime.photos import read_photo
 from edgeplant.runtime.progress import track
 from edgeplant.runtime.results import Result
@@ -26,62 +38,88 @@ from edgeplant.runtime.vote import CLASSIFIER, FINDER
 from edgeplant.store import run as runs
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.run import Run
-from edgeplant.tasks import Task, TwoStageTask, network_task
+from edgeplant.tasks import TwoStageTask, network_task
 from edgeplant.training.hardware import Hardware
 from edgeplant.training.loop import TrainerCallbacks
 
-log = logging.getLogger("edgeplant")
+
+def two_stage_pipeline(task: TwoStageTask, dataset: Dataset, work: Path, run: Run | None = None) -> Pipeline:
+    photos = TwoStagePhotos(task, dataset, work, run)
+    return Pipeline(photos, TwoStageTrainer(photos), TwoStageExporter(photos), TwoStageCostProbe(photos))
 
 
-def pipeline_for(
-    task: Task | TwoStageTask, dataset: Dataset, work: Path, run: Run | None = None
-) -> ModelPipeline | TwoStagePipeline:
-    """With `run`, the dataset is read in that run's classes."""
-    if isinstance(task, TwoStageTask):
-        return TwoStagePipeline(task, dataset, work, run)
-    return ModelPipeline(task, in_model_classes(dataset, run.classes) if run else dataset, work)
+@dataclass(frozen=True)
+class Part:
+    """The finder or the classifier, as a task of its own."""
+
+    pipeline: SingleStagePipeline
+    recipe: Recipe
 
 
-class TwoStagePipeline:
-    """Its methods are Maker's. Its run holds a run of each part, in a folder of that part's name."""
+class TwoStagePhotos:
+    """The `Photos` of two networks. With `run`, each part's dataset is read in the classes of that run's part."""
 
     def __init__(self, task: TwoStageTask, dataset: Dataset, work: Path, run: Run | None = None) -> None:
-        self.task, self.dataset, self.work, self._run = task, dataset, work, run
-        self.borrowed = self.takes_one_size = False
-        self._pipelines: dict[
-            tuple[str, str], ModelPipeline
-        ] = {}  # by part and task, since a search may try several finders
-        self._trained: dict[str, Path] = {}  # a part's recipe -> its run, which later pairs can share
-
-    def on(self, dataset: Dataset) -> TwoStagePipeline:
-        return TwoStagePipeline(self.task, dataset, self.work)
+        self.task = task
+        self.dataset = dataset
+        self.work = work
+        self._run = run
+        # By part and task, since a search may try finders of several tasks.
+        self._pipelines: dict[tuple[str, str], SingleStagePipeline] = {}
 
     def load(self, recipes: Sequence[Recipe], train_photos: int | None = None) -> None:
-        finder, _ = self._parts(recipes[0])[FINDER]
-        finder.load([self.task.recipes(recipe)[FINDER] for recipe in recipes], train_photos)
-        self._drop_unreadable(finder)
+        finder = self.parts(recipes[0])[FINDER]
+        finder.pipeline.photos.load([self.task.recipes(recipe)[FINDER] for recipe in recipes], train_photos)
+        self.drop_unreadable(finder)
 
-    def build(self, recipe: Recipe) -> None:
-        for part in self.task.recipes(recipe).values():
-            network_task(str(part.task)).network(part.model, 2)
+    def warnings(self, recipe: Recipe) -> list[str]:
+        parts = self.parts(recipe).values()
+        return [warning for part in parts for warning in part.pipeline.photos.warnings(part.recipe)]
+
+    def parts(self, recipe: Recipe) -> dict[str, Part]:
+        """Return the finder and the classifier, by name. Each one's dataset is made on first use."""
+        parts = {}
+        for name, part_recipe in self.task.recipes(recipe).items():
+            key = name, str(part_recipe.task)
+            if key not in self._pipelines:
+                self._pipelines[key] = self._new_pipeline(name, str(part_recipe.task), recipe)
+            parts[name] = Part(self._pipelines[key], part_recipe)
+        return parts
+
+    def drop_unreadable(self, finder: Part) -> None:
+        """Leave out the photos that the finder, which reads them whole, could not decode."""
+        unreadable = finder.pipeline.photos.dataset.skipped
+        self.dataset = self.dataset.without(entry for entry in unreadable if entry not in self.dataset.skipped)
+
+    def val(self, classes: Sequence[str]) -> tuple[Sample, ...]:
+        """Return the val photos, labelled in a model's classes."""
+        return in_model_classes(self.dataset, classes).split("val")
+
+    def _new_pipeline(self, name: str, task_name: str, recipe: Recipe) -> SingleStagePipeline:
+        work = Path(tempfile.mkdtemp(dir=self.work))
+        dataset = self.task.dataset_of(name, recipe, self.dataset, work)
+        if self._run is not None:
+            dataset = in_model_classes(dataset, _part_of(self._run, name).classes)
+        return single_stage_pipeline(network_task(task_name), dataset, work)
+
+
+class TwoStageTrainer(Trainer):
+    """The `Trainer` of two networks."""
+
+    def __init__(self, photos: TwoStagePhotos) -> None:
+        self._photos = photos
+        self._task = photos.task
+        self._part_runs = RunCache()  # which later pairs can share
+
+    def check_weights(self, recipe: Recipe) -> None:
+        for part_recipe in self._task.recipes(recipe).values():
+            network_task(str(part_recipe.task)).network(part_recipe.model, classes=2)
 
     def prepare(self, recipe: Recipe) -> None:
-        for pipeline, part in reversed(self._parts(recipe).values()):  # the crops decode quickest
-            pipeline.prepare(part)
-        self._drop_unreadable(pipeline)
-
-    def warn(self, recipe: Recipe) -> None:
-        for pipeline, part in self._parts(recipe).values():
-            pipeline.warn(part)
-
-    def epoch_seconds(self, recipe: Recipe, hardware: Hardware) -> float:
-        return sum(pipeline.epoch_seconds(part, hardware) for pipeline, part in self._parts(recipe).values())
-
-    def draft(self, recipe: Recipe, folder: Path) -> None:
-        with tempfile.TemporaryDirectory(dir=self.work) as parts:
-            for name, (pipeline, part) in self._parts(recipe).items():
-                pipeline.draft(part, Path(parts, name))
-            join(Path(parts, FINDER), Path(parts, CLASSIFIER), recipe.vote.rule(), folder)
+        parts = self._photos.parts(recipe)
+        for part in (parts[CLASSIFIER], parts[FINDER]):  # the crops decode quickest
+            part.pipeline.trainer.prepare(part.recipe)
+        self._photos.drop_unreadable(parts[FINDER])
 
     def train(
         self,
@@ -90,67 +128,120 @@ class TwoStagePipeline:
         hardware: Hardware,
         val_chooses: bool = True,
         callbacks: TrainerCallbacks | None = None,
-    ) -> Run:
-        """A vote's score is not its parts', so `callbacks` sees none of their epochs."""
-        callbacks = callbacks and TrainerCallbacks(callbacks.before_batch)
-        if finished := begin(recipe := recipe.model_copy(update={"task": self.task.name}), self.dataset, out):
-            return finished
-        done, self.borrowed = {}, False
-        for name, (pipeline, part) in self._parts(recipe).items():
-            key = part.model_dump_json(exclude={"export"})
-            if key in self._trained and self._trained[key].exists() and not (out / name).exists():
-                shutil.copytree(self._trained[key], out / name)
-                self.borrowed = True
-            done[name], self._trained[key] = (
-                pipeline.train(part, out / name, hardware, val_chooses, callbacks),
-                out / name,
-            )
-        finder, classes = done[FINDER], done[CLASSIFIER].classes
-        val = in_model_classes(self.dataset, classes)
-        predict = recipe.vote.rule().between(load_run(run).stage() for run in done.values())
-        score = self.task.score(_results(predict, val, "Scoring"), val.split("val"), finder.postprocess)
-        curves = {name: (run.folder / runs.CURVES).read_bytes() for name, run in done.items()}
+    ) -> TrainResult:
+        if callbacks is not None:  # a vote's score is not its parts', so their epochs are not shown
+            callbacks = TrainerCallbacks(callbacks.before_batch)
+        recipe = recipe.model_copy(update={"task": self._task.name})
+        if finished := begin(recipe, self._photos.dataset, out):
+            return TrainResult(finished)
+        part_runs = {}
+        reused_weights = False
+        for name, part in self._photos.parts(recipe).items():
+            if self._part_runs.restore(part.recipe, out / name):
+                reused_weights = True
+            part_runs[name] = part.pipeline.trainer.train(part.recipe, out / name, hardware, val_chooses, callbacks).run
+            self._part_runs.add(part.recipe, out / name)
+        return TrainResult(self._finish(recipe, part_runs, out, hardware), reused_weights)
+
+    def for_splits(self, dataset: Dataset) -> TwoStageTrainer:
+        return TwoStageTrainer(TwoStagePhotos(self._task, dataset, self._photos.work))
+
+    def _finish(self, recipe: Recipe, part_runs: dict[str, Run], out: Path, hardware: Hardware) -> Run:
+        finder = part_runs[FINDER]
+        classes = part_runs[CLASSIFIER].classes
+        val = self._photos.val(classes)
+        predict = recipe.vote.rule().between(load_run(run).stage() for run in part_runs.values())
+        score = self._task.score(_results(predict, val, "Scoring"), val, finder.postprocess)
+        curves = {name: (run.folder / runs.CURVES).read_bytes() for name, run in part_runs.items()}
         write_atomic(out / runs.CURVES, stacked(curves))
-        facts = finder.history, finder.best_epoch, provenance_of(self.dataset, hardware)
-        (run := Run(out, recipe, self.task.name, classes, finder.postprocess, score, *facts)).save()
+        run = Run(
+            folder=out,
+            recipe=recipe,
+            task=self._task.name,
+            classes=classes,
+            postprocess=finder.postprocess,
+            unexported_val=score,
+            history=finder.history,
+            best_epoch=finder.best_epoch,
+            provenance=describe_run(self._photos.dataset, hardware).to_dict(),
+        )
+        run.save()
         return run
 
-    def bundle(self, run: Run, recipe: Recipe, folder: Path) -> Manifest:
-        """The gate judges the whole. Each part's own is kept in the provenance."""
-        in_fp32, parts = [], self._parts(recipe)
-        with tempfile.TemporaryDirectory(dir=self.work) as work:
-            for name, (pipeline, part) in parts.items():
-                exporter = pipeline.exporter(runs.read_run(run.folder / name), part)
-                in_fp32.append(
-                    exporter.fp32_stage(exporter.bundle(part.export, Path(work, name)).models[0].postprocess)
-                )
-            manifest = join(Path(work, FINDER), Path(work, CLASSIFIER), vote := recipe.vote.rule(), folder)
-        self._drop_unreadable(parts[FINDER][0])
-        val = in_model_classes(self.dataset, run.classes)
-        ours = _results(as_scored(folder).predict, val, "Scoring the vote")
-        fp32 = _results(vote.between(in_fp32), val, "Scoring the vote in FP32")
-        score, before = (self.task.score(results, val.split("val"), run.postprocess) for results in (ours, fp32))
-        manifest = gated(manifest, score, before, list(map(self.task.agree, ours, fp32)), recipe.export.max_drop)
-        manifest.save(folder)
-        return manifest
 
-    def _parts(self, recipe: Recipe) -> dict[str, tuple[ModelPipeline, Recipe]]:
-        recipes = self.task.recipes(recipe)
-        for name, part in recipes.items():
-            if (name, str(part.task)) not in self._pipelines:
-                work = Path(tempfile.mkdtemp(dir=self.work))
-                dataset = self.task.dataset_of(name, recipe, self.dataset, work)
-                if self._run:
-                    dataset = in_model_classes(dataset, runs.read_run(self._run.folder / name).classes)
-                self._pipelines[name, str(part.task)] = ModelPipeline(network_task(str(part.task)), dataset, work)
-        return {name: (self._pipelines[name, str(part.task)], part) for name, part in recipes.items()}
+class TwoStageExporter(Exporter):
+    """The `Exporter` of two networks. The gate judges the whole, and each part's own is kept in the provenance."""
 
-    def _drop_unreadable(self, finder: ModelPipeline) -> None:
-        self.dataset = self.dataset.without(
-            entry for entry in finder.dataset.skipped if entry not in self.dataset.skipped
+    def __init__(self, photos: TwoStagePhotos) -> None:
+        self._photos = photos
+
+    def draft(self, recipe: Recipe, folder: Path) -> StagedBundle:
+        with tempfile.TemporaryDirectory(dir=self._photos.work) as scratch:
+            bundles = {
+                name: part.pipeline.exporter.draft(part.recipe, Path(scratch, name))
+                for name, part in self._photos.parts(recipe).items()
+            }
+            return join(bundles[FINDER], bundles[CLASSIFIER], recipe.vote.rule(), folder)
+
+    def export(self, run: Run, recipe: Recipe, folder: Path) -> StagedBundle:
+        task = self._photos.task
+        parts = self._photos.parts(recipe)
+        vote = recipe.vote.rule()
+        bundles = {}
+        fp32_stages = []
+        with tempfile.TemporaryDirectory(dir=self._photos.work) as scratch:
+            for name, part in parts.items():
+                builder = part.pipeline.exporter.builder_for(_part_of(run, name), part.recipe)
+                bundles[name] = builder.build(part.recipe.export, Path(scratch, name))
+                fp32_stages.append(builder.fp32_stage(bundles[name].manifest.models[0].postprocess))
+            bundle = join(bundles[FINDER], bundles[CLASSIFIER], vote, folder)
+
+        self._photos.drop_unreadable(parts[FINDER])
+        val = self._photos.val(run.classes)
+        results = _results(bundle.open().predict, val, "Scoring the vote")
+        fp32_results = _results(vote.between(fp32_stages), val, "Scoring the vote in FP32")
+        score = task.score(results, val, run.postprocess)
+        fp32_score = task.score(fp32_results, val, run.postprocess)
+        agreement = sum(map(task.agree, results, fp32_results)) / len(val)
+        gate = compare_with_fp32(score, fp32_score, agreement, recipe.export.max_drop)
+        return bundle.with_score("val", score).with_gate(gate)
+
+
+class TwoStageCostProbe(CostProbe):
+    """The `CostProbe` of two networks."""
+
+    def __init__(self, photos: TwoStagePhotos) -> None:
+        self._photos = photos
+
+    def epoch_cost(self, recipe: Recipe, hardware: Hardware) -> EpochCost:
+        parts = self._photos.parts(recipe).values()
+        return EpochCost(sum(part.pipeline.probe.epoch_cost(part.recipe, hardware).seconds for part in parts))
+
+
+@dataclass(frozen=True)
+class TwoStageModel(UnexportedModel):
+    """The model of a run with two networks. Its input size is the finder's."""
+
+    run: Run
+
+    def load_answers(self) -> Answers:
+        stages = [load_run(_part_of(self.run, name)).stage() for name in (FINDER, CLASSIFIER)]
+        return partial(photo_answers, from_file(self.run.recipe.vote.rule().between(stages)))
+
+    def check_input_size(self, size_wh: tuple[int, int]) -> None:
+        SingleStageModel(_part_of(self.run, FINDER)).check_input_size(size_wh)
+
+    def export_for_timing(self, samples: Sequence[Sample], frame_wh: tuple[int, int], folder: Path) -> StagedBundle:
+        finder, classifier = (
+            SingleStageModel(_part_of(self.run, name)).export_for_timing(samples, frame_wh, Path(f"{folder}-{name}"))
+            for name in (FINDER, CLASSIFIER)
         )
+        return join(finder, classifier, self.run.recipe.vote.rule(), folder)
 
 
-def _results(predict: Predictor, dataset: Dataset, title: str) -> list[Result]:
-    val = dataset.split("val")
-    return [predict(read_photo(sample.path)) for sample in track(val, title, len(val))]
+def _part_of(run: Run, name: str) -> Run:
+    return runs.read_run(run.folder / name)
+
+
+def _results(predict: Predictor, samples: Sequence[Sample], title: str) -> list[Result]:
+    return [predict(read_photo(sample.path)) for sample in track(samples, title, len(samples))]

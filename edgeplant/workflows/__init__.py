@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from edgeplant.workflows._convert import convert as convert
     from edgeplant.workflows._crops import crops as crops
     from edgeplant.workflows._demo import demo as demo
-    from edgeplant.workflows._deploy import check_device as check_device
     from edgeplant.workflows._deploy import deploy as deploy
-    from edgeplant.workflows._deploy import list_devices as list_devices
     from edgeplant.workflows._deploy import roll_back as roll_back
+    from edgeplant.workflows._devices import check_device as check_device
+    from edgeplant.workflows._devices import list_devices as list_devices
     from edgeplant.workflows._evaluate import evaluate as evaluate
     from edgeplant.workflows._explain import explain as explain
     from edgeplant.workflows._export import export as export
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 _MODULE_OF = {
     "adapt": "_adapt",
     "audit": "_audit",
-    "check_device": "_deploy",
+    "check_device": "_devices",
     "compare": "_compare",
     "compose": "_compose",
     "convert": "_convert",
@@ -50,7 +50,7 @@ _MODULE_OF = {
     "export": "_export",
     "fetch": "_fetch",
     "inspect_data": "_inspect",
-    "list_devices": "_deploy",
+    "list_devices": "_devices",
     "predict": "_predict",
     "profile": "_profile",
     "roll_back": "_deploy",

@@ -1,3 +1,19 @@
-"""`compose`: a lesion finder and a classifier as one bundle."""
+"""`compose`: a lesion finder and a classifier as one bundle. It needs only the base install."""
 
-from edgeplant.pipeline.export.compose import compose as compose
+from __future__ import annotations
+
+from pathlib import Path
+
+from edgeplant.pipeline.export.compose import compose_bundles
+from edgeplant.runtime.manifest import Manifest
+from edgeplant.runtime.vote import Vote
+
+
+def compose(
+    finder: str | Path, classifier: str | Path, out: str | Path, vote: Vote | None = None, healthy: str | None = None
+) -> Manifest:
+    """Join two bundles, each on its own engine. `healthy` names the classifier's healthy class, if it is not so called.
+
+    Nothing is scored: the new bundle's gate has passed if both of theirs have.
+    """
+    return compose_bundles(Path(finder).expanduser(), Path(classifier).expanduser(), Path(out), vote or Vote(), healthy)

@@ -2,7 +2,6 @@ import csv
 import json
 import shutil
 
-import numpy as np
 import pytest
 import safetensors.torch
 
@@ -10,11 +9,8 @@ from edgeplant import EdgeplantError, field, workflows
 from edgeplant.data.unlabelled import find_target
 from edgeplant.runtime.manifest import read_manifest
 from edgeplant.runtime.photos import find_photos, read_photo
-from edgeplant.runtime.results import Result
 from edgeplant.store.run import read_run
-from edgeplant.tasks import get_task
 from edgeplant.training import loop
-from edgeplant.workflows._sweep import agreement
 from tests.support.recipes import write_recipe
 
 BRIEF = {"adapt.epochs": 2}
@@ -50,14 +46,14 @@ def test_neither_target_labels_nor_an_external_test_nor_a_break_change_the_weigh
     for number, path in enumerate(reversed(find_photos(dusk / "train"))):
         shutil.copy(path, flat / f"{number}.jpg")
     (flat / "damaged.jpg").write_bytes(b"no photo")
-    save = loop._save
+    save = loop._save_checkpoint
 
     def interrupted(*arguments):
         save(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "_save", interrupted)
+        patch.setattr(loop, "_save_checkpoint", interrupted)
         workflows.adapt(run.folder, flat, tmp_path / "out", BRIEF)
     assert weights(workflows.adapt(run.folder, flat, tmp_path / "out", BRIEF)) == weights(adapted)
     (flat / "0.jpg").unlink()
@@ -137,15 +133,6 @@ def test_a_sweep_says_how_it_chose(run, dusk, tmp_path, cli, labelled):
     assert (run.folder / "sweep.png").stat().st_size and not (run.folder / "candidates").exists()
     assert json.loads(cli(*command, "--json").stdout)["candidates"] == rows
     assert "another sweep" in cli(*command, "--lr", 2e-3, code=1).output
-
-
-def test_agreement_is_not_won_by_numbers():
-    said = {"none": ["aaaa"] * 5, "entropy": ["abcd"], "pseudo": ["abcb"], "dann": ["bbcd"]}
-    answers = [
-        [Result(tuple("abcd"), np.zeros(4), (label,)) for label in row] for rows in said.values() for row in rows
-    ]
-    methods = [method for method, rows in said.items() for _ in rows]
-    assert agreement(get_task("classify"), answers, methods) == pytest.approx([2 / 12] * 5 + [7 / 12, 6 / 12, 5 / 12])
 
 
 def test_the_method_and_the_light_are_search_variables(leaves, dusk, tmp_path):

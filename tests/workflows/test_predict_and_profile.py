@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import edgeplant
-from edgeplant.runtime.agent.timing import Plan, measure
+from edgeplant.runtime.agent.timing import TimingPlan, measure
 from edgeplant.runtime.benchmark import warnings_for
 from edgeplant.runtime.child import Child
 from tests.support.base_install import base_install
@@ -66,7 +66,7 @@ def test_several_bundles_take_turns(cli, bundle_of, monkeypatch):
         return ask(child, request, *others)
 
     monkeypatch.setattr(Child, "ask", recording)
-    summaries = measure([bundle_of(), bundle_of("openvino")], Plan(0.75, frame_wh=(64, 48)), lambda _: None)
+    summaries = measure([bundle_of(), bundle_of("openvino")], TimingPlan(0.75, frame_wh=(64, 48)), lambda _: None)
     assert [(each["engine"], each["frame_wh"]) for each in summaries] == [
         ("onnxruntime", [64, 48]),
         ("openvino", [64, 48]),

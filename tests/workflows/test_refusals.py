@@ -3,17 +3,17 @@
 import pytest
 
 from edgeplant import EdgeplantError, workflows
+from edgeplant.pipeline import sweep
 from edgeplant.pipeline.external import read_external
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.files import read_document, sha256_of, write_document
 from edgeplant.runtime.manifest import TRAINED_ON, Manifest
 from edgeplant.runtime.model_entry import ModelEntry
 from edgeplant.runtime.preprocess import Preprocess
-from edgeplant.store.adapt_settings import ExternalSettings
+from edgeplant.store.external_settings import ExternalSettings
 from edgeplant.store.recipe import Recipe
 from edgeplant.tasks import get_task
-from edgeplant.workflows import _sweep
-from tests.data.building import write_dataset
+from tests.support.dataset_files import write_dataset
 
 BOXES, LABELS = Postprocess("yolo", confidence=0.5), Postprocess("sigmoid", (0.5, 0.5))
 
@@ -54,6 +54,6 @@ def test_a_sweep_keeps_the_spelling_of_class_names(monkeypatch):
     def prepare(run, target, out, overrides, *_):
         raise LookupError(Recipe().changed(overrides).external.label_map)
 
-    monkeypatch.setattr(_sweep, "prepare", prepare)
+    monkeypatch.setattr(sweep, "prepare_adaptation", prepare)
     with pytest.raises(LookupError, match="Leaf-rust"):
-        _sweep.sweep("run", "target", "out", overrides={"external.label_map.Leaf-rust": "rust"})
+        workflows.sweep("run", "target", "out", overrides={"external.label_map.Leaf-rust": "rust"})

@@ -1,0 +1,27 @@
+import pytest
+
+from edgeplant.pipeline.data import read_for_training
+from edgeplant.pipeline.factory import pipeline_for
+from edgeplant.store.recipe import resolve_recipe
+from edgeplant.training.hardware import choose_hardware
+
+
+@pytest.fixture
+def recipe(leaves, dusk, tiny):
+    return resolve_recipe(leaves, tiny | {"train.epochs": 1, "train.gpu": "none", "adapt.target": dusk})
+
+
+def test_a_second_adaptation_reuses_the_unadapted_weights_and_says_so(recipe, tmp_path):
+    trainer = pipeline_for(*read_for_training(recipe), tmp_path).trainer
+    hardware = choose_hardware(recipe.train)
+    changes = [{"adapt.method": "bn"}, {"adapt.method": "bn", "adapt.balanced": False}, {"adapt.method": "none"}]
+    results = [trainer.train(recipe.changed(each), tmp_path / str(i), hardware) for i, each in enumerate(changes)]
+    assert [result.reused_weights for result in results] == [False, True, False]
+    assert results[0].run.history == results[1].run.history  # to the second, so it was not trained again
+
+
+@pytest.mark.parametrize(("name", "fixed"), [("resnet10t", False), ("test_vit", True)])
+def test_the_cost_probe_tells_of_weights_that_are_tied_to_their_input_size(recipe, tmp_path, name, fixed):
+    probe = pipeline_for(*read_for_training(recipe), tmp_path).probe
+    cost = probe.epoch_cost(recipe.changed({"model.name": name}), choose_hardware(recipe.train))
+    assert cost.seconds > 0 and cost.fixed_input_size == fixed
