@@ -22,8 +22,17 @@ def _parse_time(text: str) -> float:
 
 
 def _parse_shift(text: str) -> float:
-    sign, rest = (-1, text.strip()[1:]) if text.strip().startswith("-") else (1, text.strip().removeprefix("+"))
-    return 0.0 if rest in ("0", "0s") else sign * options.parse_duration(rest)
+    """Parse a duration that may have a sign, or be zero."""
+    text = text.strip()
+    if text.startswith("-"):
+        sign = -1
+        duration = text.removeprefix("-")
+    else:
+        sign = 1
+        duration = text.removeprefix("+")
+    if duration in ("0", "0s"):
+        return 0.0
+    return sign * options.parse_duration(duration)
 
 
 loop_options = several(
@@ -53,13 +62,20 @@ loop_options = several(
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """Return the flags that the user gave."""
     return {name: value for name, value in flags.items() if value is not None and value != ()}
 
 
 def settings_of(flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags that were given, over the variables that keep secrets off the command line."""
-    names = ("source", "mqtt", *["token"] * (flags["serve"] is not None))
-    return given({name: os.environ.get(f"EDGEPLANT_{name.upper()}") or None for name in names}) | given(flags)
+    """Return the flags that were given, over the environment variables that keep secrets off the command line."""
+    names = ["source", "mqtt"]
+    if flags["serve"] is not None:
+        names.append("token")
+    from_environment = {}
+    for name in names:
+        if value := os.environ.get(f"EDGEPLANT_{name.upper()}"):
+            from_environment[name] = value
+    return from_environment | given(flags)
 
 
 @click.group()
@@ -79,7 +95,8 @@ def run(**flags: Any) -> None:
     """Diagnose a camera's frames with a BUNDLE, until they end or SIGTERM or Ctrl-C comes."""
     from edgeplant.field.running import run_until_signalled
 
-    if "source" not in (settings := settings_of(flags)):
+    settings = settings_of(flags)
+    if "source" not in settings:
         raise click.UsageError("Missing option '--source'.")
     run_until_signalled(**settings)
 
@@ -96,12 +113,14 @@ def report(folder: Path, as_json: bool) -> None:
         print_json(summary)
         return
     if summary["diseases"]:
-        print_table(
-            ["disease", "findings", "incidence", "mean severity"],
-            (
-                [name, row["findings"], *("" if row[k] is None else f"{row[k]:.1%}" for k in ("incidence", "severity"))]
-                for name, row in summary["diseases"].items()
-            ),
-        )
+        rows = [
+            [name, row["findings"], _percent(row["incidence"]), _percent(row["severity"])]
+            for name, row in summary["diseases"].items()
+        ]
+        print_table(["disease", "findings", "incidence", "mean severity"], rows)
     click.echo(", ".join(f"{status} {count:,}" for status, count in summary["observations"].items()) + ".")
     click.echo("\n".join(summary["files"]))
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"

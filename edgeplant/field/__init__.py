@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING, Any
-
-from edgeplant.runtime.errors import require
 
 if TYPE_CHECKING:
     from edgeplant.field.frames import Frame as Frame
@@ -26,7 +25,7 @@ __all__ = list(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
-    """On first use, since a camera's process starts in this package, and must start quickly."""
+    """Import a name on first use, since a camera's process starts in this package, and must start quickly."""
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(require(f"{__name__}.{_MODULE_OF[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

@@ -1,71 +1,99 @@
-"""Steadying an answer that is about the whole frame: a stretch of frames of one view is one observation."""
+"""Aggregation of answers that are about the whole frame: a stretch of frames of one view is one observation."""
 
 from __future__ import annotations
 
-from edgeplant.field.evidence import Desk, Evidence
+from edgeplant.field.evidence import Evidence, SessionContext
 from edgeplant.field.frames import Position
-from edgeplant.field.judging import Look
+from edgeplant.field.judging import FrameResult
 from edgeplant.field.quality import Motion
 from edgeplant.field.records import FINDING
 
 MOVED_ON_M = 10.0  # more than a receiver wanders at rest
-MOVED_ON_FRAMES = 2.0  # a leaf as large as the frame is in view for this far
+MOVED_ON_FRAMES = 2.0  # in frame widths or heights: a leaf as large as the frame is in view for this far
+# In multiples of the sightings that an observation needs:
+_DISSENT_TO_CHANGE = 2
+_MOST_PENDING = 8
 
 
 class Episodes:
     """An episode ends when another answer prevails, the view is cut, or the camera has moved on."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._needed = desk, 1
+    def __init__(self, context: SessionContext) -> None:
+        self._context = context
+        self._needed = 1
         self._restart()
 
     def _restart(self) -> None:
-        self._evidence, self._dissent, self._travel = Evidence(self._desk), 0, (0.0, 0.0)
-        self._held: list[Look] = []  # since the first that disagreed
+        self._evidence = Evidence(self._context)
+        self._pending: list[FrameResult] = []  # the frames since the first that disagreed
+        self._dissent = 0
+        self._travel_x = 0.0
+        self._travel_y = 0.0
         self._origin: Position | None = None
 
-    def see(self, look: Look, motion: Motion, needed: int) -> None:
-        self._needed, shift = needed, motion.shift_xy or (0.0, 0.0)
-        self._travel = self._travel[0] + shift[0], self._travel[1] + shift[1]
-        far = bool(self._origin and look.position and self._origin.metres_to(look.position) > MOVED_ON_M)
-        # One that is still too short goes on, or a camera that outruns the model would see nothing at all.
-        if (motion.cut or far or max(map(abs, self._travel)) >= MOVED_ON_FRAMES) and self._evidence.observation:
+    def update(self, seen: FrameResult, motion: Motion, needed: int) -> None:
+        """Take in the next frame. An observation takes `needed` sightings."""
+        self._needed = needed
+        if motion.shift_xy is not None:
+            self._travel_x += motion.shift_xy[0]
+            self._travel_y += motion.shift_xy[1]
+        # An episode that is still too short goes on, or a camera that outruns the model would see nothing at all.
+        if self._evidence.observation is not None and (motion.cut or self._has_moved_on(seen.position)):
             self.close()
-        self._origin = self._origin or look.position
+        if self._origin is None:
+            self._origin = seen.position
         if self._evidence.observation is None:
-            self._evidence.add(look, look.verdict)
+            self._evidence.add(seen, seen.verdict)
         else:
-            self._weigh(look)
+            self._weigh(seen)
         self._evidence.review(needed)
 
     def close(self) -> None:
-        """Frames of a rival that had no time to prevail are their own episode, if they are enough and agree."""
-        rivals, last = self._held, self._held[-self._needed :]
-        apart = len(last) == self._needed and len({look.verdict.answer for look in last}) == 1
-        if apart and last[0].verdict.answer != self._evidence.answer:
-            self._hand_over()
-            rivals = []
-        for look in rivals:
-            self._evidence.add(look, look.verdict)
-        self._evidence.review(self._needed, over=True)
+        """End the episode. Pending frames become an episode of their own if enough of them agree on another answer."""
+        latest = self._pending[-self._needed :]
+        answers = {seen.verdict.answer for seen in latest}
+        if len(latest) == self._needed and len(answers) == 1 and self._evidence.answer not in answers:
+            self._start_from_pending()
+        else:
+            self._absorb_pending()
+        self._evidence.review(self._needed, final=True)
         self._restart()
 
-    def _weigh(self, look: Look) -> None:
-        """A cumulative sum of the frames that disagree, less those that agree. A sure disease prevails sooner."""
-        self._held.append(look)
-        answer, last = self._evidence.answer, [each.verdict for each in self._held[-self._needed :]]
-        self._dissent = max(0, self._dissent + (1 if look.verdict.answer != answer else -1))
-        sure = sum(self._desk.judge.doubted(each.status, each.confidence) == FINDING for each in last)
-        if self._dissent >= 2 * self._needed or (answer[0] != FINDING and sure == self._needed):
-            self._hand_over()
-        elif not self._dissent or len(self._held) >= 8 * self._needed:
-            for held in self._held:
-                self._evidence.add(held, held.verdict)
-            self._held, self._dissent = [], 0
+    def _has_moved_on(self, position: Position | None) -> bool:
+        if self._origin is not None and position is not None and self._origin.metres_to(position) > MOVED_ON_M:
+            return True
+        return max(abs(self._travel_x), abs(self._travel_y)) >= MOVED_ON_FRAMES
 
-    def _hand_over(self) -> None:
-        held = self._held
-        self._evidence.review(self._needed, over=True)
+    def _weigh(self, seen: FrameResult) -> None:
+        """Detect a change of answer, by a cumulative sum of the frames that disagree, less those that agree."""
+        self._pending.append(seen)
+        if seen.verdict.answer == self._evidence.answer:
+            self._dissent = max(0, self._dissent - 1)
+        else:
+            self._dissent += 1
+        if self._dissent >= _DISSENT_TO_CHANGE * self._needed or self._sure_disease_has_appeared():
+            self._start_from_pending()
+        elif self._dissent == 0 or len(self._pending) >= _MOST_PENDING * self._needed:
+            self._absorb_pending()
+
+    def _sure_disease_has_appeared(self) -> bool:
+        """Whether an episode with no disease ends in enough sure findings. Those prevail sooner than other changes."""
+        if self._evidence.answer.status == FINDING:
+            return False
+        latest = [seen.verdict for seen in self._pending[-self._needed :]]
+        statuses = [self._context.judge.status_at(verdict.status, verdict.confidence) for verdict in latest]
+        return statuses.count(FINDING) == self._needed
+
+    def _absorb_pending(self) -> None:
+        for seen in self._pending:
+            self._evidence.add(seen, seen.verdict)
+        self._pending = []
+        self._dissent = 0
+
+    def _start_from_pending(self) -> None:
+        """End the episode without the pending frames, and start the next with them."""
+        pending = self._pending
+        self._evidence.review(self._needed, final=True)
         self._restart()
-        for look in held:
-            self._evidence.add(look, look.verdict)
+        for seen in pending:
+            self._evidence.add(seen, seen.verdict)

@@ -1,4 +1,4 @@
-"""What a source gives: frames, and word of their absence."""
+"""What a source gives: frames with their time and position, and faults when there are none."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from datetime import datetime, timezone
 
 import numpy as np
 
-_EARTH_M = 6_371_009.0
+_EARTH_RADIUS_M = 6_371_009.0
+_ISO_TIME = re.compile(r"(?P<whole>.{10}[T ][\d:]+)(?P<fraction>\.\d+)? ?(?P<offset>Z|[+-]\d\d(?::?\d\d)?)?")
 
 
 @dataclass(frozen=True, slots=True)
 class Position:
-    """WGS 84, in degrees."""
+    """A place on the earth, in WGS 84 degrees."""
 
     latitude: float
     longitude: float
@@ -26,13 +27,15 @@ class Position:
 
     @classmethod
     def of_fix(cls, latitude: float, longitude: float) -> Position | None:
-        """None for the 0, 0 that receivers and cameras write when they have no fix."""
-        return cls(latitude, longitude) if latitude or longitude else None
+        """Return the position, or None for the 0, 0 that receivers and cameras write when they have no fix."""
+        if latitude == 0 and longitude == 0:
+            return None
+        return cls(latitude, longitude)
 
     def east_north_m(self, origin: Position) -> tuple[float, float]:
-        """On a flat map around `origin`, which is exact enough for a farm."""
+        """Return the metres east and north on a flat map around `origin`, which is exact enough for a farm."""
         east = math.remainder(self.longitude - origin.longitude, 360) * math.cos(math.radians(origin.latitude))
-        return _EARTH_M * math.radians(east), _EARTH_M * math.radians(self.latitude - origin.latitude)
+        return _EARTH_RADIUS_M * math.radians(east), _EARTH_RADIUS_M * math.radians(self.latitude - origin.latitude)
 
     def metres_to(self, other: Position) -> float:
         return math.hypot(*other.east_north_m(self))
@@ -40,6 +43,8 @@ class Position:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Frame:
+    """One picture from a source, with when and where it was taken."""
+
     pixels: np.ndarray | None  # (height, width, 3) uint8 BGR; None for a photo that cannot be read
     time: float = field(default_factory=time.time)  # of its capture, in seconds since 1970
     position: Position | None = None
@@ -59,14 +64,20 @@ class Fault:
 
 
 def format_time(seconds: float) -> str:
+    """Format seconds since 1970 as ISO 8601, in UTC."""
     return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def parse_time(text: str, zone: timezone | None = None) -> float:
-    """Seconds since 1970, from ISO 8601. A time that names no zone is in `zone`, or else in this machine's."""
+    """Parse ISO 8601 into seconds since 1970. A time that names no zone is in `zone`, or else in this machine's."""
     # Python 3.10 reads no Z, no fraction of other than 3 or 6 digits, and no offset without a colon.
-    if not (parts := re.fullmatch(r"(.{10}[T ][\d:]+)(\.\d+)? ?(Z|[+-]\d\d(?::?\d\d)?)?", text.strip().upper())):
+    parts = _ISO_TIME.fullmatch(text.strip().upper())
+    if parts is None:
         raise ValueError(f"expected a time such as 2026-05-04T09:30:00+02:00, got {text[:40]!r}")
-    digits = (parts[3] or "").replace("Z", "+00").replace(":", "")
-    moment = datetime.fromisoformat(parts[1] + (digits and f"{digits[:3]}:{digits[3:] or '00'}"))
-    return moment.replace(tzinfo=moment.tzinfo or zone).timestamp() + float(parts[2] or 0)
+    if parts["offset"] is None:
+        moment = datetime.fromisoformat(parts["whole"]).replace(tzinfo=zone)
+    else:
+        offset = parts["offset"].replace("Z", "+00").replace(":", "").ljust(len("+0000"), "0")
+        moment = datetime.fromisoformat(f"{parts['whole']}{offset[:3]}:{offset[3:]}")
+    fraction_s = float(parts["fraction"]) if parts["fraction"] else 0.0
+    return moment.timestamp() + fraction_s

@@ -5,20 +5,29 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from edgeplant.field.frames import Frame, Position
 from edgeplant.field.records import FINDING, HEALTHY, NOTHING, UNSURE, UNUSABLE, Box
 from edgeplant.runtime.errors import EdgeplantError, suggest
+from edgeplant.runtime.products import LABELS, Product
 from edgeplant.runtime.results import Result
 from edgeplant.runtime.vote import is_lesion
 
 _HEALTHY = re.compile(r"(?<![a-z])(?<!not.)(?<!non.)healthy(?![a-z])")
-Answer = tuple[str, frozenset[str], str | None]  # status, labels, reason
+
+
+class Answer(NamedTuple):
+    """What a verdict says, without how sure it is. Verdicts that agree have equal answers."""
+
+    status: str
+    labels: frozenset[str]
+    reason: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """Of one frame or one box, however low its confidence."""
+    """The diagnosis of one frame or one box, however low its confidence."""
 
     status: str
     labels: tuple[str, ...] = ()
@@ -29,65 +38,88 @@ class Verdict:
 
     @property
     def answer(self) -> Answer:
-        """Equal for verdicts that say the same."""
-        return self.status, frozenset(self.labels), self.reason
+        return Answer(self.status, frozenset(self.labels), self.reason)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Look:
+class FrameResult:
     """One frame, with all that was made of it."""
 
-    number: int
+    number: int  # in the session, from 1
     frame: Frame
     position: Position | None
-    result: Result | None
+    result: Result | None  # None if the frame is unusable
     verdict: Verdict
 
 
 class Judge:
+    """Turns a model's result into a verdict. `healthy` names the healthy classes whose names do not say so."""
+
     def __init__(self, classes: Sequence[str], healthy: Collection[str], min_confidence: float) -> None:
-        known, self.min_confidence = {name.casefold(): name for name in classes}, min_confidence
+        self.min_confidence = min_confidence
+        self.healthy = {name for name in classes if _HEALTHY.search(name.casefold())}
+        spellings = {name.casefold(): name for name in classes}
         for name in healthy:
-            if name.strip().casefold() not in known:
+            spelling = spellings.get(name.strip().casefold())
+            if spelling is None:
                 raise EdgeplantError(f"--healthy: the model has no class {name!r}. {suggest(name, classes)}")
-        self.healthy = {known[name.strip().casefold()] for name in healthy}
-        self.healthy |= {name for name in classes if _HEALTHY.search(name.casefold())}
+            self.healthy.add(spelling)
         self.diseases = {name for name in classes if is_lesion(name)} - self.healthy
 
     def status_of(self, labels: Collection[str]) -> str:
-        """A box that only says `leaf` is neither a disease nor a clean bill of health."""
-        return (
-            FINDING if self.diseases.intersection(labels) else HEALTHY if self.healthy.intersection(labels) else NOTHING
-        )
+        """Return the status that these labels mean. One that only says `leaf` is neither diseased nor healthy."""
+        if self.diseases.intersection(labels):
+            return FINDING
+        if self.healthy.intersection(labels):
+            return HEALTHY
+        return NOTHING
 
-    def doubted(self, status: str, confidence: float | None) -> str:
-        low = confidence is not None and confidence < self.min_confidence
-        return UNSURE if low and status != UNUSABLE else status
+    def status_at(self, status: str, confidence: float | None) -> str:
+        """Return the status, or UNSURE if the confidence is too low for it."""
+        if status != UNUSABLE and confidence is not None and confidence < self.min_confidence:
+            return UNSURE
+        return status
 
     def __call__(self, result: Result) -> Verdict:
-        boxes, labels, severity = boxes_of(result), result.labels, result.severity
-        sureness = dict(zip(result.classes, result.probabilities.tolist(), strict=True))
-        abstains = result.unsure and sureness[labels[0]] >= self.min_confidence  # as it does on what is no leaf
-        if abstains or (result.votes is not None and not labels):
-            return Verdict(UNSURE, (str(result.label),), None, severity, boxes)
-        if result.segments is not None and result.votes is None:
-            if severity is None:
+        produces = result.produces
+        boxes = boxes_of(result)
+        confidences = dict(zip(result.classes, result.probabilities.tolist(), strict=True))
+        # A classifier abstains in spite of a high confidence where the frame shows no leaf.
+        abstains = result.unsure and confidences[result.labels[0]] >= self.min_confidence
+        if abstains or (Product.VOTES in produces and not result.labels):
+            return Verdict(UNSURE, (str(result.label),), severity=result.severity, boxes=boxes)
+        if Product.CLASS_MAP in produces and Product.VOTES not in produces:
+            assert result.segments is not None
+            if result.severity is None:
                 return Verdict(NOTHING)
-            if not (result.segments.grade and labels):  # a few stray pixels are grade 0
-                return Verdict(HEALTHY if result.segments.rule.leaf else NOTHING, severity=severity)
-        elif not labels and result.boxes is None:  # several labels were possible, and none was found
-            return Verdict(NOTHING, confidence=1 - max(sureness.values()))
-        # Any disease outranks a healthy neighbour, and a sure one an unsure one.
-        telling = [name for name in labels if name in self.diseases] or [n for n in labels if n in self.healthy]
-        telling = [name for name in telling if sureness[name] >= self.min_confidence] or telling[:1]
-        confidence = max((sureness[name] for name in telling), default=None)
-        return Verdict(self.status_of(telling), tuple(telling), confidence, severity, boxes)
+            if result.segments.grade == 0 or not result.labels:  # a few stray pixels are grade 0
+                status = HEALTHY if result.segments.rule.leaf else NOTHING
+                return Verdict(status, severity=result.severity)
+        if produces <= LABELS and not result.labels:  # several labels were possible, and none was found
+            return Verdict(NOTHING, confidence=1 - max(confidences.values()))
+        labels = self._deciding_labels(result.labels, confidences)
+        confidence = max((confidences[name] for name in labels), default=None)
+        return Verdict(self.status_of(labels), labels, confidence, result.severity, boxes)
+
+    def _deciding_labels(self, labels: Sequence[str], confidences: dict[str, float]) -> tuple[str, ...]:
+        """Any disease outranks a healthy neighbour, and a sure label an unsure one."""
+        candidates = [name for name in labels if name in self.diseases]
+        if not candidates:
+            candidates = [name for name in labels if name in self.healthy]
+        sure = [name for name in candidates if confidences[name] >= self.min_confidence]
+        if sure:
+            return tuple(sure)
+        return tuple(candidates[:1])
 
 
 def boxes_of(result: Result) -> tuple[Box, ...]:
-    if not (found := result.boxes):
+    """Return a result's boxes as the log stores them."""
+    if result.boxes is None:
         return ()
-    rows = zip(
-        found.class_id.tolist(), found.confidence.tolist(), found.xyxy.astype(float).round(1).tolist(), strict=True
+    labels = [result.classes[index] for index in result.boxes.class_id.tolist()]
+    confidences = result.boxes.confidence.tolist()
+    corners = result.boxes.xyxy.astype(float).round(1).tolist()
+    return tuple(
+        {"label": label, "confidence": round(confidence, 3), "xyxy": xyxy}
+        for label, confidence, xyxy in zip(labels, confidences, corners, strict=True)
     )
-    return tuple({"label": result.classes[i], "confidence": round(sure, 3), "xyxy": xyxy} for i, sure, xyxy in rows)

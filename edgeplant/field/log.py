@@ -9,19 +9,21 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgeplant.field.frames import Position
-from edgeplant.field.judging import Look
+from edgeplant.field.judging import FrameResult
 from edgeplant.field.records import Observation, Outage
 from edgeplant.field.state import State
 from edgeplant.runtime.errors import EdgeplantError
 
 FORMAT_VERSION = 1
 LOG = "field.sqlite"
-_APPLICATION = int.from_bytes(b"edpl", "big")
+_APPLICATION_ID = int.from_bytes(b"edpl", "big")
 _FLUSH_S = 0.25
+_RETRY_S = 1.0  # after a write has failed
 MOST_WAITING = 20_000  # rows of each table that memory holds while the disk takes none
 _TABLES = {
     "sessions": "id INTEGER PRIMARY KEY, started REAL, last_alive REAL, ended REAL, source TEXT, bundle TEXT,"
@@ -40,13 +42,14 @@ Row = tuple[Any, ...]
 
 @contextmanager
 def reading(folder: Path) -> Iterator[sqlite3.Connection]:
-    """One consistent view of the log, even while the loop writes. An empty file reads as an empty log."""
-    if not (path := folder / LOG).is_file():
+    """Open one consistent view of the log, even while the loop writes. An empty file reads as an empty log."""
+    path = folder / LOG
+    if not path.is_file():
         raise EdgeplantError(f"{folder} has no {LOG}. Name the --out folder of `edgeplant field run`.")
     try:
         with closing(sqlite3.connect(path, isolation_level=None)) as connection:
             connection.row_factory = sqlite3.Row
-            if not _is_ours(connection, path):
+            if not _has_tables(connection, path):
                 with closing(sqlite3.connect(":memory:")) as empty:
                     _create(empty)
                     yield empty
@@ -59,121 +62,173 @@ def reading(folder: Path) -> Iterator[sqlite3.Connection]:
         raise EdgeplantError(f"{path} is damaged ({error}). Move it away, or choose another folder.") from error
 
 
-def _is_ours(connection: sqlite3.Connection, path: Path) -> bool:
-    """False if it is still empty."""
-    kind, version = (connection.execute(f"PRAGMA {key}").fetchone()[0] for key in ("application_id", "user_version"))
-    if kind != _APPLICATION and connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+def _has_tables(connection: sqlite3.Connection, path: Path) -> bool:
+    """Whether the file holds a field log, and is not still empty. Any other database is refused."""
+    application_id = connection.execute("PRAGMA application_id").fetchone()[0]
+    version = connection.execute("PRAGMA user_version").fetchone()[0]
+    if application_id != _APPLICATION_ID and connection.execute("SELECT 1 FROM sqlite_master").fetchone():
         raise EdgeplantError(f"{path} is another program's database. Choose another folder.")
     if version > FORMAT_VERSION:
         raise EdgeplantError(f"{path} has format version {version}; this release reads {FORMAT_VERSION}. Upgrade.")
-    return kind == _APPLICATION
+    return application_id == _APPLICATION_ID
 
 
 def _create(connection: sqlite3.Connection) -> None:
     tables = "".join(f"CREATE TABLE {name} ({columns});" for name, columns in _TABLES.items())
-    marks = f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {FORMAT_VERSION};"
+    marks = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
     index = "CREATE INDEX stamps ON frames (stamp) WHERE stamp IS NOT NULL;"
     connection.executescript(f"BEGIN; {tables} {index} {marks} COMMIT;")
 
 
 def seen_files(connection: sqlite3.Connection, bundle: str) -> Counter[str]:
-    """How many frames this bundle has had of each photo and video, by its stamp."""
+    """Count the frames that this bundle has had of each photo and video, by its stamp."""
     query = "SELECT stamp FROM frames JOIN sessions ON session = id WHERE stamp IS NOT NULL AND bundle = ?"
     seen = Counter(row[0] for row in connection.execute(query, (bundle,)))
     query = "SELECT settings, (SELECT max(number) FROM frames WHERE session = id) FROM sessions WHERE bundle = ?"
     for settings, frames in connection.execute(query, (bundle,)):
-        if video := json.loads(settings)["video"]:
-            seen[video] += frames or 0
+        video = json.loads(settings)["video"]
+        if video and frames:
+            seen[video] += frames
     return seen
 
 
-class LogWriter:
-    """Four times a second, what has come in goes to disk in one synced transaction. What fails is kept for the next."""
+@dataclass(frozen=True)
+class Session:
+    """What the log records about one run of the loop."""
 
-    def __init__(self, folder: Path, session: int, about: Row, state: State) -> None:
-        """`about` holds the session's columns from `source` to `settings`."""
-        self._path, self._session, self._about, self._state = folder / LOG, session, about, state
-        self._started, self._lock, self._over = time.time(), threading.Lock(), threading.Event()
+    id: int
+    source: str
+    bundle: str  # the SHA-256 of its manifest
+    task: str
+    classes: tuple[str, ...]
+    settings: dict[str, Any]
+
+
+class LogWriter:
+    """Writes the log from a thread of its own, in one synced transaction at a time. What fails is kept for the next."""
+
+    def __init__(self, folder: Path, session: Session, state: State) -> None:
+        self._path = folder / LOG
+        self._session = session
+        self._state = state
+        self._started = time.time()
+        self._lock = threading.Lock()
+        self._closing = threading.Event()
+        # Table -> key -> row. The thread moves rows from the first to the second, and keeps them until written.
         self._waiting: dict[str, dict[object, Row]] = {name: {} for name in _TABLES}
         self._writing: dict[str, dict[object, Row]] = {name: {} for name in _TABLES}
         self._connection: sqlite3.Connection | None = None
         self._thread = threading.Thread(target=self._write, name="field log", daemon=True)
         self._thread.start()
 
-    def add_frame(self, look: Look, status: str, latency_ms: float | None, age_ms: float) -> None:
-        verdict, frame = look.verdict, look.frame
-        row = (self._session, look.number, frame.time, *_place(look.position), status, *_labels(verdict.labels))
-        row += (verdict.confidence, verdict.severity, _json(verdict.boxes), _text(verdict.reason), latency_ms, age_ms)
-        self._put("frames", look.number, (*row, frame.stamp))
-
-    def put_observation(self, seen: Observation, snapshot: str | None) -> None:
+    def add_frame(self, seen: FrameResult, status: str, latency_ms: float | None, age_ms: float) -> None:
         row = (
-            seen.id,
-            self._session,
-            seen.frame,
-            seen.time,
+            self._session.id,
+            seen.number,
+            seen.frame.time,
             *_place(seen.position),
-            seen.status,
-            *_labels(seen.labels),
+            status,
+            *_labels(seen.verdict.labels),
+            seen.verdict.confidence,
+            seen.verdict.severity,
+            _json(seen.verdict.boxes),
+            _text(seen.verdict.reason),
+            latency_ms,
+            age_ms,
+            seen.frame.stamp,
         )
-        row += (seen.confidence, seen.severity, _json(seen.boxes), *(seen.size_wh or (None, None)), seen.frames)
-        row += (seen.first_seen, seen.last_seen, _text(seen.reason), _text(seen.photo))
+        self._put("frames", seen.number, row)
+
+    def put_observation(self, observation: Observation, snapshot: str | None) -> None:
+        """Add the observation, or update it. Without a new `snapshot`, it keeps the one that it has."""
+        width, height = (None, None) if observation.size_wh is None else observation.size_wh
+        row = (
+            observation.id,
+            self._session.id,
+            observation.frame,
+            observation.time,
+            *_place(observation.position),
+            observation.status,
+            *_labels(observation.labels),
+            observation.confidence,
+            observation.severity,
+            _json(observation.boxes),
+            width,
+            height,
+            observation.frames,
+            observation.first_seen,
+            observation.last_seen,
+            _text(observation.reason),
+            _text(observation.photo),
+            snapshot,
+        )
         with self._lock:
-            earlier = self._waiting["observations"].get(seen.id)
-        self._put("observations", seen.id, (*row, snapshot or (earlier[-1] if earlier else None)))
+            earlier = self._waiting["observations"].get(observation.id)
+        self._put("observations", observation.id, _keeping_snapshot(row, earlier))
 
     def put_outage(self, outage: Outage) -> None:
-        row = (outage.id, self._session, outage.time, outage.ended, *_place(outage.position), _text(outage.reason))
+        row = (outage.id, self._session.id, outage.time, outage.ended, *_place(outage.position), _text(outage.reason))
         self._put("outages", outage.id, row)
 
     def close(self) -> None:
-        self._over.set()
+        """Write what is left, and mark the session as ended."""
+        self._closing.set()
         self._thread.join()
 
     def _put(self, table: str, key: object, row: Row) -> None:
         with self._lock:
-            if len(rows := self._waiting[table]) + len(self._writing[table]) < MOST_WAITING or key in rows:
+            rows = self._waiting[table]
+            if len(rows) + len(self._writing[table]) < MOST_WAITING or key in rows:
                 rows[key] = row
                 return
-        self._state.lose(f"{table} not logged")
+        self._state.count_lost(f"{table} not logged")
 
     def _write(self) -> None:
-        while not self._over.wait(_FLUSH_S if self._flush(None) else 4 * _FLUSH_S):
-            pass
-        if not self._flush(time.time()):
+        while True:
+            pause_s = _FLUSH_S if self._flush(ended=None) else _RETRY_S
+            if self._closing.wait(pause_s):
+                break
+        if not self._flush(ended=time.time()):
             for table in ("observations", "outages", "frames"):
-                self._state.lose(f"{table} not logged", len(self._writing[table]))
+                self._state.count_lost(f"{table} not logged", len(self._writing[table]))
         if self._connection is not None:
             self._connection.close()
 
     def _flush(self, ended: float | None) -> bool:
+        """Write all that has come in, and return whether that worked."""
         with self._lock:
             for table, rows in self._waiting.items():
-                held = self._writing[table]
-                for key in rows.keys() & held.keys() if table == "observations" else ():
-                    rows[key] = (*rows[key][:-1], rows[key][-1] or held[key][-1])
-                held.update(rows)
+                unwritten = self._writing[table]
+                for key, row in rows.items():
+                    unwritten[key] = _keeping_snapshot(row, unwritten.get(key)) if table == "observations" else row
                 rows.clear()
-        lost = _json(self._state.to_dict()["lost"])
-        self._writing["sessions"][0] = (
-            self._session,
-            self._started,
-            time.time(),
-            ended,
-            *map(_text, self._about),
-            lost,
-        )
+        self._writing["sessions"][self._session.id] = self._session_row(ended)
         try:
             with self._connect() as connection:
                 for table, rows in self._writing.items():
                     connection.executemany(_UPSERTS[table], list(rows.values()))
         except sqlite3.Error as error:
-            self._state.trouble("log", f"The log cannot be written ({error}). Inference goes on; free some space.")
+            self._state.set_trouble("log", f"The log cannot be written ({error}). Inference goes on; free some space.")
             return False
         with self._lock:
             self._writing = {name: {} for name in _TABLES}
-        self._state.trouble("log", None)
+        self._state.set_trouble("log", None)
         return True
+
+    def _session_row(self, ended: float | None) -> Row:
+        session = self._session
+        return (
+            session.id,
+            self._started,
+            time.time(),
+            ended,
+            _text(session.source),
+            session.bundle,
+            _text(session.task),
+            json.dumps(session.classes),
+            json.dumps(session.settings),
+            _json(self._state.lost()),
+        )
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection is None:
@@ -182,7 +237,7 @@ class LogWriter:
                 connection.execute("PRAGMA journal_mode = WAL")
                 connection.execute("PRAGMA synchronous = FULL")  # with less, a power cut takes whole minutes
                 connection.execute("PRAGMA journal_size_limit = 8000000")
-                if not _is_ours(connection, self._path):
+                if not _has_tables(connection, self._path):
                     _create(connection)
             except sqlite3.Error:
                 connection.close()
@@ -203,13 +258,24 @@ def _upsert(table: str) -> str:
 _UPSERTS = {table: _upsert(table) for table in _TABLES}
 
 
+def _keeping_snapshot(row: Row, earlier: Row | None) -> Row:
+    """Give an observation's row the snapshot, its last column, of the row that it replaces, unless it has its own."""
+    if earlier is None or row[-1] is not None:
+        return row
+    return (*row[:-1], earlier[-1])
+
+
 def _place(position: Position | None) -> Row:
     return (position.latitude, position.longitude) if position else (None, None)
 
 
 def _labels(labels: tuple[str, ...]) -> Row:
-    """The first, and all of them only where there are more."""
-    return _text(labels[0]) if labels else None, _json(labels) if len(labels) > 1 else None
+    """Return the columns `label`, which has the first, and `labels`, which has all of them if there are several."""
+    if not labels:
+        return None, None
+    if len(labels) == 1:
+        return _text(labels[0]), None
+    return _text(labels[0]), _json(labels)
 
 
 def _json(value: Any) -> str | None:
@@ -217,5 +283,7 @@ def _json(value: Any) -> str | None:
 
 
 def _text(text: str | None) -> str | None:
-    """SQLite refuses the lone surrogates by which Python holds a file name that is not UTF-8."""
-    return text and text.encode(errors="backslashreplace").decode()
+    """Escape the lone surrogates by which Python holds a file name that is not UTF-8. SQLite refuses them."""
+    if text is None:
+        return None
+    return text.encode(errors="backslashreplace").decode()

@@ -1,4 +1,4 @@
-"""The loop itself: a frame is taken, checked, diagnosed, steadied and handed on. It waits for nothing but frames."""
+"""The loop itself: a frame is taken, checked, diagnosed, aggregated and handed on. It waits for nothing but frames."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from edgeplant.field import quality
-from edgeplant.field.evidence import Desk
+from edgeplant.field.evidence import SessionContext, Sighting
 from edgeplant.field.frames import Fault, Frame, Position
-from edgeplant.field.judging import Judge, Look, Verdict
+from edgeplant.field.judging import FrameResult, Judge, Verdict
 from edgeplant.field.log import LogWriter
 from edgeplant.field.positions import Locator
 from edgeplant.field.records import UNUSABLE, Observation, Outage
@@ -21,16 +21,31 @@ from edgeplant.field.settings import Settings
 from edgeplant.field.snapshots import Snapshots
 from edgeplant.field.sources.feed import END, Feed
 from edgeplant.field.state import State
-from edgeplant.field.steadying import Steadier
+from edgeplant.field.temporal import TemporalAggregator
 from edgeplant.runtime.bundle import Bundle
+from edgeplant.runtime.products import Product
+from edgeplant.runtime.results import Result
 
 log = logging.getLogger("edgeplant")
 Listener = Callable[[Observation | Outage], object]
 _POLL_S = 0.1
+_MOST_CATCHING_UP_S = 0.01  # by which a late frame may bring the next one forward, under max_fps
+
+
+@dataclass(frozen=True, slots=True)
+class _Inference:
+    """The model's result for one frame, or the problem that kept the frame from the model."""
+
+    result: Result | None = None
+    latency_ms: float | None = None
+    motion: quality.Motion = field(default_factory=quality.Motion)
+    problem: str | None = None
 
 
 @dataclass
 class Loop:
+    """One session of the camera loop. Its locator, log, snapshots and listeners are optional."""
+
     model: Bundle
     judge: Judge
     settings: Settings
@@ -42,69 +57,96 @@ class Loop:
     listeners: list[Listener] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._numbers, self._odometer = itertools.count(1), quality.Odometer()
-        self.follows_boxes = self.model.manifest.vote is None and self.model.model.postprocess.confidence is not None
-        self._steadier = Steadier(Desk(self.judge, self._new_id, self._publish), self.follows_boxes)
+        produces = self.model.manifest.produces
+        self.follows_boxes = Product.BOXES in produces and Product.VOTES not in produces
+        context = SessionContext(self.judge, self._new_id, self._publish)
+        self._aggregator = TemporalAggregator(context, self.follows_boxes)
+        self._estimate_motion = quality.MotionEstimator()
+        self._record_numbers = itertools.count(1)
         self._outage: Outage | None = None
-        self._last: tuple[float, Position | None] = time.time(), None  # of the latest frame
+        self._last_time = time.time()  # of the latest frame
+        self._last_position: Position | None = None
 
     def run(self, feed: Feed, stop: threading.Event) -> None:
-        """Until the source ends, the duration is over, or `stop` is set."""
+        """Process frames until the source ends, the duration is over, or `stop` is set."""
         due = time.monotonic()
-        deadline = due + (self.settings.duration or math.inf)
+        deadline = math.inf if self.settings.duration is None else due + self.settings.duration
+        interval_s = 0.0 if self.settings.max_fps is None else 1 / self.settings.max_fps
         try:
-            while not stop.is_set() and (now := time.monotonic()) < deadline:
-                if (item := feed.take(min(_POLL_S, deadline - now), due)) is END:
+            while not stop.is_set():
+                left_s = deadline - time.monotonic()
+                if left_s <= 0:
+                    break
+                item = feed.take(min(_POLL_S, left_s), due)
+                if item is END:
                     break
                 if isinstance(item, Fault):
-                    self._fail(item)
+                    self._begin_outage(item)
                 elif isinstance(item, Frame):
-                    due = max(due + 1 / (self.settings.max_fps or math.inf), time.monotonic() - 0.01)
-                    self._see(item)
+                    due = max(due + interval_s, time.monotonic() - _MOST_CATCHING_UP_S)
+                    self._process(item)
         finally:
-            self._steadier.close()
+            self._aggregator.close()
             if self._outage and self.writer:  # unannounced, since the camera is not back
                 self.writer.put_outage(replace(self._outage, ended=time.time()))
 
-    def _see(self, frame: Frame) -> None:
-        self._recover(frame.time)
-        result, motion, latency_ms, problem = None, quality.Motion(), None, frame.problem
-        if frame.pixels is not None:
-            grey = quality.thumbnail(frame.pixels)
-            if not (problem := quality.flaw(grey) if self.settings.check_quality else None):
-                start = time.perf_counter()
-                result = self.model.predict_frame(frame.pixels)
-                latency_ms = 1000 * (time.perf_counter() - start)
-                motion = self._odometer(grey) if frame.photo is None else motion
-        verdict = Verdict(UNUSABLE, reason=problem) if result is None else self.judge(result)
-        position = (self.locate(frame) if self.locate else None) or frame.position
-        look = Look(self.state.frames + 1, frame, position, result, verdict)
-        status, age_ms = self.judge.doubted(verdict.status, verdict.confidence), 1000 * (time.monotonic() - frame.clock)
-        self._last = frame.time, position
-        self.state.note_frame(look, status, latency_ms, age_ms)
-        self._steadier.see(look, motion)
+    def _process(self, frame: Frame) -> None:
+        self._end_outage(frame.time)
+        inference = self._infer(frame)
+        if inference.result is None:
+            verdict = Verdict(UNUSABLE, reason=inference.problem)
+        else:
+            verdict = self.judge(inference.result)
+        seen = FrameResult(self.state.frames + 1, frame, self._position_of(frame), inference.result, verdict)
+        status = self.judge.status_at(verdict.status, verdict.confidence)
+        age_ms = 1000 * (time.monotonic() - frame.clock)
+        self._last_time = frame.time
+        self._last_position = seen.position
+        self.state.note_frame(seen, status, inference.latency_ms, age_ms)
+        self._aggregator.update(seen, inference.motion)
         if self.writer:  # after its observation, since a restart passes over the photos that the log has
-            self.writer.add_frame(look, status, latency_ms, age_ms)
+            self.writer.add_frame(seen, status, inference.latency_ms, age_ms)
 
-    def _publish(self, observation: Observation, news: tuple[Look, Verdict] | None) -> None:
-        snapshot = self.snapshots.save(observation, *news) if self.snapshots and news else None
+    def _infer(self, frame: Frame) -> _Inference:
+        if frame.pixels is None:
+            return _Inference(problem=frame.problem)
+        grey = quality.thumbnail(frame.pixels)
+        flaw = quality.flaw(grey) if self.settings.check_quality else None
+        if flaw is not None:
+            return _Inference(problem=flaw)
+        start = time.perf_counter()
+        result = self.model.predict_frame(frame.pixels)
+        latency_ms = 1000 * (time.perf_counter() - start)
+        motion = self._estimate_motion(grey) if frame.photo is None else quality.Motion()
+        return _Inference(result, latency_ms, motion)
+
+    def _position_of(self, frame: Frame) -> Position | None:
+        """A receiver or a track comes before the frame's own position."""
+        located = self.locate(frame) if self.locate else None
+        return frame.position if located is None else located
+
+    def _publish(self, observation: Observation, news: Sighting | None) -> None:
+        snapshot = None
+        if self.snapshots and news:
+            snapshot = self.snapshots.save(observation, *news)
         if self.writer:
             self.writer.put_observation(observation, snapshot)
         if news:
             self._announce(observation)
 
-    def _fail(self, fault: Fault) -> None:
+    def _begin_outage(self, fault: Fault) -> None:
         if self._outage is None:
             log.warning("The camera is out: %s.", fault.reason)
             if not fault.frozen:  # then the frames after it tell whether the view is the same
-                self._steadier.close()
-            self._outage = Outage(self._new_id(), fault.reason, *self._last)
+                self._aggregator.close()
+            self._outage = Outage(self._new_id(), fault.reason, self._last_time, self._last_position)
             self._report(self._outage)
         self.state.fault = fault.reason
 
-    def _recover(self, now: float) -> None:
+    def _end_outage(self, now: float) -> None:
         if self._outage is not None:
-            outage, self._outage = replace(self._outage, ended=now), None
+            outage = replace(self._outage, ended=now)
+            self._outage = None
             log.info("The camera is back, after %.1f s.", now - outage.time)
             self.state.fault = None
             self._report(outage)
@@ -120,4 +162,4 @@ class Loop:
             listener(record)
 
     def _new_id(self) -> str:
-        return f"{self.session}-{next(self._numbers)}"
+        return f"{self.session}-{next(self._record_numbers)}"

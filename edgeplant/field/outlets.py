@@ -9,7 +9,8 @@ import queue
 import re
 import threading
 import time
-from typing import TextIO
+from dataclasses import dataclass
+from typing import Any, TextIO
 from urllib.parse import unquote
 
 from edgeplant.field.records import Observation, Outage
@@ -18,7 +19,10 @@ from edgeplant.field.state import State
 from edgeplant.runtime.errors import EdgeplantError, require
 
 MOST_WAITING = 10_000
-_PARTING_S = 2.0  # to wait at the end for what is still on its way
+_CLOSING_S = 2.0  # to wait at the end for what is still on its way
+_DEFAULT_TOPIC = "edgeplant"
+_MQTT_PORT = 1883
+_MQTTS_PORT = 8883
 _BROKER = re.compile(
     r"(?:(?P<scheme>mqtts?)://)?(?:(?P<user>[^:]*)(?::(?P<password>.*))?@)?"
     r"(?P<host>\[[\da-f:.]+]|[\w.-]+)(?::(?P<port>\d{1,5}))?(?:/(?P<topic>[^+#\0]*))?",
@@ -26,10 +30,15 @@ _BROKER = re.compile(
 )
 
 
-class Lines:
+class JsonLines:
+    """Prints each announcement as a line of JSON, from a thread of its own."""
+
     def __init__(self, stream: TextIO, state: State, waits: bool, stop: threading.Event) -> None:
         """With `waits`, a slow reader holds the loop up, as it should where the source is a file."""
-        self._stream, self._state, self._waits, self._stop = stream, state, waits, stop
+        self._stream = stream
+        self._state = state
+        self._waits = waits
+        self._stop = stop
         self._lines: queue.Queue[str] = queue.Queue(MOST_WAITING)
         threading.Thread(target=self._write, name="field lines", daemon=True).start()
 
@@ -39,90 +48,136 @@ class Lines:
         try:
             self._lines.put_nowait(json.dumps(record.to_dict()) + "\n")
         except queue.Full:
-            self._state.trouble("stdout", "Nothing reads stdout, so lines are being left out. The log has them.")
-            self._state.lose("lines not printed")
+            self._state.set_trouble("stdout", "Nothing reads stdout, so lines are being left out. The log has them.")
+            self._state.count_lost("lines not printed")
 
     def close(self) -> None:
-        deadline = time.monotonic() + _PARTING_S
-        while self._lines.unfinished_tasks and (
-            time.monotonic() < deadline or (self._waits and not self._stop.is_set())
-        ):
+        deadline = time.monotonic() + _CLOSING_S
+        while self._lines.unfinished_tasks:
+            waits_for_all = self._waits and not self._stop.is_set()
+            if time.monotonic() >= deadline and not waits_for_all:
+                break
             time.sleep(0.01)
-        self._state.lose("lines not printed", self._lines.unfinished_tasks)
+        self._state.count_lost("lines not printed", self._lines.unfinished_tasks)
 
     def _write(self) -> None:
         while line := self._lines.get():
             try:
                 self._print(line)
             except (OSError, ValueError) as error:
-                self._state.trouble("stdout", f"stdout takes no more ({error}). The loop and its log go on.")
-                self._state.lose("lines not printed")
+                self._state.set_trouble("stdout", f"stdout takes no more ({error}). The loop and its log go on.")
+                self._state.count_lost("lines not printed")
             self._lines.task_done()
 
     def _print(self, line: str) -> None:
-        """Past the stream's buffer, whose lock a write that is stuck would keep Python from exiting with."""
+        """Write past the stream's buffer: a write that is stuck there holds a lock, which keeps Python from exiting."""
         try:
-            descriptor, left = self._stream.fileno(), line.encode()
+            descriptor = self._stream.fileno()
         except OSError:  # it is no file
             self._stream.write(line)
             return
+        left = line.encode()
         while left:
             left = left[os.write(descriptor, left) :]
 
 
-def parse_broker(address: str) -> re.Match[str]:
-    if not (parts := _BROKER.fullmatch(address.strip())) or int(parts["port"] or 1) not in range(1, 2**16):
+@dataclass(frozen=True, repr=False)  # it holds a password
+class Broker:
+    """The parts of an MQTT address."""
+
+    name: str  # the whole, as it may be shown
+    host: str
+    port: int
+    secure: bool
+    topic: str
+    user: str | None
+    password: str | None
+
+
+def parse_broker(address: str) -> Broker:
+    parts = _BROKER.fullmatch(address.strip())
+    if parts is None or (parts["port"] and not 0 < int(parts["port"]) < 2**16):
         raise EdgeplantError("--mqtt takes mqtt://USER:PASSWORD@HOST:PORT/TOPIC, or mqtts://; only HOST is needed.")
-    return parts
+    given = parts.groupdict(default="")
+    secure = given["scheme"].lower() == "mqtts"
+    default_port = _MQTTS_PORT if secure else _MQTT_PORT
+    topic = given["topic"].strip("/")
+    return Broker(
+        name=redacted(address if given["scheme"] else f"mqtt://{address}"),
+        host=given["host"].strip("[]"),
+        port=int(given["port"]) if given["port"] else default_port,
+        secure=secure,
+        topic=topic if topic else _DEFAULT_TOPIC,
+        user=unquote(given["user"]) if given["user"] else None,
+        password=None if parts["password"] is None else unquote(parts["password"]),
+    )
 
 
-class Mqtt:
-    """At least once, to TOPIC/STATUS. The client keeps what the broker has not confirmed, and sends it on return."""
+class MqttPublisher:
+    """Publishes each announcement at least once, to TOPIC/STATUS.
+
+    The client keeps what the broker has not confirmed, and sends it when the broker is back.
+    """
 
     def __init__(self, address: str, state: State) -> None:
-        parts, paho = parse_broker(address), require("paho.mqtt.client")
+        self._broker = parse_broker(address)
+        paho = require("paho.mqtt.client")
         if not hasattr(paho, "CallbackAPIVersion"):
             raise EdgeplantError('MQTT needs paho-mqtt 2. Run: pip install "edgeplant[mqtt]"')
-        self._topic, self._state = (parts["topic"] or "").strip("/") or "edgeplant", state
-        self._sent, self._confirmed, self._queue_full, self._over = 0, 0, paho.MQTT_ERR_QUEUE_SIZE, False
-        self._name = redacted(address if parts["scheme"] else f"mqtt://{address}")
-        self._client = client = paho.Client(paho.CallbackAPIVersion.VERSION2)
-        if parts["user"]:
-            client.username_pw_set(unquote(parts["user"]), parts["password"] and unquote(parts["password"]))
-        if secure := (parts["scheme"] or "").lower() == "mqtts":
-            client.tls_set()
-        client.max_queued_messages_set(MOST_WAITING)
-        client.reconnect_delay_set(1, 4)
-        client.on_connect = lambda _, __, ___, code, ____: self._complain(f"refuses us: {code}" * code.is_failure)
-        client.on_connect_fail = lambda *_: self._complain("cannot be reached" + ", or is not trusted" * secure)
-        client.on_disconnect = lambda *_: self._complain("has gone")
-        client.on_publish = self._count
-        client.connect_async(parts["host"].strip("[]"), int(parts["port"] or (8883 if secure else 1883)), keepalive=15)
-        client.loop_start()
+        self._state = state
+        self._sent = 0
+        self._confirmed = 0
+        self._closed = False
+        self._queue_full_code = paho.MQTT_ERR_QUEUE_SIZE
+        self._client = paho.Client(paho.CallbackAPIVersion.VERSION2)
+        self._connect()
 
     def __call__(self, record: Observation | Outage) -> None:
-        """A revision also goes to those who heard what it revises."""
-        for status in {record.status, getattr(record, "was", None) or record.status}:
-            if (
-                self._client.publish(f"{self._topic}/{status}", json.dumps(record.to_dict()), qos=1).rc
-                == self._queue_full
-            ):
-                self._state.lose("messages not sent")
+        statuses = {record.status}
+        if isinstance(record, Observation) and record.was is not None:
+            statuses.add(record.was)  # a revision also goes to those who heard what it revises
+        for status in statuses:
+            message = self._client.publish(f"{self._broker.topic}/{status}", json.dumps(record.to_dict()), qos=1)
+            if message.rc == self._queue_full_code:
+                self._state.count_lost("messages not sent")
             else:
                 self._sent += 1
 
     def close(self) -> None:
-        deadline = time.monotonic() + _PARTING_S
+        deadline = time.monotonic() + _CLOSING_S
         while self._confirmed < self._sent and time.monotonic() < deadline:
             time.sleep(0.01)
-        self._state.lose("messages not sent", max(0, self._sent - self._confirmed))
-        self._over = True
+        self._state.count_lost("messages not sent", max(0, self._sent - self._confirmed))
+        self._closed = True
         with contextlib.suppress(OSError):
             self._client.disconnect()  # its thread then ends; joining it could mean waiting for a dead host
 
-    def _count(self, *_: object) -> None:
+    def _connect(self) -> None:
+        client = self._client
+        if self._broker.user is not None:
+            client.username_pw_set(self._broker.user, self._broker.password)
+        if self._broker.secure:
+            client.tls_set()
+        client.max_queued_messages_set(MOST_WAITING)
+        client.reconnect_delay_set(min_delay=1, max_delay=4)
+        client.on_connect = self._on_connect
+        client.on_connect_fail = self._on_connect_fail
+        client.on_disconnect = lambda *_: self._set_problem("has gone")
+        client.on_publish = self._on_publish
+        client.connect_async(self._broker.host, self._broker.port, keepalive=15)
+        client.loop_start()
+
+    def _on_connect(self, client: object, userdata: object, flags: object, reason: Any, properties: object) -> None:
+        self._set_problem(f"refuses us: {reason}" if reason.is_failure else None)
+
+    def _on_connect_fail(self, *_: object) -> None:
+        self._set_problem("cannot be reached, or is not trusted" if self._broker.secure else "cannot be reached")
+
+    def _on_publish(self, *_: object) -> None:
         self._confirmed += 1
 
-    def _complain(self, problem: str) -> None:
-        message = f"The broker {self._name} {problem}. Messages wait for it." if problem and not self._over else None
-        self._state.trouble("mqtt", message)
+    def _set_problem(self, problem: str | None) -> None:
+        if problem is None or self._closed:
+            self._state.set_trouble("mqtt", None)
+        else:
+            self._state.set_trouble("mqtt", f"The broker {self._broker.name} {problem}. Messages wait for it.")

@@ -7,7 +7,11 @@ from typing import Any
 
 from edgeplant.field.frames import Position, format_time
 
-FINDING, HEALTHY, NOTHING, UNSURE, UNUSABLE = "finding", "healthy", "nothing", "unsure", "unusable"
+FINDING = "finding"
+HEALTHY = "healthy"
+NOTHING = "nothing"
+UNSURE = "unsure"
+UNUSABLE = "unusable"
 STATUSES = (FINDING, HEALTHY, NOTHING, UNSURE, UNUSABLE)
 JUDGED = (FINDING, HEALTHY, NOTHING)
 Box = dict[str, Any]  # `label`, `confidence` and `xyxy`, as `predict` gives them
@@ -42,9 +46,20 @@ class Observation:
         return self.labels[0] if self.labels else None
 
     def to_dict(self) -> dict[str, Any]:
-        named = ("id", "status", "label", "labels", "confidence", "severity", "reason", "photo", "frame", "frames")
         return {
-            **{name: getattr(self, name) for name in (*named, "was", "size_wh", "boxes")},
+            "id": self.id,
+            "status": self.status,
+            "label": self.label,
+            "labels": self.labels,
+            "confidence": self.confidence,
+            "severity": self.severity,
+            "reason": self.reason,
+            "photo": self.photo,
+            "frame": self.frame,
+            "frames": self.frames,
+            "was": self.was,
+            "size_wh": self.size_wh,
+            "boxes": self.boxes,
             "time": format_time(self.time),
             **_place(self.position),
         }
@@ -52,6 +67,8 @@ class Observation:
 
 @dataclass(frozen=True, slots=True)
 class Outage:
+    """A time in which the camera gave no frames. It is announced when it begins, and again when it has `ended`."""
+
     id: str
     reason: str
     time: float  # of the last frame before it, or of the session's start
@@ -60,9 +77,17 @@ class Outage:
     status: str = "outage"
 
     def to_dict(self) -> dict[str, Any]:
-        times = {"time": format_time(self.time), "ended": self.ended and format_time(self.ended)}
-        return {"id": self.id, "status": self.status, "reason": self.reason, **times, **_place(self.position)}
+        return {
+            "id": self.id,
+            "status": self.status,
+            "reason": self.reason,
+            "time": format_time(self.time),
+            "ended": None if self.ended is None else format_time(self.ended),
+            **_place(self.position),
+        }
 
 
 def _place(position: Position | None) -> dict[str, float | None]:
-    return {"latitude": position.latitude if position else None, "longitude": position.longitude if position else None}
+    if position is None:
+        return {"latitude": None, "longitude": None}
+    return {"latitude": position.latitude, "longitude": position.longitude}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import json
 import logging
 import signal
 import sys
@@ -21,7 +20,7 @@ from edgeplant.field import log as logs
 from edgeplant.field.frames import Frame
 from edgeplant.field.judging import Judge
 from edgeplant.field.loop import Listener, Loop
-from edgeplant.field.outlets import Lines, Mqtt
+from edgeplant.field.outlets import JsonLines, MqttPublisher
 from edgeplant.field.positions import open_locator
 from edgeplant.field.server import LivePage
 from edgeplant.field.settings import Settings
@@ -37,11 +36,15 @@ from edgeplant.runtime.errors import DeviceError, EdgeplantError
 from edgeplant.runtime.files import sha256_of
 from edgeplant.runtime.manifest import MANIFEST
 from edgeplant.runtime.outputs import check_out
+from edgeplant.runtime.products import Product
 from edgeplant.runtime.progress import clock
 
 log = logging.getLogger("edgeplant")
-_LOCK, _TELL_S = ".lock", 30.0
-_QUICK_NS = 1_000_000
+_LOCK = ".lock"
+_PROGRESS_INTERVAL_S = 30.0
+_QUICK_NS = 1_000_000  # an engine that takes less is quicker than decoding a frame
+_MIN_CONFIDENCE = 0.5
+_ONE_LABEL_MIN_CONFIDENCE = 0.6  # of two classes the likelier always has half
 
 
 def run(
@@ -58,18 +61,24 @@ def run(
     `source` is what --source takes, or any iterable of BGR arrays or Frames. `callback` gets each Observation and
     Outage, in this thread; `lines` gets them as JSON. Without `out` nothing is stored. The rest is `Settings`.
     """
-    chosen, stop = Settings(**settings), stop or threading.Event()
+    chosen = Settings(**settings)
+    if stop is None:
+        stop = threading.Event()
     camera = open_source(source, chosen)
-    if not isinstance(bundle, Bundle):
-        bundle = _opened(Path(bundle), chosen)
-    else:
+    if isinstance(bundle, Bundle):
         chosen.refuse(("threads", "provider"), "a bundle that is already loaded")
-    judge, state = judge_for(bundle.classes, bundle.model.postprocess, chosen), State(camera.name)
-    if not judge.healthy and bundle.manifest.task != "segment" and len(judge.diseases) > 1:
+    else:
+        bundle = _load_bundle(Path(bundle), chosen)
+    judge = judge_for(bundle.classes, bundle.model.postprocess, chosen)
+    is_segmenter = bundle.manifest.produces == {Product.CLASS_MAP}  # whose healthy leaves are those with no lesion
+    if not judge.healthy and not is_segmenter and len(judge.diseases) > 1:
         named = ", ".join(sorted(judge.diseases))
         log.warning("Every class counts as a disease: %s. Name any that is not with --healthy.", named)
+    state = State(camera.name)
+    loop = Loop(bundle, judge, chosen, session=time.time_ns() // 10**6, state=state)
+    if callback:
+        loop.listeners.append(callback)
     with ExitStack() as stack:
-        loop = Loop(bundle, judge, chosen, time.time_ns() // 10**6, state, listeners=[callback] if callback else [])
         if chosen.gps:
             loop.locate = stack.enter_context(closing(open_locator(chosen, camera, state)))
         if chosen.serve is not None:
@@ -77,35 +86,34 @@ def run(
             log.info("The live page is at %s", page.url)
         outlets = stack.enter_context(ExitStack())
         if chosen.mqtt:
-            loop.listeners.append(outlets.enter_context(closing(Mqtt(chosen.mqtt, state))))
+            loop.listeners.append(outlets.enter_context(closing(MqttPublisher(chosen.mqtt, state))))
         if lines is not None:
-            loop.listeners.append(outlets.enter_context(closing(Lines(lines, state, not camera.live, stop))))
-        seen = _store(loop, camera, Path(out), stack) if out is not None else {}
+            printer = JsonLines(lines, state, waits=not camera.live, stop=stop)
+            loop.listeners.append(outlets.enter_context(closing(printer)))
+        seen = {} if out is None else _attach_log(loop, camera, Path(out), stack)
         stack.callback(outlets.close)  # before the log, which then has what they lost
-        stack.enter_context(_telling(state, camera))
+        stack.enter_context(_logging_progress(state, camera))
         loop.run(stack.enter_context(closing(Feed(camera, seen))), stop)
-    if state.fault and not state.frames:
-        remedy = "Check --source and the camera."
-        if sys.platform == "linux" and (camera.name.isdecimal() or camera.name.startswith("/dev/")):
-            present = ", ".join(map(str, sorted(Path("/dev").glob("video*")))) or "no /dev/video*"
-            remedy = f"This machine has {present}. To open one, you must be in the group video."
-        raise EdgeplantError(f"No frame came from {camera.name}: {state.fault}. {remedy}")
+    if state.fault and state.frames == 0:
+        raise EdgeplantError(f"No frame came from {camera.name}: {state.fault}. {_camera_advice(camera)}")
     return state.to_dict()
 
 
 def run_until_signalled(**arguments: Any) -> dict[str, Any]:
-    """`run` as a program: lines go to stdout, and SIGTERM or Ctrl-C stops it cleanly."""
+    """Call `run` as a program does: lines go to stdout, and SIGTERM or Ctrl-C stops it cleanly."""
     stop = threading.Event()
 
     def on_signal(*_: object) -> None:
         threading.Thread(target=stop.set).start()  # here it could wait for a lock that the interrupted code holds
 
-    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, on_signal) for number in numbers}
+    previous_handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT):
+            previous_handlers[number] = signal.signal(number, on_signal)
     try:
         summary = run(**arguments, stop=stop, lines=sys.stdout)
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
     log.info("%s", _describe(summary))
     for what, count in summary["lost"].items():
@@ -113,30 +121,53 @@ def run_until_signalled(**arguments: Any) -> dict[str, Any]:
     return summary
 
 
-def _opened(folder: Path, settings: Settings) -> Bundle:
+def judge_for(classes: tuple[str, ...], post: Postprocess, settings: Settings) -> Judge:
+    """Return the judge of a model's results. Its least confidence is the user's, the bundle's own, or a default."""
+    if settings.min_confidence is not None:
+        min_confidence = settings.min_confidence
+    elif post.unsure_below is not None:
+        min_confidence = post.unsure_below
+    elif Product.ONE_LABEL in post.produces:
+        min_confidence = _ONE_LABEL_MIN_CONFIDENCE
+    else:
+        min_confidence = _MIN_CONFIDENCE
+    return Judge(classes, settings.healthy, min_confidence)
+
+
+def _load_bundle(folder: Path, settings: Settings) -> Bundle:
     """A model that is quicker than decoding gets one thread. More would only spin, on cores that the decoder needs."""
-    model = Bundle(folder, settings.threads, options := Options(provider=settings.provider, remember=True))
-    if settings.threads or model.threads == 1 or any(each.details["provider"][:3] != "CPU" for each in model.engines):
+    options = Options(provider=settings.provider, remember=True)
+    model = Bundle(folder, settings.threads, options)
+    on_cpu = all(engine.details["provider"].startswith("CPU") for engine in model.engines)
+    if settings.threads or model.threads == 1 or not on_cpu:
         return model
-    blank = np.zeros((*model.manifest.photo_size_wh[::-1], 3), np.uint8)
+    width, height = model.manifest.photo_size_wh
+    blank = np.zeros((height, width, 3), np.uint8)
 
     def engine_ns() -> int:
         model.predict_frame(blank)
         return model.last_engine_ns[1]
 
-    return Bundle(folder, 1, options) if min(engine_ns() for _ in range(3)) < _QUICK_NS else model
+    if min(engine_ns() for _ in range(3)) < _QUICK_NS:
+        return Bundle(folder, 1, options)
+    return model
 
 
-def judge_for(classes: tuple[str, ...], post: Postprocess, settings: Settings) -> Judge:
-    least = post.unsure_below if settings.min_confidence is None else settings.min_confidence
-    # Of two classes the likelier always has half.
-    return Judge(classes, settings.healthy, least if least is not None else 0.6 if post.kind == "softmax" else 0.5)
+def _camera_advice(camera: Source) -> str:
+    is_local_device = camera.name.isdecimal() or camera.name.startswith("/dev/")
+    if sys.platform != "linux" or not is_local_device:
+        return "Check --source and the camera."
+    devices = sorted(Path("/dev").glob("video*"))
+    present = ", ".join(map(str, devices)) if devices else "no /dev/video*"
+    return f"This machine has {present}. To open one, you must be in the group video."
 
 
-def _store(loop: Loop, camera: Source, out: Path, stack: ExitStack) -> Mapping[str, int]:
-    """Give the loop its log and snapshots, and return what this bundle has seen before of each file."""
-    model, state = loop.model, loop.state
-    folder, digest = check_out(out, [model.folder, *camera.inputs], logs.LOG), sha256_of(model.folder / MANIFEST)
+def _attach_log(loop: Loop, camera: Source, out: Path, stack: ExitStack) -> Mapping[str, int]:
+    """Give the loop its log and snapshots, and return how many frames of each file this bundle has seen before."""
+    model = loop.model
+    state = loop.state
+    folder = check_out(out, [model.folder, *camera.inputs], logs.LOG)
+    digest = sha256_of(model.folder / MANIFEST)
     seen: Mapping[str, int] = {}
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -145,43 +176,59 @@ def _store(loop: Loop, camera: Source, out: Path, stack: ExitStack) -> Mapping[s
         stack.enter_context(holding(folder / _LOCK, lambda _: None, wait_s=0))
         with logs.reading(folder) as connection:
             seen = logs.seen_files(connection, digest)
-            loop.session = max(
-                loop.session, 1 + (connection.execute("SELECT max(id) FROM sessions").fetchone()[0] or 0)
-            )
+            last_session = connection.execute("SELECT coalesce(max(id), 0) FROM sessions").fetchone()[0]
+            loop.session = max(loop.session, last_session + 1)
     except DeviceError as error:
         raise EdgeplantError(f"Another loop is writing to {folder}. Stop it, or choose another --out.") from error
     except OSError as error:
         if error.errno not in (0, errno.ENOSPC, errno.EDQUOT):  # 0 is SQLite's own
             raise
-        state.trouble("log", f"The log cannot be opened ({error.strerror}). Inference goes on; free some space.")
-    told = {"min_confidence": loop.judge.min_confidence, "healthy": sorted(loop.judge.healthy), "video": camera.stamp}
-    told |= {"max_fps": loop.settings.max_fps, "live": camera.live, "follows_boxes": loop.follows_boxes}
-    about = camera.name, digest, model.manifest.task, json.dumps(model.classes), json.dumps(told)
-    loop.writer = stack.enter_context(closing(logs.LogWriter(folder, loop.session, about, state)))
+        state.set_trouble("log", f"The log cannot be opened ({error.strerror}). Inference goes on; free some space.")
+    settings = {
+        "min_confidence": loop.judge.min_confidence,
+        "healthy": sorted(loop.judge.healthy),
+        "video": camera.stamp,
+        "max_fps": loop.settings.max_fps,
+        "live": camera.live,
+        "follows_boxes": loop.follows_boxes,
+    }
+    session = logs.Session(
+        id=loop.session,
+        source=camera.name,
+        bundle=digest,
+        task=model.manifest.task,
+        classes=model.classes,
+        settings=settings,
+    )
+    loop.writer = stack.enter_context(closing(logs.LogWriter(folder, session, state)))
     snapshots = Snapshots(folder, 1e6 * loop.settings.max_disk_mb, state, waits=not camera.live)
     loop.snapshots = stack.enter_context(closing(snapshots))
     return seen
 
 
 @contextlib.contextmanager
-def _telling(state: State, camera: Source) -> Iterator[None]:
-    """A line of progress now and then, from a thread of its own."""
-    over = threading.Event()
+def _logging_progress(state: State, camera: Source) -> Iterator[None]:
+    """Log a line of progress now and then, from a thread of its own."""
+    done = threading.Event()
 
-    def tell() -> None:
-        while not over.wait(_TELL_S):
-            now = state.to_dict()
-            left = f" {clock((camera.total - now['frames']) / now['fps'])} left." if camera.total and now["fps"] else ""
-            log.info("%s%s", _describe(now), left)
+    def report() -> None:
+        while not done.wait(_PROGRESS_INTERVAL_S):
+            summary = state.to_dict()
+            line = _describe(summary)
+            if camera.total and summary["fps"]:
+                left_s = (camera.total - summary["frames"]) / summary["fps"]
+                line += f" {clock(left_s)} left."
+            log.info("%s", line)
 
-    threading.Thread(target=tell, name="field progress", daemon=True).start()
+    threading.Thread(target=report, name="field progress", daemon=True).start()
     try:
         yield
     finally:
-        over.set()
+        done.set()
 
 
 def _describe(summary: dict[str, Any]) -> str:
     counts = summary["observations"] | {"outages": summary["outages"]}
-    listed = ", ".join(f"{status} {count:,}" for status, count in counts.items() if count)
-    return f"{summary['frames']:,} frames in {clock(summary['seconds'])}; {listed or 'no observation'}."
+    parts = [f"{status} {count:,}" for status, count in counts.items() if count]
+    listed = ", ".join(parts) if parts else "no observation"
+    return f"{summary['frames']:,} frames in {clock(summary['seconds'])}; {listed}."

@@ -1,4 +1,4 @@
-"""Addresses as they may be shown."""
+"""Hiding the passwords in an address, so that it can be shown."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ _VALUE = re.compile("=.*", re.DOTALL)  # cameras take passwords in the query, an
 
 
 def redacted(address: str) -> str:
-    """Without its login, and without all that follows the first `=`. People type passwords unescaped."""
+    """Hide the address's login, and all that follows the first `=`. People type passwords unescaped."""
     scheme, separator, rest = address.partition("://")
     if address.lower().startswith("gst:"):
         return _VALUE.sub("=***", scheme)
@@ -17,4 +17,7 @@ def redacted(address: str) -> str:
     login, at, place = rest.rpartition("@")
     if "=" in login:  # the @ is in a value, or the = in a password: neither side is safe to show
         return f"{scheme}://***"
-    return f"{scheme}://{'***@' * bool(at)}{_VALUE.sub('=***', place)}"
+    place = _VALUE.sub("=***", place)
+    if at:
+        return f"{scheme}://***@{place}"
+    return f"{scheme}://{place}"

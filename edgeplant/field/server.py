@@ -16,7 +16,9 @@ from typing import Any
 from urllib.parse import parse_qs, quote
 
 import cv2
+import numpy as np
 
+from edgeplant.field.judging import FrameResult
 from edgeplant.field.records import UNSURE
 from edgeplant.field.snapshots import picture_side
 from edgeplant.field.state import State
@@ -25,7 +27,12 @@ from edgeplant.runtime.overlay import caption, draw
 from edgeplant.runtime.results import Result
 from edgeplant.runtime.sensors import Sensors
 
-PORT, MOST_VIEWERS, LEAST_TOKEN = 8080, 32, 16
+PORT = 8080
+MOST_VIEWERS = 32
+LEAST_TOKEN = 16  # characters
+_LOOPBACK = "127.0.0.1"
+_ADDRESS = re.compile(r"(?P<host>\[[\da-fA-F:.]+]|[\w.-]*[a-zA-Z.][\w.-]*)?:?(?P<port>\d{1,5})?")
+_JPEG_QUALITY = 70
 _PICTURE_S = 0.1  # however many are watching, one picture is drawn in this time at most
 _LOCAL_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1])(:\d+)?", re.IGNORECASE)
 _POLICY = (
@@ -34,43 +41,67 @@ _POLICY = (
 
 
 def parse_listening(address: str, token: str | None) -> tuple[str, int]:
-    """(host, port), from PORT, HOST or HOST:PORT."""
-    parts = re.fullmatch(
-        r"(\[[\da-fA-F:.]+]|[\w.-]*[a-zA-Z.][\w.-]*)?:?(\d{1,5})?", re.sub(r"^\s*(http://)?|/?\s*$", "", address)
-    )
-    if parts is None or int(parts[2] or 0) >= 2**16:
+    """Parse PORT, HOST or HOST:PORT into the host and the port. Any host but this machine needs a token."""
+    parts = _ADDRESS.fullmatch(re.sub(r"^\s*(http://)?|/?\s*$", "", address))
+    if parts is None or (parts["port"] and int(parts["port"]) >= 2**16):
         raise EdgeplantError(f"--serve takes PORT or HOST:PORT, such as {PORT} or 0.0.0.0:{PORT}; got {address!r}.")
-    host = (parts[1] or "127.0.0.1").strip("[]").lower().replace("localhost", "127.0.0.1")
-    try:
-        local = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        local = False
-    if (token or not local) and len(token or "") < LEAST_TOKEN:
+    host = _LOOPBACK
+    if parts["host"]:
+        host = parts["host"].strip("[]").lower().replace("localhost", _LOOPBACK)
+    port = int(parts["port"]) if parts["port"] else PORT
+    token_will_do = len(token) >= LEAST_TOKEN if token else _is_loopback(host)
+    if not token_will_do:
         raise EdgeplantError(
             f"Serving on {host} needs a token of {LEAST_TOKEN} characters or more in EDGEPLANT_TOKEN. "
             "`openssl rand -hex 16` makes one."
         )
-    return host, int(parts[2] or PORT)
+    return host, port
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _host_in_url(host: str) -> str:
+    if host in ("0.0.0.0", "::"):
+        return socket.gethostname()
+    if ":" in host:
+        return f"[{host}]"
+    return host
 
 
 class LivePage(socketserver.ThreadingTCPServer):
-    daemon_threads, block_on_close, allow_reuse_address, request_queue_size = True, False, True, 64
+    """An HTTP server for the page, the loop's state and its latest frame. It serves until it is closed."""
+
+    daemon_threads = True
+    block_on_close = False
+    allow_reuse_address = True
+    request_queue_size = 64
 
     def __init__(self, address: str, token: str | None, state: State) -> None:
         host, port = parse_listening(address, token)
-        self.token, self.state, self._sensors = token, state, Sensors()
+        self.token = token
+        self.state = state
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.page = Path(__file__).with_name("live.html").read_bytes()
-        self._seats, self._drawing = threading.Semaphore(MOST_VIEWERS), threading.Lock()
-        self._picture, self._drawn, self._shown = b"", 0.0, 0
+        self._sensors = Sensors()
+        self._viewer_slots = threading.Semaphore(MOST_VIEWERS)
+        self._picture_lock = threading.Lock()
+        self._picture = b""
+        self._picture_clock = 0.0  # when it was drawn
+        self._picture_number = 0  # of its frame
         try:
             super().__init__((host, port), _Handler)
         except OSError as error:
             raise EdgeplantError(
                 f"The page cannot be served on {host}:{port}: {error.strerror}. Change --serve."
             ) from error
-        shown = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-        self.url = f"http://{shown}:{self.server_address[1]}/" + "?token=TOKEN" * bool(token)
+        self.url = f"http://{_host_in_url(host)}:{self.server_address[1]}/"
+        if token:
+            self.url += "?token=TOKEN"
         threading.Thread(target=self.serve_forever, args=(0.1,), name="field page", daemon=True).start()
 
     def close(self) -> None:
@@ -78,59 +109,85 @@ class LivePage(socketserver.ThreadingTCPServer):
         self.server_close()
 
     def verify_request(self, *_: Any) -> bool:
-        return self._seats.acquire(blocking=False)
+        return self._viewer_slots.acquire(blocking=False)
 
     def process_request_thread(self, request: Any, client_address: Any) -> None:
         try:
             super().process_request_thread(request, client_address)
         finally:
-            self._seats.release()
+            self._viewer_slots.release()
 
     def handle_error(self, *_: Any) -> None:
-        """A viewer that goes away is no news."""
+        """Stay silent, since a viewer that goes away is no error."""
 
     def status(self) -> bytes:
-        look, status = self.state.latest or (None, None)
-        place = look and look.position and [look.position.latitude, look.position.longitude]
-        own = {"status": status, "position": place, "temperature_c": self._sensors.temperature_c()}
-        return json.dumps(self.state.to_dict() | own).encode()
+        """Return the loop's state as JSON."""
+        document = self.state.to_dict()
+        document.update(status=None, position=None, temperature_c=self._sensors.temperature_c())
+        if latest := self.state.latest:
+            seen, document["status"] = latest
+            if seen.position is not None:
+                document["position"] = [seen.position.latitude, seen.position.longitude]
+        return json.dumps(document).encode()
 
     def picture(self) -> bytes:
-        with self._drawing:
-            look, status = self.state.latest or (None, None)
-            due = time.monotonic() - self._drawn >= _PICTURE_S
-            if look and look.frame.pixels is not None and look.number != self._shown and due:
-                text = f"unusable: {look.verdict.reason}" if look.result is None else caption(look.result)
-                pixels, result = look.frame.pixels, look.result or Result((), look.frame.pixels[:0], ())
-                drawn = draw(pixels, result, picture_side(pixels), text="unsure: " * (status == UNSURE) + text)
-                self._picture = cv2.imencode(".jpg", drawn, [cv2.IMWRITE_JPEG_QUALITY, 70])[1].tobytes()
-                self._drawn, self._shown = time.monotonic(), look.number
+        """Return the latest frame as an annotated JPEG, which is empty until there is one."""
+        with self._picture_lock:
+            latest = self.state.latest
+            if latest is None or time.monotonic() - self._picture_clock < _PICTURE_S:
+                return self._picture
+            seen, status = latest
+            if seen.frame.pixels is not None and seen.number != self._picture_number:
+                self._picture = _annotated_jpeg(seen, status)
+                self._picture_clock = time.monotonic()
+                self._picture_number = seen.number
             return self._picture
+
+
+def _annotated_jpeg(seen: FrameResult, status: str) -> bytes:
+    pixels = seen.frame.pixels
+    assert pixels is not None
+    if seen.result is None:
+        result = Result(classes=(), probabilities=np.zeros(0), labels=())
+        text = f"unusable: {seen.verdict.reason}"
+    else:
+        result = seen.result
+        text = caption(result)
+    if status == UNSURE:
+        text = f"unsure: {text}"
+    drawn = draw(pixels, result, picture_side(pixels), text=text)
+    return cv2.imencode(".jpg", drawn, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
 
 
 class _Handler(BaseHTTPRequestHandler):
     server: LivePage
-    timeout, server_version, sys_version = 5, "edgeplant", ""
+    timeout = 5
+    server_version = "edgeplant"
+    sys_version = ""
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
         if self.server.token:
-            # As typed into an address bar, a + in the token is a +.
-            given = parse_qs(query.replace("+", quote("+"))).get("token", [""])[0]
-            given = given or self.headers.get("Authorization", "").removeprefix("Bearer ")
+            given = self._given_token(query)
             if not hmac.compare_digest(given.encode(errors="replace"), self.server.token.encode(errors="replace")):
                 return self._send(401, "text/plain", b"Add ?token=TOKEN to the address.")
-        elif not _LOCAL_HOST.fullmatch(
-            self.headers.get("Host", "")
-        ):  # or any site could read it, by rebinding its name
+        elif not _LOCAL_HOST.fullmatch(self.headers.get("Host", "")):
+            # Without this, any site could read the page by rebinding its own name to this machine.
             return self._send(403, "text/plain", b"Open this page as localhost.")
         if path == "/":
             return self._send(200, "text/html; charset=utf-8", self.server.page)
         if path == "/status":
             return self._send(200, "application/json", self.server.status())
         if path == "/frame.jpg":
-            return self._send(200 if (picture := self.server.picture()) else 204, "image/jpeg", picture)
+            picture = self.server.picture()
+            return self._send(200 if picture else 204, "image/jpeg", picture)
         return self._send(404, "text/plain", b"There are /, /status and /frame.jpg.")
+
+    def _given_token(self, query: str) -> str:
+        # As typed into an address bar, a + in the token is a +.
+        if in_query := parse_qs(query.replace("+", quote("+"))).get("token"):
+            return in_query[0]
+        return self.headers.get("Authorization", "").removeprefix("Bearer ")
 
     def _send(self, code: int, kind: str, body: bytes) -> None:
         self.send_response(code)
@@ -148,4 +205,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, *_: Any) -> None:
-        """The address holds the token."""
+        """Log nothing, since the address holds the token."""

@@ -25,8 +25,10 @@ from edgeplant.runtime.manifest import read_manifest
 from edgeplant.runtime.outputs import check_out
 
 FORMAT_VERSION = 1
-UNIT, SETTINGS, LOG_FOLDER = "edgeplant-field.service", "field.json", "field-log"
-_UNIT = """\
+UNIT = "edgeplant-field.service"
+SETTINGS = "field.json"
+LOG_FOLDER = "field-log"
+_UNIT_TEMPLATE = """\
 [Unit]
 Description=edgeplant field camera loop
 After=network.target
@@ -49,7 +51,7 @@ WantedBy=multi-user.target
 
 
 def check(bundle: Path, home: Path, wanted: dict[str, Any]) -> dict[str, Any]:
-    """On the device, before the switch: refuse what the loop would, and return the settings to store.
+    """Refuse what the loop would, and return the settings to store. It runs on the device, before a release goes live.
 
     Paths start at the home folder, where a login does.
     """
@@ -65,8 +67,9 @@ def check(bundle: Path, home: Path, wanted: dict[str, Any]) -> dict[str, Any]:
         wanted["source"] = str(source.inputs[0].absolute())
     if settings.gps:
         open_locator(settings, source, State(source.name)).close()
-    if settings.gps and (gps := parse_gps(settings.gps))[0] == "gpx":
-        wanted["gps"] = str(Path(gps[1]).expanduser().absolute())
+        gps = parse_gps(settings.gps)
+        if gps.kind == "gpx":
+            wanted["gps"] = str(Path(gps.place).expanduser().absolute())
     if settings.mqtt:
         parse_broker(settings.mqtt)
         require("paho.mqtt.client")
@@ -78,7 +81,7 @@ def check(bundle: Path, home: Path, wanted: dict[str, Any]) -> dict[str, Any]:
 
 
 def write(home: Path, wanted: dict[str, Any]) -> dict[str, Any]:
-    """Returns the `service`: the paths of its `unit`, `settings` and `log`, and the commands that `start` it."""
+    """Write the unit and its settings. Return their paths and the log's, and the commands that start it."""
     document = {"format_version": FORMAT_VERSION, **wanted, "bundle": str(home / "current" / "bundle")}
     with tempfile.NamedTemporaryFile("w", dir=home, delete=False) as file:  # private from its first byte
         try:
@@ -88,7 +91,7 @@ def write(home: Path, wanted: dict[str, Any]) -> dict[str, Any]:
             Path(file.name).replace(home / SETTINGS)
         finally:
             Path(file.name).unlink(missing_ok=True)
-    unit = _UNIT.format(
+    unit = _UNIT_TEMPLATE.format(
         user=getpass.getuser(),
         folder=str(home / "current").replace("%", "%%"),
         path=_quoted(f"PYTHONPATH={home / 'current'}"),
@@ -96,14 +99,22 @@ def write(home: Path, wanted: dict[str, Any]) -> dict[str, Any]:
         settings=_quoted(str(home / SETTINGS)).replace("$", "$$"),
     )
     write_atomic(home / UNIT, unit)
-    start = [f"sudo cp {shlex.quote(str(home / UNIT))} /etc/systemd/system/", "sudo systemctl daemon-reload"]
-    start += [f"sudo systemctl {verb} {UNIT}" for verb in ("enable", "restart")]
-    paths = {"unit": str(home / UNIT), "settings": str(home / SETTINGS), "log": wanted["out"]}
-    return {"service": paths | {"start": start}}
+    service = {
+        "unit": str(home / UNIT),
+        "settings": str(home / SETTINGS),
+        "log": wanted["out"],
+        "start": [
+            f"sudo cp {shlex.quote(str(home / UNIT))} /etc/systemd/system/",
+            "sudo systemctl daemon-reload",
+            f"sudo systemctl enable {UNIT}",
+            f"sudo systemctl restart {UNIT}",
+        ],
+    }
+    return {"service": service}
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    """The arguments of `run`. Unless the file says otherwise, the engine is set as the deployment was checked."""
+    """Return the arguments of `run`. Unless the file says otherwise, the engine is set as it was checked."""
     stored = read_document(path, FORMAT_VERSION)
     release = read_document(Path(stored["bundle"]).with_name("release.json"), FORMAT_VERSION)
     settings = {key: release[key] for key in ("threads", "provider")} | stored
@@ -111,4 +122,5 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def _quoted(word: str) -> str:
+    """Quote a word for a systemd unit."""
     return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'

@@ -8,10 +8,21 @@ from dataclasses import dataclass
 from edgeplant.runtime.errors import EdgeplantError
 
 MOST_SECONDS = 1e9
+_RANGES = {
+    "duration": (1e-3, MOST_SECONDS),
+    "max_fps": (1e-5, math.inf),
+    "stall": (0.1, 3600),
+    "time_shift": (-MOST_SECONDS, MOST_SECONDS),
+    "max_fix_age": (0.01, 3600),
+    "min_confidence": (0, 1),
+    "max_disk_mb": (0, math.inf),
+}
 
 
 @dataclass(frozen=True, repr=False)  # it holds passwords
 class Settings:
+    """The keyword arguments of `run`, most of which are flags of `field run`. Times are in seconds."""
+
     duration: float | None = None
     max_fps: float | None = None
     watch: bool = False
@@ -33,23 +44,19 @@ class Settings:
     provider: str | None = None
 
     def __post_init__(self) -> None:
-        for name, least, most in (
-            ("duration", 1e-3, MOST_SECONDS),
-            ("max_fps", 1e-5, math.inf),
-            ("stall", 0.1, 3600),
-            ("time_shift", -MOST_SECONDS, MOST_SECONDS),
-            ("max_fix_age", 0.01, 3600),
-            ("min_confidence", 0, 1),
-            ("max_disk_mb", 0, math.inf),
-        ):
-            if (value := getattr(self, name)) is not None and not least <= value <= most:
+        for name, (least, most) in _RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not least <= value <= most:
                 raise EdgeplantError(f"{flag(name)} must be from {least:g} to {most:g}, got {value}.")
 
     def refuse(self, names: tuple[str, ...], subject: str) -> None:
+        """Raise an error if any of these settings is given, since it does not apply to `subject`."""
         for name in names:
-            if getattr(self, name) is not None and getattr(self, name) is not False:
+            value = getattr(self, name)
+            if value is not None and value is not False:
                 raise EdgeplantError(f"{flag(name)} does not apply to {subject}. Leave it out.")
 
 
 def flag(name: str) -> str:
+    """Return the command-line flag of a setting."""
     return "--" + name.removesuffix("_wh").replace("_", "-")

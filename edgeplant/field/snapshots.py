@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import queue
 import re
 import shutil
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from edgeplant.field.judging import Look, Verdict
+from edgeplant.field.judging import FrameResult, Verdict
 from edgeplant.field.records import FINDING, UNSURE, Observation
 from edgeplant.field.state import State
 from edgeplant.runtime.files import write_atomic
@@ -22,39 +24,62 @@ from edgeplant.runtime.results import Result
 
 FOLDERS = {FINDING: "findings", UNSURE: "unsure"}
 LOG_ROOM_BYTES = 20_000_000  # of the disk, which pictures leave to the log
-_OURS = re.compile(r"(\.\d+\.)?\d+-\d+\.jpg")  # with a start if a kill left it half written
-_WAITING = 16  # frames, however many findings each has
+_OUR_FILE = re.compile(r"(\.\d+\.)?\d+-\d+\.jpg")  # with a prefix if a kill left it half written
+_MOST_QUEUED_FRAMES = 16  # however many findings each has
+_RAW_QUALITY = 92
+_ANNOTATED_QUALITY = 80
+_LEAST_PICTURE_SIDE = 320
+_MOST_PICTURE_SIDE = 960
+
+
+class _Job(NamedTuple):
+    name: str  # the picture's path in the log's folder
+    seen: FrameResult
+    verdict: Verdict
+    annotated: bool
 
 
 class Snapshots:
-    """When the cap is reached, the oldest picture goes, from whichever of the two folders is larger."""
+    """Saves pictures from a thread of its own. At the cap, the oldest goes, from the larger of the two folders."""
 
     def __init__(self, folder: Path, cap_bytes: float, state: State, waits: bool) -> None:
         """With `waits`, the loop waits for a slow disk; a live one skips the picture."""
-        self._folder, self._cap, self._state, self._waits = folder, cap_bytes, state, waits
+        self._folder = folder
+        self._cap_bytes = cap_bytes
+        self._state = state
+        self._waits = waits
+        # By subfolder: the bytes of each file, the oldest first, and their sum.
         self._sizes: dict[str, OrderedDict[str, int]] = {name: OrderedDict() for name in FOLDERS.values()}
-        self._totals, self._last_unsure = dict.fromkeys(self._sizes, 0), ""
-        self._jobs: queue.SimpleQueue[tuple[str, Look, Verdict] | None] = queue.SimpleQueue()
-        self._held: dict[int, int] = {}  # frame -> its jobs
+        self._totals = dict.fromkeys(self._sizes, 0)
+        self._last_unsure: str | None = None
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._jobs_by_frame: Counter[int] = Counter()
         self._room = threading.Condition()
         self._thread = threading.Thread(target=self._write, name="field snapshots", daemon=True)
         self._thread.start()
 
-    def save(self, observation: Observation, look: Look, verdict: Verdict) -> str | None:
-        """The path that the picture will have in the folder, if there is to be one."""
-        if observation.status not in FOLDERS or not self._cap:
+    def save(self, observation: Observation, seen: FrameResult, verdict: Verdict) -> str | None:
+        """Queue the observation's picture, and return the path that it will have in the folder, if it gets one."""
+        if observation.status not in FOLDERS or self._cap_bytes == 0:
             return None
-        # Several unsure boxes in one frame share it.
-        stem = observation.id if observation.status == FINDING else f"{observation.id.split('-')[0]}-{look.number}"
-        if (name := f"{FOLDERS[observation.status]}/{stem}.jpg") == self._last_unsure:
+        is_finding = observation.status == FINDING
+        if is_finding:
+            stem = observation.id
+        else:  # several unsure boxes in one frame share its picture
+            session, _, _ = observation.id.partition("-")
+            stem = f"{session}-{seen.number}"
+        name = f"{FOLDERS[observation.status]}/{stem}.jpg"
+        if name == self._last_unsure:
             return name
         with self._room:
-            if not self._room.wait_for(lambda: len(self._held) < _WAITING, None if self._waits else 0):
-                self._state.lose("pictures not saved")
+            timeout_s = None if self._waits else 0
+            if not self._room.wait_for(lambda: len(self._jobs_by_frame) < _MOST_QUEUED_FRAMES, timeout_s):
+                self._state.count_lost("pictures not saved")
                 return None
-            self._held[look.number] = self._held.get(look.number, 0) + 1
-        self._last_unsure = name if observation.status == UNSURE else self._last_unsure
-        self._jobs.put((name, look, verdict))
+            self._jobs_by_frame[seen.number] += 1
+        if not is_finding:
+            self._last_unsure = name
+        self._jobs.put(_Job(name, seen, verdict, annotated=is_finding))
         return name
 
     def close(self) -> None:
@@ -63,36 +88,39 @@ class Snapshots:
 
     def _write(self) -> None:
         with contextlib.suppress(OSError):
-            self._take_stock()
+            self._count_existing_files()
         while job := self._jobs.get():
-            name, look, verdict = job
             try:
-                self._store(name, _encoded(look, verdict, raw=name.startswith(FOLDERS[UNSURE])))
-                self._state.trouble("pictures", None)
+                self._store(job.name, _encode(job))
+                self._state.set_trouble("pictures", None)
             except (OSError, cv2.error) as error:
-                why = getattr(error, "strerror", None) or error
-                self._state.trouble("pictures", f"Pictures cannot be saved ({why}). Inference goes on.")
-                self._state.lose("pictures not saved")
+                why = error.strerror if isinstance(error, OSError) and error.strerror else error
+                self._state.set_trouble("pictures", f"Pictures cannot be saved ({why}). Inference goes on.")
+                self._state.count_lost("pictures not saved")
             finally:
-                with self._room:
-                    self._held[look.number] -= 1
-                    if not self._held[look.number]:
-                        del self._held[look.number]
-                    self._room.notify()
-                del job, look  # or the frame would be held until the next finding
+                self._release(job.seen.number)
+                del job  # or its frame would be held until the next finding
 
-    def _take_stock(self) -> None:
+    def _release(self, frame_number: int) -> None:
+        with self._room:
+            self._jobs_by_frame[frame_number] -= 1
+            if self._jobs_by_frame[frame_number] == 0:
+                del self._jobs_by_frame[frame_number]
+            self._room.notify()
+
+    def _count_existing_files(self) -> None:
         for kind in self._sizes:
-            ours = (path for path in (self._folder / kind).glob("*.jpg") if _OURS.fullmatch(path.name))
-            for _, name, size in sorted((stat.st_mtime, p.name, stat.st_size) for p in ours if (stat := p.stat())):
+            paths = (self._folder / kind).glob("*.jpg")
+            stats = {path.name: path.stat() for path in paths if _OUR_FILE.fullmatch(path.name)}
+            for _, name, size in sorted((stat.st_mtime, name, stat.st_size) for name, stat in stats.items()):
                 self._sizes[kind][name] = size
                 self._totals[kind] += size
 
     def _store(self, name: str, jpeg: bytes) -> None:
-        if len(jpeg) > self._cap:
+        if len(jpeg) > self._cap_bytes:
             raise OSError(0, "one is larger than --max-disk-mb")
-        while sum(self._totals.values()) + len(jpeg) > self._cap:
-            larger = max(self._totals, key=self._totals.__getitem__)
+        while sum(self._totals.values()) + len(jpeg) > self._cap_bytes:
+            larger = max(self._totals, key=lambda kind: self._totals[kind])
             oldest, size = self._sizes[larger].popitem(last=False)
             self._totals[larger] -= size
             (self._folder / larger / oldest).unlink(missing_ok=True)
@@ -105,18 +133,21 @@ class Snapshots:
         self._sizes[kind][file] = len(jpeg)
 
 
-def _encoded(look: Look, verdict: Verdict, raw: bool) -> bytes:
-    pixels, result = look.frame.pixels, look.result
+def _encode(job: _Job) -> bytes:
+    pixels = job.seen.frame.pixels
+    result = job.seen.result
     assert pixels is not None and result is not None
-    if not raw:
-        if result.boxes is not None and verdict is not look.verdict:  # one object of the frame's
-            own = np.array([any(box is each for each in verdict.boxes) for box in look.verdict.boxes])
-            result = Result.of_boxes(result.boxes.take(own), result.classes)
+    if job.annotated:
+        if result.boxes is not None and job.verdict is not job.seen.verdict:  # it is of one of the frame's objects
+            is_own = np.array([any(box is own for own in job.verdict.boxes) for box in job.seen.verdict.boxes])
+            result = Result.of_boxes(result.boxes.take(is_own), result.classes)
         pixels = draw(pixels, result, picture_side(pixels))
-    return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 92 if raw else 80])[1].tobytes()
+    quality = _ANNOTATED_QUALITY if job.annotated else _RAW_QUALITY
+    return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
 def picture_side(pixels: np.ndarray) -> int:
-    """The longer side of an annotated picture. A whole fraction of a large frame's is several times quicker to make."""
+    """Return an annotated picture's longer side. A whole fraction of a large frame's is much quicker to make."""
     longest = max(pixels.shape[:2])
-    return max(320, longest // -(-longest // 960))
+    divisor = math.ceil(longest / _MOST_PICTURE_SIDE)
+    return max(_LEAST_PICTURE_SIDE, longest // divisor)

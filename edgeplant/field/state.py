@@ -7,85 +7,131 @@ import statistics
 import threading
 import time
 from collections import Counter, deque
-from typing import Any
+from typing import Any, NamedTuple
 
-from edgeplant.field.judging import Look
+from edgeplant.field.judging import FrameResult
 from edgeplant.field.records import FINDING, STATUSES, Observation, Outage
 
 log = logging.getLogger("edgeplant")
-_RECENT_S, _REMEMBERED, _QUIET_S = 5.0, 2000, 60.0
+_RECENT_S = 5.0  # over which the rate and the latency are given
+_MOST_TIMINGS = 300
+_MOST_REVISABLE = 2000  # observations that are remembered, in case they are revised
+_MOST_OUTAGES = 10
+_WARNING_INTERVAL_S = 60.0
+
+
+class _Timing(NamedTuple):
+    clock: float  # when the frame was done
+    latency_ms: float | None
+    age_ms: float
 
 
 class State:
+    """The loop's counts, timings and troubles. Any thread may call its methods."""
+
     def __init__(self, source: str) -> None:
-        self.source, self.frames, self.outages, self.started = source, 0, 0, time.monotonic()
-        self.latest: tuple[Look, str] | None = None  # with its status
+        self.source = source
+        self.frames = 0
+        self.outages = 0
+        self.started = time.monotonic()
+        self.latest: tuple[FrameResult, str] | None = None  # with its status
         self.fault: str | None = None  # of the camera, while it lasts
         self._lock = threading.Lock()
-        self._timings: deque[tuple[float, float | None, float]] = deque(maxlen=300)  # clock, latency, age
-        self._statuses, self._diseases, self._lost = Counter[str](), Counter[str](), Counter[str]()
-        self._counted: dict[str, Observation] = {}  # the latest, since those may yet be revised
-        self._outages: deque[Outage] = deque(maxlen=10)
+        self._timings: deque[_Timing] = deque(maxlen=_MOST_TIMINGS)
+        self._statuses: Counter[str] = Counter()
+        self._diseases: Counter[str] = Counter()
+        self._lost: Counter[str] = Counter()
+        self._revisable: dict[str, Observation] = {}  # by id, as they were counted
+        self._last_outages: deque[Outage] = deque(maxlen=_MOST_OUTAGES)
         self._troubles: dict[str, str] = {}
-        self._warned: dict[str, float] = {}
+        self._warned_at: dict[str, float] = {}
 
-    def note_frame(self, look: Look, status: str, latency_ms: float | None, age_ms: float) -> None:
+    def note_frame(self, seen: FrameResult, status: str, latency_ms: float | None, age_ms: float) -> None:
         with self._lock:
-            self.frames, self.latest = look.number, (look, status)
-            self._timings.append((time.monotonic(), latency_ms, age_ms))
+            self.frames = seen.number
+            self.latest = (seen, status)
+            self._timings.append(_Timing(time.monotonic(), latency_ms, age_ms))
 
     def note(self, record: Observation | Outage) -> None:
+        """Count an announcement. A revision takes the place of what it revises."""
         with self._lock:
             if isinstance(record, Outage):
-                self.outages += record.ended is None
-                if record.ended is not None:
-                    self._outages.pop()
-                self._outages.append(record)
-                return
-            for observation, count in ((self._counted.pop(record.id, None), -1), (record, 1)):
-                if observation is not None:
-                    self._statuses[observation.status] += count
-                    self._diseases.update(dict.fromkeys(observation.labels * (observation.status == FINDING), count))
-            if record.photo is None:
-                self._counted[record.id] = record
-            if len(self._counted) > _REMEMBERED:
-                del self._counted[next(iter(self._counted))]
+                self._note_outage(record)
+            else:
+                self._note_observation(record)
 
-    def trouble(self, part: str, message: str | None) -> None:
-        """Say what is wrong with a part, once a minute at most, or with None that all is well again."""
+    def set_trouble(self, part: str, message: str | None) -> None:
+        """Say what is wrong with a part, which is logged once a minute at most, or with None that all is well."""
         with self._lock:
             if message is None:
                 self._troubles.pop(part, None)
                 return
-            self._troubles[part], now = message, time.monotonic()
-            if now - self._warned.get(part, -_QUIET_S) < _QUIET_S:
+            self._troubles[part] = message
+            now = time.monotonic()
+            if part in self._warned_at and now - self._warned_at[part] < _WARNING_INTERVAL_S:
                 return
-            self._warned[part] = now
+            self._warned_at[part] = now
         log.warning("%s", message)
 
-    def lose(self, what: str, count: int = 1) -> None:
+    def count_lost(self, what: str, count: int = 1) -> None:
+        """Count output that was dropped, under a phrase such as "pictures not saved"."""
         with self._lock:
             self._lost[what] += count
 
+    def lost(self) -> dict[str, int]:
+        with self._lock:
+            return dict(+self._lost)
+
     def to_dict(self) -> dict[str, Any]:
         with self._lock:
-            now, timings = time.monotonic(), list(self._timings)
-            recent = [each for each in timings if now - each[0] < _RECENT_S] or timings[-1:] * (self.fault is None)
-            since = timings[-len(recent) - 1][0] if len(recent) < len(timings) else None
-            since = since or (recent[0][0] if len(recent) == self._timings.maxlen else self.started)
-            latencies = [latency for _, latency, _ in recent if latency is not None]
+            now = time.monotonic()
+            recent, since = self._recent_timings(now)
+            latencies = [timing.latency_ms for timing in recent if timing.latency_ms is not None]
             return {
                 "source": self.source,
                 "seconds": now - self.started,
                 "frames": self.frames,
                 "fps": len(recent) / max(now - since, 1e-3),
                 "latency_ms": statistics.median(latencies) if latencies else None,
-                "age_ms": statistics.median(age for *_, age in recent) if recent else None,
+                "age_ms": statistics.median(timing.age_ms for timing in recent) if recent else None,
                 "observations": {status: self._statuses[status] for status in STATUSES},
                 "findings": dict((+self._diseases).most_common()),
                 "outages": self.outages,
-                "last_outages": [outage.to_dict() for outage in self._outages],
+                "last_outages": [outage.to_dict() for outage in self._last_outages],
                 "fault": self.fault,
                 "troubles": list(self._troubles.values()),
                 "lost": dict(+self._lost),
             }
+
+    def _note_outage(self, outage: Outage) -> None:
+        if outage.ended is None:
+            self.outages += 1
+        else:
+            self._last_outages.pop()  # its own beginning
+        self._last_outages.append(outage)
+
+    def _note_observation(self, observation: Observation) -> None:
+        if revised := self._revisable.pop(observation.id, None):
+            self._count(revised, -1)
+        self._count(observation, 1)
+        if observation.photo is None:
+            self._revisable[observation.id] = observation
+        if len(self._revisable) > _MOST_REVISABLE:
+            del self._revisable[next(iter(self._revisable))]
+
+    def _count(self, observation: Observation, change: int) -> None:
+        self._statuses[observation.status] += change
+        if observation.status == FINDING:
+            self._diseases.update(dict.fromkeys(observation.labels, change))
+
+    def _recent_timings(self, now: float) -> tuple[list[_Timing], float]:
+        """Return the timings of the latest frames, and the clock from which their rate counts."""
+        timings = list(self._timings)
+        recent = [timing for timing in timings if now - timing.clock < _RECENT_S]
+        if not recent and self.fault is None:  # frames are merely far apart
+            recent = timings[-1:]
+        if len(recent) < len(timings):
+            return recent, timings[-len(recent) - 1].clock
+        if len(recent) == _MOST_TIMINGS:
+            return recent, recent[0].clock
+        return recent, self.started

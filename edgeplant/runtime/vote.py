@@ -13,8 +13,13 @@ from edgeplant.runtime.decode.tiles import box_areas, once_each
 from edgeplant.runtime.results import Boxes, Result
 from edgeplant.runtime.stage import Stage
 
-BACKGROUND, LEAF, HEALTHY = "background", "leaf", "healthy"  # class names with a meaning, in any letter case
-FINDER, CLASSIFIER = "finder", "classifier"  # the two models' names
+# Class names with a meaning, in any letter case.
+BACKGROUND = "background"
+LEAF = "leaf"
+HEALTHY = "healthy"
+# The two models' names.
+FINDER = "finder"
+CLASSIFIER = "classifier"
 MAX_LESIONS = 200  # in one photo; the largest are classified
 LEAST_LEAF = 0.01  # of the frame, that a segmenter must call leaf to have seen one
 
@@ -28,21 +33,35 @@ def is_healthy(label: str) -> bool:
 
 
 def is_lesion(label: str) -> bool:
+    """Whether a class marks a patch of a leaf, be it diseased or healthy."""
     return label.casefold() not in (BACKGROUND, LEAF)
+
+
+def is_disease(label: str) -> bool:
+    return is_lesion(label) and not is_healthy(label)
 
 
 def crop_box(
     xyxy: Sequence[float], margin: float, photo_wh: tuple[int, int], square: bool = False
 ) -> tuple[int, int, int, int]:
-    """The whole pixels of a lesion's box and its margin, within the photo. `square` first widens its shorter side."""
-    (left, top), (right, bottom) = map(math.floor, xyxy[:2]), map(math.ceil, xyxy[2:])
-    sides = right - left, bottom - top
-    across, down = (round(margin * side + square * (0.5 + margin) * (max(sides) - side)) for side in sides)
+    """Return a lesion's box and margin, in whole pixels within the photo. `square` first widens its shorter side."""
+    left, top = map(math.floor, xyxy[:2])
+    right, bottom = map(math.ceil, xyxy[2:])
+    longer_side = max(right - left, bottom - top)
+
+    def padding(side: int) -> int:
+        shortfall = longer_side - side if square else 0
+        return round(margin * side + (0.5 + margin) * shortfall)
+
+    across = padding(right - left)
+    down = padding(bottom - top)
     return max(0, left - across), max(0, top - down), min(photo_wh[0], right + across), min(photo_wh[1], bottom + down)
 
 
 @dataclass(frozen=True)
 class Vote:
+    """The rules by which a leaf's lesions are cut out, and elect its disease."""
+
     weight: str = "count"  # or `area`
     margin: float = 0.25  # added on each side of the square around a lesion, as a share of its side
     # Of the photo's or tile's longer side: a lesion with less area than that squared is a speck.
@@ -53,40 +72,53 @@ class Vote:
             raise ValueError(f"this release cannot vote with {self}")
 
     def between(self, stages: Iterable[Stage]) -> Callable[..., Result]:
-        """A finder and a classifier as one model, which is called like either."""
+        """Join a finder and a classifier into one model, which is called like either."""
         finder, classifier = stages
         return partial(self._predict, finder, classifier)
 
     def _predict(self, finder: Stage, classifier: Stage, bgr: np.ndarray, image: str | None = None) -> Result:
-        found, photo_wh = finder(bgr), (bgr.shape[1], bgr.shape[0])
-        lesions = _without_specks(_lesions(found), (self.min_size * max(finder.preprocess.tile_wh or photo_wh)) ** 2)
-        crops = (crop_box(xyxy, self.margin, photo_wh, square=True) for xyxy in lesions.xyxy.tolist())
-        judged = [classifier(bgr[top:bottom, left:right]).probabilities for left, top, right, bottom in crops]
-        probabilities = np.reshape(judged, (-1, len(classifier.classes)))
-        labelled = Boxes(lesions.xyxy, probabilities.max(axis=1), probabilities.argmax(axis=1), lesions.masks)
-        return self.tally(labelled, classifier.classes, found, image)
-
-    def tally(self, lesions: Boxes, classes: tuple[str, ...], found: Result, image: str | None = None) -> Result:
-        """The leaf's answer, from its lesions as the classifier labelled them and from what the finder `found`."""
-        healthy = [index for index, name in enumerate(classes) if is_healthy(name)]
-        weights = _areas(lesions) if self.weight == "area" else np.ones(len(lesions), int)
-        weights = weights * np.array([not is_healthy(name) for name in classes])[lesions.class_id]
-        votes, sure = (np.bincount(lesions.class_id, w, len(classes)) for w in (weights, weights * lesions.confidence))
-        ranked = [index for index in np.lexsort((-sure, -votes)).tolist() if votes[index]]
-        probabilities, winners = sure / max(1, votes.sum()), ranked[:1]
-        # Where the classifier calls every lesion healthy, the two models disagree, and there is no answer.
-        if healthy and not len(lesions) and _saw_leaf(found):
-            winners = healthy[:1]
-            probabilities[winners] = 1 - found.probabilities[_lesion_ids(found)].max(initial=0)
+        found = finder(bgr)
+        photo_wh = (bgr.shape[1], bgr.shape[0])
+        view_wh = photo_wh if finder.preprocess.tile_wh is None else finder.preprocess.tile_wh
+        lesions = _without_specks(_lesions(found), least_area=(self.min_size * max(view_wh)) ** 2)
+        rows = []
+        for xyxy in lesions.xyxy.tolist():
+            left, top, right, bottom = crop_box(xyxy, self.margin, photo_wh, square=True)
+            rows.append(classifier(bgr[top:bottom, left:right]).probabilities)
+        by_lesion = np.reshape(rows, (-1, len(classifier.classes)))
+        labelled = Boxes(lesions.xyxy, by_lesion.max(axis=1), by_lesion.argmax(axis=1), lesions.masks)
+        votes, probabilities = self._tally(labelled, classifier.classes)
+        labels = tuple(votes)[:1]
+        # Only a leaf with no lesion is healthy. Where every lesion is judged healthy, the two models disagree.
+        healthy = [index for index, name in enumerate(classifier.classes) if is_healthy(name)]
+        if healthy and len(lesions) == 0 and _saw_leaf(found):
+            winner = healthy[0]
+            labels = (classifier.classes[winner],)
+            probabilities[winner] = 1 - found.probabilities[_lesion_ids(found)].max(initial=0)
         return Result(
-            *(classes, probabilities, tuple(classes[index] for index in winners), image),
-            boxes=lesions.take(np.argsort(-lesions.confidence, kind="stable")),
+            classifier.classes,
+            probabilities,
+            labels,
+            image,
+            boxes=labelled.take(np.argsort(-labelled.confidence, kind="stable")),
             segments=found.segments,
-            votes={classes[index]: int(votes[index]) for index in ranked},
+            votes=votes,
         )
+
+    def _tally(self, lesions: Boxes, classes: tuple[str, ...]) -> tuple[dict[str, int], np.ndarray]:
+        """Return each disease's votes, the winner first, and each class's share of the votes times its confidence."""
+        weights = _areas(lesions) if self.weight == "area" else np.ones(len(lesions), int)
+        is_healthy_class = np.array([is_healthy(name) for name in classes])
+        weights[is_healthy_class[lesions.class_id]] = 0
+        votes = np.bincount(lesions.class_id, weights, minlength=len(classes))
+        confident_votes = np.bincount(lesions.class_id, weights * lesions.confidence, minlength=len(classes))
+        ranking = np.lexsort((-confident_votes, -votes)).tolist()
+        ranked_votes = {classes[index]: int(votes[index]) for index in ranking if votes[index] > 0}
+        return ranked_votes, confident_votes / max(1, votes.sum())
 
 
 def _lesions(found: Result) -> Boxes:
+    """Return the largest lesions of a finder's result, each once."""
     if found.segments is not None:
         masks = found.segments.regions(_lesion_ids(found), MAX_LESIONS)
         return Boxes.of_masks(masks, np.ones(len(masks)), np.zeros(len(masks), int))
@@ -97,22 +129,26 @@ def _lesions(found: Result) -> Boxes:
 
 
 def _without_specks(lesions: Boxes, least_area: float) -> Boxes:
-    """Specks are mostly dirt and shadow. But a leaf that has many, and nothing larger, is not clean."""
-    large = (areas := _areas(lesions)) >= least_area
-    return lesions.take(large) if large.any() or areas.sum() < 2 * least_area else lesions
+    """Drop the specks, which are mostly dirt and shadow. But a leaf that has many, and nothing larger, is not clean."""
+    areas = _areas(lesions)
+    is_large = areas >= least_area
+    if not is_large.any() and areas.sum() >= 2 * least_area:
+        return lesions
+    return lesions.take(is_large)
 
 
 def _lesion_ids(found: Result) -> list[int]:
     if found.segments is not None:
         return [index for index in found.segments.rule.lesions if not is_healthy(found.segments.classes[index])]
-    return [index for index, name in enumerate(found.classes) if is_lesion(name) and not is_healthy(name)]
+    return [index for index, name in enumerate(found.classes) if is_disease(name)]
 
 
 def _saw_leaf(found: Result) -> bool:
-    """A finder that knows no leaf is taken to have been shown one."""
+    """Whether the photo shows a leaf. A finder that knows no leaf is taken to have been shown one."""
     if found.segments is not None:
-        leaf, areas = list(found.segments.rule.leaf), found.segments.areas
-        return not leaf or areas[leaf].sum() >= LEAST_LEAF * areas.sum()
+        leaf_ids = list(found.segments.rule.leaf)
+        areas = found.segments.areas
+        return not leaf_ids or areas[leaf_ids].sum() >= LEAST_LEAF * areas.sum()
     return not any(map(is_leaf, found.classes)) or any(map(is_leaf, found.labels))
 
 

@@ -1,11 +1,11 @@
-"""Where a frame was taken."""
+"""Finding where a frame was taken, from a GPS receiver or a recorded track."""
 
 from __future__ import annotations
 
 import re
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from edgeplant.field.frames import Frame, Position
 from edgeplant.field.positions import gpsd, nmea
@@ -18,29 +18,48 @@ from edgeplant.runtime.errors import EdgeplantError
 if TYPE_CHECKING:
     from edgeplant.field.sources import Source
 
+_GPSD = re.compile(r"gpsd(?::/{0,2}(?P<host>\[[\da-f:]+]|[\w.-]+)?(?::(?P<port>\d{1,5}))?/?)?", re.IGNORECASE)
+_SERIAL_PORT = re.compile(r"(?P<device>/.+?)(?:[@,](?P<baud>\d+))?")
+
 
 class Locator(Protocol):
+    """Gives each frame its position, or None where there is no fix."""
+
     def __call__(self, frame: Frame) -> Position | None: ...
 
     def close(self) -> None: ...
 
 
-def parse_gps(text: str) -> tuple[str, str, int]:
-    """(`gpsd`, host, port), (`nmea`, device, baud) or (`gpx`, file, 0)."""
-    if (text := text.strip()).lower().endswith(".gpx"):
-        return "gpx", text, 0
-    if parts := re.fullmatch(r"gpsd(?::/{0,2}(\[[\da-f:]+]|[\w.-]+)?(?::(\d{1,5}))?/?)?", text, re.IGNORECASE):
-        host, port = (None, parts[1]) if (parts[1] or "").isdecimal() and not parts[2] else parts.groups()
-        if int(port or gpsd.PORT) < 2**16:
-            return "gpsd", (host or "127.0.0.1").strip("[]"), int(port or gpsd.PORT)
-    elif parts := re.fullmatch(r"(/.+?)(?:[@,](\d+))?", text):
-        return "nmea", parts[1], nmea.checked_baud(int(parts[2] or nmea.BAUD))
+class GpsAddress(NamedTuple):
+    """What --gps names."""
+
+    kind: Literal["gpsd", "nmea", "gpx"]
+    place: str  # a host, a serial device or a file
+    number: int = 0  # the port, or the baud rate
+
+
+def parse_gps(text: str) -> GpsAddress:
+    text = text.strip()
+    if text.lower().endswith(".gpx"):
+        return GpsAddress("gpx", text)
+    if parts := _GPSD.fullmatch(text):
+        host, port = parts.groups(default="")
+        if host.isdecimal() and not port:  # as in gpsd:3000
+            port = host
+            host = ""
+        number = int(port) if port else gpsd.PORT
+        if number < 2**16:
+            return GpsAddress("gpsd", host.strip("[]") if host else "127.0.0.1", number)
+    elif parts := _SERIAL_PORT.fullmatch(text):
+        baud = int(parts["baud"]) if parts["baud"] else nmea.BAUD
+        return GpsAddress("nmea", parts["device"], nmea.checked_baud(baud))
     raise EdgeplantError(
         f"--gps takes gpsd, gpsd://HOST:PORT, /dev/ttyACM0, /dev/ttyUSB0@4800 or a .gpx; got {text!r}."
     )
 
 
 def open_locator(settings: Settings, source: Source, state: State) -> Locator:
+    """Open what --gps names, unless it cannot place the frames of this source."""
     kind, place, number = parse_gps(str(settings.gps))
     if kind == "gpx":
         if source.undated:
@@ -50,5 +69,5 @@ def open_locator(settings: Settings, source: Source, state: State) -> Locator:
         raise EdgeplantError(f"A receiver tells where it is now, not where {source.name} was taken. Give a GPX track.")
     if kind == "nmea" and Path(place).is_file():
         raise EdgeplantError(f"{place} is a file, and --gps takes a serial port. Convert a recorded log to GPX.")
-    reports = {"gpsd": gpsd.reports, "nmea": nmea.reports}[kind]
+    reports = gpsd.reports if kind == "gpsd" else nmea.reports
     return Receiver(str(settings.gps), partial(reports, place, number), settings.max_fix_age, state)

@@ -6,6 +6,7 @@ import math
 from array import array
 from datetime import timezone
 from pathlib import Path
+from typing import NamedTuple
 from xml.parsers import expat
 
 import numpy as np
@@ -14,13 +15,25 @@ from edgeplant.field.frames import Frame, Position, format_time, parse_time
 from edgeplant.field.state import State
 from edgeplant.runtime.errors import EdgeplantError
 
-MOST_BYTES, MOST_DEPTH = 500_000_000, 50
+MOST_BYTES = 500_000_000
+MOST_DEPTH = 50  # of nested elements
 MOST_GAP_S = 30.0  # between two points, for a line to be drawn; watches and phones save one every few seconds
 
 
+class _Point(NamedTuple):
+    time: float
+    latitude: float
+    longitude: float
+    segment: float
+
+
 class Track:
+    """A locator that reads a GPX file."""
+
     def __init__(self, path: Path, max_age_s: float, state: State) -> None:
-        self._path, self._max_age_s, self._state = path, max_age_s, state
+        self._path = path
+        self._max_age_s = max_age_s
+        self._state = state
         points = read_points(path)
         self._points = points[np.argsort(points[:, 0], kind="stable")]
         self._times = self._points[:, 0].copy()
@@ -30,36 +43,44 @@ class Track:
         if position is None and frame.position is None:
             span = f"{format_time(self._times[0])} to {format_time(self._times[-1])}"
             message = f"{self._path}, which runs from {span}, has no fix at {format_time(frame.time)}."
-            self._state.trouble(
+            self._state.set_trouble(
                 "gps",
                 f"{message} If the camera's clock is off, run again into a new --out, with --time-shift or --start.",
             )
         else:
-            self._state.trouble("gps", None)
+            self._state.set_trouble("gps", None)
         return position
 
     def at(self, time: float) -> Position | None:
-        after = int(np.searchsorted(self._times, time))
-        around = self._points[max(0, after - 1) : after + 1].tolist()
-        (start, latitude, longitude, segment), (end, *there, other) = around[0], around[-1]
-        if segment == other and 0 < end - start <= max(MOST_GAP_S, self._max_age_s):
-            share = (time - start) / (end - start)
-            longitude = math.remainder(longitude + share * math.remainder(there[1] - longitude, 360), 360)
-            return Position(latitude + share * (there[0] - latitude), longitude)
-        moment, latitude, longitude, _ = min(around, key=lambda point: abs(point[0] - time))
-        return Position(latitude, longitude) if abs(moment - time) <= self._max_age_s else None
+        """Interpolate between the points around this time, or else take the nearer, if it is recent enough."""
+        index = int(np.searchsorted(self._times, time))
+        around = [_Point(*row) for row in self._points[max(0, index - 1) : index + 1].tolist()]
+        before, after = around[0], around[-1]
+        gap_s = after.time - before.time
+        if before.segment == after.segment and 0 < gap_s <= max(MOST_GAP_S, self._max_age_s):
+            share = (time - before.time) / gap_s
+            latitude = before.latitude + share * (after.latitude - before.latitude)
+            eastward = math.remainder(after.longitude - before.longitude, 360)  # the short way round
+            return Position(latitude, math.remainder(before.longitude + share * eastward, 360))
+        nearest = min(around, key=lambda point: abs(point.time - time))
+        if abs(nearest.time - time) > self._max_age_s:
+            return None
+        return Position(nearest.latitude, nearest.longitude)
 
     def close(self) -> None:
         """Nothing is held open."""
 
 
 def read_points(path: Path) -> np.ndarray:
-    """(points, 4): the time, latitude, longitude and segment of each track point that has a time and a fix."""
+    """Return (points, 4): the time, latitude, longitude and segment of each track point that has a time and a fix."""
     if path.stat().st_size > MOST_BYTES:
         raise EdgeplantError(f"{path} is over {MOST_BYTES // 10**6} MB. Cut the track down to the day.")
-    reader, parser = _Reader(), expat.ParserCreate()
-    parser.StartElementHandler, parser.EndElementHandler = reader.start, reader.end
-    parser.CharacterDataHandler, parser.EntityDeclHandler = reader.text, reader.refuse
+    reader = _Reader()
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = reader.start
+    parser.EndElementHandler = reader.end
+    parser.CharacterDataHandler = reader.text
+    parser.EntityDeclHandler = reader.refuse
     try:
         parser.Parse(path.read_bytes().lstrip(), True)
     except (expat.ExpatError, ValueError, LookupError) as error:
@@ -71,17 +92,22 @@ def read_points(path: Path) -> np.ndarray:
 
 
 class _Reader:
+    """The handlers for expat. They collect four `values` for each point."""
+
     def __init__(self) -> None:
-        self.values, self._segment = array("d"), 0
+        self.values = array("d")
+        self._segment = 0
         self._path: list[str] = []
         self._point: dict[str, str] = {}
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
-        self._path.append(name := tag.rpartition(":")[2].lower())
+        name = tag.rpartition(":")[2].lower()
+        self._path.append(name)
         if len(self._path) > MOST_DEPTH:
             raise ValueError(f"it is nested over {MOST_DEPTH} deep")
-        self._segment += name == "trkseg"
-        if name == "trkpt":
+        if name == "trkseg":
+            self._segment += 1
+        elif name == "trkpt":
             self._point = {key.lower(): value for key, value in attributes.items()} | {"time": "", "fix": ""}
 
     def text(self, text: str) -> None:
@@ -92,7 +118,9 @@ class _Reader:
         point = self._point
         if self._path.pop() != "trkpt" or not point["time"].strip() or point["fix"].strip().lower() == "none":
             return
-        if place := Position.of_fix(*(float(point[key].replace(",", ".")) for key in ("lat", "lon"))):
+        latitude = float(point["lat"].replace(",", "."))
+        longitude = float(point["lon"].replace(",", "."))
+        if place := Position.of_fix(latitude, longitude):
             time = parse_time(point["time"], timezone.utc)
             self.values.extend((time, place.latitude, place.longitude, self._segment))
 

@@ -15,10 +15,14 @@ from edgeplant.field.positions.receiver import Report, lines
 from edgeplant.runtime.errors import EdgeplantError
 
 BAUD = 9600
+# Neither dead reckoning nor a position that was typed in is a fix.
+_GGA_FIX_QUALITIES = ("1", "2", "3", "4", "5", "9")
+_RMC_NO_FIX_MODES = {"E", "M", "N", "S"}
 _SENTENCE = re.compile(rb"\$([A-OQ-Z][A-Z](GGA|RMC),[ -#%-)+-~]{0,200})\*([0-9A-Fa-f]{2})")
 
 
 def checked_baud(baud: int) -> int:
+    """Return the baud rate, if this machine's serial ports have it."""
     if sys.platform == "win32":
         raise EdgeplantError("On Windows, a serial receiver cannot be read. Record a GPX track.")
     import termios
@@ -28,17 +32,20 @@ def checked_baud(baud: int) -> int:
     return baud
 
 
-def reports(device: str, baud: int, over: threading.Event) -> Iterator[Report]:
+def reports(device: str, baud: int, stop: threading.Event) -> Iterator[Report]:
+    """Yield the receiver's reports until `stop` is set."""
     import termios
 
     descriptor = os.open(device, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
     try:
         if os.isatty(descriptor):
-            speed, special = getattr(termios, f"B{baud}"), termios.tcgetattr(descriptor)[6]
-            special[termios.VMIN], special[termios.VTIME] = 1, 0
+            speed = getattr(termios, f"B{baud}")
+            *_, special = termios.tcgetattr(descriptor)
+            special[termios.VMIN] = 1
+            special[termios.VTIME] = 0
             raw = [0, 0, termios.CS8 | termios.CREAD | termios.CLOCAL, 0, speed, speed, special]
             termios.tcsetattr(descriptor, termios.TCSAFLUSH, raw)  # what was waiting is old
-        yield from filter(None, map(parse, lines(descriptor, lambda: os.read(descriptor, 4096), over)))
+        yield from filter(None, map(parse, lines(descriptor, lambda: os.read(descriptor, 4096), stop)))
     except termios.error as error:
         raise OSError(*error.args) from error
     finally:
@@ -46,28 +53,33 @@ def reports(device: str, baud: int, over: threading.Event) -> Iterator[Report]:
 
 
 def parse(line: bytes) -> Report | None:
-    """None for any other sentence, and for one that is damaged."""
+    """Parse a GGA or RMC sentence. Return None for any other, and for one that is damaged."""
     found = _SENTENCE.search(line)
-    if found is None or functools.reduce(operator.xor, found[1]) != int(found[3], 16):
+    if found is None:
         return None
-    fields = found[1].decode().split(",")
+    body, kind, checksum = found.groups()
+    if functools.reduce(operator.xor, body) != int(checksum, 16):
+        return None
+    fields = body.decode().split(",")
     try:
-        # Neither dead reckoning nor a position that was typed in is a fix.
-        if found[2] == b"GGA":
-            fixed, place = fields[6] in ("1", "2", "3", "4", "5", "9"), fields[2:6]
+        if kind == b"GGA":
+            has_fix = fields[6] in _GGA_FIX_QUALITIES
+            place = fields[2:6]
         else:
-            fixed, place = fields[2] == "A" and fields[12:13] not in (["E"], ["M"], ["N"], ["S"]), fields[3:7]
-        if not fixed:
+            has_fix = fields[2] == "A" and _RMC_NO_FIX_MODES.isdisjoint(fields[12:13])  # older receivers give no mode
+            place = fields[3:7]
+        if not has_fix:
             return None, None
-        latitude, longitude = _degrees(place[0], place[1], "NS"), _degrees(place[2], place[3], "EW")
+        latitude = _degrees(place[0]) * {"N": 1, "S": -1}[place[1]]
+        longitude = _degrees(place[2]) * {"E": 1, "W": -1}[place[3]]
         return repr(float(fields[1])), Position.of_fix(latitude, longitude)
-    except (ValueError, IndexError):
+    except (ValueError, LookupError):
         return None
 
 
-def _degrees(number: str, side: str, sides: str) -> float:
-    """From degrees and minutes, written as one number."""
+def _degrees(number: str) -> float:
+    """Convert degrees and minutes, written as one number, to degrees."""
     degrees, minutes = divmod(float(number), 100)
     if not (minutes < 60 and degrees >= 0):
         raise ValueError(number)
-    return (degrees + minutes / 60) * (1, -1)[list(sides).index(side)]
+    return degrees + minutes / 60

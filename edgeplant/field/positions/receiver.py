@@ -12,58 +12,83 @@ from edgeplant.field.frames import Frame, Position
 from edgeplant.field.state import State
 
 Report = tuple[str | None, Position | None]  # the receiver's own time, and its fix or that it has none
-_RETRY_S, _SILENCE_S, _MOST_LINE = 1.0, 15.0, 65_536
+_RETRY_S = 1.0
+_SILENCE_S = 15.0  # after which a receiver counts as gone
+_MOST_LINE_BYTES = 65_536
+_MOST_FIXES = 4000
 
 
 class Receiver:
+    """A locator that listens to a receiver from a thread of its own, and reconnects when that fails."""
+
     def __init__(
         self, name: str, reports: Callable[[threading.Event], Iterator[Report]], max_age_s: float, state: State
     ) -> None:
-        self._name, self._reports, self._max_age_s, self._state = name, reports, max_age_s, state
-        self._fixes: deque[tuple[float, Position | None]] = deque(maxlen=4000)
-        self._lock, self._over, self._opened = threading.Lock(), threading.Event(), time.monotonic()
+        self._name = name
+        self._reports = reports
+        self._max_age_s = max_age_s
+        self._state = state
+        self._fixes: deque[tuple[float, Position | None]] = deque(maxlen=_MOST_FIXES)
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._opened = time.monotonic()
         self._problem: str | None = None
         threading.Thread(target=self._listen, name="field position", daemon=True).start()
 
     def __call__(self, frame: Frame) -> Position | None:
-        """The last report before the frame. A photo that was there before the loop has no place."""
-        if (clock := frame.clock if frame.stamp is None else frame.arrived) is None:
+        """Return the last fix before the frame. A photo that was there before the loop began has no position."""
+        clock = frame.clock if frame.stamp is None else frame.arrived
+        if clock is None:
             return None
-        with self._lock:
-            heard, position = next((fix for fix in reversed(self._fixes) if fix[0] <= clock), (clock, None))
-        position = position if clock - heard <= self._max_age_s else None
-        why = self._problem or "has no fix"
-        lacking = position is None and clock - self._opened > self._max_age_s
-        self._state.trouble("gps", f"{self._name} {why}, so frames get no position." if lacking else None)
+        position = self._position_at(clock)
+        if position is None and clock - self._opened > self._max_age_s:
+            problem = "has no fix" if self._problem is None else self._problem
+            self._state.set_trouble("gps", f"{self._name} {problem}, so frames get no position.")
+        else:
+            self._state.set_trouble("gps", None)
         return position
 
     def close(self) -> None:
-        self._over.set()
+        self._stop.set()
+
+    def _position_at(self, clock: float) -> Position | None:
+        with self._lock:
+            for heard, position in reversed(self._fixes):
+                if heard <= clock:
+                    return position if clock - heard <= self._max_age_s else None
+        return None
 
     def _listen(self) -> None:
-        last = None
-        while not self._over.is_set():
+        last_fix_time = None
+        while not self._stop.is_set():
             try:
-                for stamp, position in self._reports(self._over):
+                for fix_time, position in self._reports(self._stop):
                     self._problem = None
-                    if position is None or stamp is None or stamp != last:  # a stuck receiver repeats its last fix
-                        last = stamp if position else last
-                        with self._lock:
-                            self._fixes.append((time.monotonic(), position))
+                    if position is not None:
+                        if fix_time is not None and fix_time == last_fix_time:  # a stuck receiver repeats itself
+                            continue
+                        last_fix_time = fix_time
+                    with self._lock:
+                        self._fixes.append((time.monotonic(), position))
             except OSError as error:
-                self._problem = f"cannot be read ({error.strerror or error})"
-            self._over.wait(_RETRY_S)
+                reason = error.strerror if error.strerror else error
+                self._problem = f"cannot be read ({reason})"
+            self._stop.wait(_RETRY_S)
 
 
-def lines(descriptor: int, read: Callable[[], bytes], over: threading.Event) -> Iterator[bytes]:
-    """Until `over` is set. It raises when the other end has gone, or is silent for so long that it may have."""
-    waiting, heard = b"", time.monotonic()
-    while not over.is_set():
-        if select.select([descriptor], [], [], 0.2)[0]:
-            if not (more := read()):
+def lines(descriptor: int, read: Callable[[], bytes], stop: threading.Event) -> Iterator[bytes]:
+    """Yield lines until `stop` is set. Raises OSError if the other end has gone, or is silent for too long."""
+    unfinished = b""
+    last_heard = time.monotonic()
+    while not stop.is_set():
+        readable, _, _ = select.select([descriptor], [], [], 0.2)
+        if readable:
+            chunk = read()
+            if not chunk:
                 raise OSError("it has gone")
-            *whole, waiting = (waiting[-_MOST_LINE:] + more).replace(b"\r", b"\n").split(b"\n")
-            heard = time.monotonic()
-            yield from filter(None, whole)
-        elif time.monotonic() - heard > _SILENCE_S:
+            text = unfinished[-_MOST_LINE_BYTES:] + chunk
+            *complete, unfinished = text.replace(b"\r", b"\n").split(b"\n")
+            last_heard = time.monotonic()
+            yield from filter(None, complete)
+        elif time.monotonic() - last_heard > _SILENCE_S:
             raise OSError("it is silent")

@@ -14,15 +14,22 @@ from typing import Any
 from edgeplant.field.frames import Position, format_time
 from edgeplant.field.records import FINDING, JUDGED, STATUSES, UNUSABLE
 
-MOST_TRACK_POINTS, MOST_BINS = 4000, 48
+MOST_TRACK_POINTS = 4000
+MOST_BINS = 48
 LEAST_GAP_S = 1.0
+CAMERA_OUT = "camera out"  # a kind of gap
+_LEAST_BINS = 4
+_OBSERVATIONS_PER_BIN = 10  # a share of fewer says little
+_DAY_S = 86400
+_MOST_PHOTO_PAUSE_S = 600  # photos are taken a walk apart
+_ASSUMED_FPS = 10
 _FRAMES = "SELECT time, latitude, longitude, status, label, labels, stamp FROM frames WHERE session = ? ORDER BY time"
 _BIN_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200, 86400, 604800)
 
 
 @dataclass
 class Tally:
-    """Of one disease, or of one disease in one stretch of time."""
+    """The counts for one disease, in all or in one bin of time."""
 
     findings: int = 0
     frames: int = 0
@@ -37,12 +44,15 @@ class Tally:
     def add(self, severity: float | None) -> None:
         self.findings += 1
         if severity is not None:
-            self.severity_sum, self.measured = self.severity_sum + severity, self.measured + 1
-            self.worst = max(self.worst or 0.0, severity)
+            self.severity_sum += severity
+            self.measured += 1
+            self.worst = severity if self.worst is None else max(self.worst, severity)
 
 
 @dataclass(frozen=True)
 class Gap:
+    """A time for which the survey lacks answers or positions."""
+
     kind: str
     start: float
     end: float
@@ -64,6 +74,8 @@ class Mark:
 
 @dataclass
 class Survey:
+    """All that the report shows. Time is cut into bins of `bin_s` seconds, from `start`."""
+
     sessions: list[sqlite3.Row]
     start: float
     bin_s: float
@@ -82,7 +94,9 @@ class Survey:
         return int((time - self.start) // self.bin_s)
 
     def summary(self) -> dict[str, Any]:
-        judged, frames = self.judged.total(), self.judged_frames.total()
+        """Return the figures that `field report --json` prints."""
+        judged = self.judged.total()
+        frames = self.judged_frames.total()
         diseases = {
             name: {
                 "findings": tally.findings,
@@ -104,86 +118,114 @@ class Survey:
 
 
 def labels_of(row: sqlite3.Row) -> list[str]:
-    return json.loads(row["labels"]) if row["labels"] else [row["label"]] * (row["label"] is not None)
+    """Return the labels of a row of the log, which fills its column `labels` only if there are several."""
+    if row["labels"]:
+        return json.loads(row["labels"])
+    return [] if row["label"] is None else [row["label"]]
 
 
 def survey_of(connection: sqlite3.Connection) -> Survey:
+    """Add up a field log."""
     times = "SELECT time, latitude FROM frames UNION ALL SELECT time, NULL FROM observations"
-    first, last, located = connection.execute(f"SELECT min(time), max(time), count(latitude) FROM ({times})").fetchone()
-    span_s = last - first if first is not None else 0.0
+    query = f"SELECT coalesce(min(time), 0.0), coalesce(max(time), 0.0), count(latitude) FROM ({times})"
+    first, last, located = connection.execute(query).fetchone()
     observations = connection.execute("SELECT count(*) FROM observations").fetchone()[0]
-    wanted_s = span_s / min(MOST_BINS, max(4, observations / 10))  # a share of fewer says little
-    bin_s = next((each for each in _BIN_S if each >= wanted_s), 86400 * math.ceil(wanted_s / 86400))
+    bin_s = _bin_length_s(last - first, observations)
     sessions = connection.execute("SELECT * FROM sessions ORDER BY id").fetchall()
-    survey = Survey(sessions, (first or 0.0) // bin_s * bin_s, bin_s)
+    survey = Survey(sessions, start=first // bin_s * bin_s, bin_s=bin_s)
     for row in connection.execute("SELECT * FROM observations ORDER BY time, rowid"):
-        _count(survey, row)
+        _count_observation(survey, row)
     for session in sessions:
-        told, own = json.loads(session["settings"]), (session["id"],)
-        if _count_frames(survey, connection.execute(_FRAMES, own)) and told["follows_boxes"] and not told["healthy"]:
+        settings = json.loads(session["settings"])
+        is_stream = _count_frames(survey, connection.execute(_FRAMES, [session["id"]]))
+        if is_stream and settings["follows_boxes"] and not settings["healthy"]:
             survey.has_incidence = False
         if located:
-            _follow(survey, connection.execute(_FRAMES, own), math.ceil(located / MOST_TRACK_POINTS), told["max_fps"])
-    survey.gaps += _absences(connection, sessions)
+            stride = math.ceil(located / MOST_TRACK_POINTS)
+            _add_track(survey, connection.execute(_FRAMES, [session["id"]]), stride, settings["max_fps"])
+    survey.gaps += _downtime(connection, sessions)
     survey.gaps.sort(key=lambda gap: gap.start)
     return survey
+
+
+def _bin_length_s(span_s: float, observations: int) -> int:
+    bins = min(MOST_BINS, max(_LEAST_BINS, observations / _OBSERVATIONS_PER_BIN))
+    wanted_s = span_s / bins
+    for length_s in _BIN_S:
+        if length_s >= wanted_s:
+            return length_s
+    return _DAY_S * math.ceil(wanted_s / _DAY_S)
 
 
 def _position(row: sqlite3.Row) -> Position | None:
     return None if row["latitude"] is None else Position(row["latitude"], row["longitude"])
 
 
-def _count(survey: Survey, row: sqlite3.Row) -> None:
-    status, when = row["status"], survey.bin_of(row["time"])
+def _count_observation(survey: Survey, row: sqlite3.Row) -> None:
+    status = row["status"]
+    time_bin = survey.bin_of(row["time"])
     survey.statuses[status] += 1
-    survey.judged[when] += status in JUDGED
+    survey.judged.setdefault(time_bin, 0)  # so that the charts reach to this bin
+    if status in JUDGED:
+        survey.judged[time_bin] += 1
     survey.marks.append(Mark(status, row["label"], row["confidence"], row["time"], _position(row), row["snapshot"]))
-    for name in labels_of(row) if status == FINDING else ():
-        survey.diseases[name].add(row["severity"])
-        survey.over_time[name, when].add(row["severity"])
+    if status == FINDING:
+        for name in labels_of(row):
+            survey.diseases[name].add(row["severity"])
+            survey.over_time[name, time_bin].add(row["severity"])
     if status == UNUSABLE and (row["photo"] or row["last_seen"] - row["first_seen"] >= LEAST_GAP_S):
         reason = f"{row['photo']}: {row['reason']}" if row["photo"] else row["reason"]
         survey.gaps.append(Gap("unusable", row["first_seen"], row["last_seen"], reason, _position(row)))
 
 
 def _count_frames(survey: Survey, rows: Iterable[sqlite3.Row]) -> bool:
-    """Returns whether they are of a stream."""
-    stream = False
+    """Count a session's frames, and return whether any is of a stream and not a photo."""
+    is_stream = False
     for row in rows:
-        survey.frames[row["status"]] += 1
-        stream |= row["stamp"] is None
-        if row["status"] in JUDGED:
-            survey.judged_frames[when := survey.bin_of(row["time"])] += 1
-            for name in labels_of(row) if row["status"] == FINDING else ():
+        status = row["status"]
+        time_bin = survey.bin_of(row["time"])
+        survey.frames[status] += 1
+        if row["stamp"] is None:
+            is_stream = True
+        if status in JUDGED:
+            survey.judged_frames[time_bin] += 1
+        if status == FINDING:
+            for name in labels_of(row):
                 survey.diseases[name].frames += 1
-                survey.over_time[name, when].frames += 1
-    return stream
+                survey.over_time[name, time_bin].frames += 1
+    return is_stream
 
 
-def _follow(survey: Survey, rows: Iterable[sqlite3.Row], stride: int, max_fps: float | None) -> None:
+def _add_track(survey: Survey, rows: Iterable[sqlite3.Row], stride: int, max_fps: float | None) -> None:
     """Add every `stride`th place of a session's track and the ends of its stretches, and the times with no fix."""
-    last_time, last_place = -math.inf, None
-    for placed, run in itertools.groupby(rows, lambda row: row["latitude"] is not None):
-        if not placed:
+    # Between a stream's frames, a longer pause is ground that was not seen.
+    most_frame_pause_s = 2 + 2 / (_ASSUMED_FPS if max_fps is None else max_fps)
+    last_time = -math.inf
+    last_place = None
+    for has_position, run in itertools.groupby(rows, lambda row: row["latitude"] is not None):
+        if not has_position:
             start = next(run)["time"]
-            if (end := max((row["time"] for row in run), default=start)) - start >= LEAST_GAP_S:
-                survey.gaps.append(Gap("no position", start, end, None, last_place))
+            end = max((row["time"] for row in run), default=start)
+            if end - start >= LEAST_GAP_S:
+                survey.gaps.append(Gap("no position", start, end, position=last_place))
             continue
         for count, row in enumerate(run):
-            # Photos are taken a walk apart; between a stream's frames, a pause is ground that was not seen.
-            if row["time"] - last_time > (600 if row["stamp"] else 2 + 2 / (max_fps or 10)):
+            most_pause_s = _MOST_PHOTO_PAUSE_S if row["stamp"] else most_frame_pause_s
+            if row["time"] - last_time > most_pause_s:
                 survey.track.append([])
-            elif (count - 1) % stride and len(survey.track[-1]) > 1:
+            elif (count - 1) % stride != 0 and len(survey.track[-1]) > 1:
                 survey.track[-1].pop()  # which was kept only in case it was the last
-            last_time, last_place = row["time"], Position(row["latitude"], row["longitude"])
+            last_time = row["time"]
+            last_place = Position(row["latitude"], row["longitude"])
             survey.track[-1].append(last_place)
 
 
-def _absences(connection: sqlite3.Connection, sessions: list[sqlite3.Row]) -> Iterator[Gap]:
-    """When the camera was out, and when the loop of a live one was not running."""
+def _downtime(connection: sqlite3.Connection, sessions: list[sqlite3.Row]) -> Iterator[Gap]:
+    """Yield the times when the camera was out, and when the loop of a live one was not running."""
     query = "SELECT o.*, last_alive FROM outages o JOIN sessions s ON s.id = session"
     for row in connection.execute(query):
-        yield Gap("camera out", row["time"], row["ended"] or row["last_alive"], row["reason"], _position(row))
+        end = row["ended"] if row["ended"] else row["last_alive"]
+        yield Gap(CAMERA_OUT, row["time"], end, row["reason"], _position(row))
     live = [session for session in sessions if json.loads(session["settings"])["live"]]
     for before, after in itertools.pairwise(live):
         reason = "it was stopped" if before["ended"] else "it was killed, or lost power"

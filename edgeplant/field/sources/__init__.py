@@ -23,40 +23,35 @@ from edgeplant.runtime.photos import is_photo
 Frames = Callable[[threading.Event, Mapping[str, int]], Iterator[Frame | Fault]]
 _STREAM = re.compile("(rtsps?|https?)://", re.IGNORECASE)
 _CAMERA = re.compile(rf"{_STREAM.pattern}|\d+$|/dev/(?!shm/)|csi(:|$)|gst:", re.IGNORECASE)
+# The settings that only some kinds of source take.
 _OPTIONS = ("watch", "live", "size_wh", "stall", "start", "time_shift")
 
 
 @dataclass(frozen=True)
 class Source:
+    """An opened source of frames, and what the loop must know about it."""
+
     name: str  # with no password in it
     frames: Frames
     live: bool  # only its newest frame counts
     recorded: bool  # it was captured at another time, so no receiver knows where
     inputs: tuple[Path, ...] = ()
     total: int | None = None
-    undated: bool = False  # its times are only as from now
+    undated: bool = False  # its frames are timed as if it began when the loop did
     silence_s: float = math.inf  # after which it is out, if it cannot tell that itself
     stamp: str | None = None  # by which a later run knows a video again
 
 
 def open_source(given: str | int | Path | Iterable[np.ndarray | Frame], settings: Settings) -> Source:
-    """What can be known to be wrong is refused now. A camera that is away is an outage, since it may yet come."""
-
-    def only(subject: str, *allowed: str) -> None:
-        settings.refuse(tuple(name for name in _OPTIONS if name not in allowed), subject)
-
+    """Open a source, and refuse what is known to be wrong. A camera that is away is only an outage."""
     if isinstance(given, np.ndarray) and given.ndim < 4:
         raise EdgeplantError("Expected an iterable of frames, got one array. Put it in a list, or use predict.")
     if not isinstance(given, str | int | Path):
-        only("an iterator", "live", *["stall"] * settings.live)
-        silence_s = (settings.stall or live.STALL_S) if settings.live else math.inf
-        return Source("an iterator", lambda *_: map(_as_frame, given), settings.live, False, silence_s=silence_s)
-    text, path = str(given).strip(), Path(str(given)).expanduser()
+        return _open_iterator(given, settings)
+    text = str(given).strip()
     if _CAMERA.match(text) and not _is_stored(given):
-        only(*(("a stream", "stall") if _STREAM.match(text) else ("a camera", "stall", "size_wh")))
-        connect, stall_s = cameras.connector(text, settings), settings.stall or live.STALL_S
-        freeze_s = settings.stall or (live.RTSP_FREEZE_S if text.lower().startswith("rtsp") else stall_s)
-        return Source(redacted(text), lambda over, _: live.frames(connect, stall_s, freeze_s, over), True, False)
+        return _open_camera(text, settings)
+    path = Path(str(given)).expanduser()
     if "://" in text or not os.path.exists(path):  # noqa: PTH110  (which takes a name that is too long)
         shown = redacted(f"://{text}").removeprefix("://")  # it may be an address that lacks its scheme
         raise EdgeplantError(
@@ -64,14 +59,64 @@ def open_source(given: str | int | Path | Iterable[np.ndarray | Frame], settings
             "http://HOST/PATH, csi:0 or gst:PIPELINE."
         )
     if path.is_dir() or is_photo(path):
-        only("photos", "time_shift", *["watch"] * path.is_dir())
-        photos = files.Photos(path, settings)
-        return Source(text, photos.frames, False, not settings.watch, (path,), photos.total)
-    only("a video file", "start")
+        return _open_photos(text, path, settings)
+    return _open_video(text, path, settings)
+
+
+def _open_iterator(frames: Iterable[np.ndarray | Frame], settings: Settings) -> Source:
+    if settings.live:
+        _accept_only(settings, ["live", "stall"], "an iterator")
+        silence_s = _stall_s(settings)
+    else:
+        _accept_only(settings, ["live"], "an iterator")
+        silence_s = math.inf
+    return Source(
+        "an iterator", lambda *_: map(_as_frame, frames), live=settings.live, recorded=False, silence_s=silence_s
+    )
+
+
+def _open_camera(address: str, settings: Settings) -> Source:
+    if _STREAM.match(address):
+        _accept_only(settings, ["stall"], "a stream")
+    else:
+        _accept_only(settings, ["stall", "size_wh"], "a camera")
+    connect = cameras.connector(address, settings)
+    stall_s = _stall_s(settings)
+    freeze_s = stall_s
+    if settings.stall is None and address.lower().startswith("rtsp"):
+        freeze_s = live.RTSP_FREEZE_S
+    return Source(
+        redacted(address), lambda stop, _: live.frames(connect, stall_s, freeze_s, stop), live=True, recorded=False
+    )
+
+
+def _open_photos(name: str, path: Path, settings: Settings) -> Source:
+    _accept_only(settings, ["time_shift", "watch"] if path.is_dir() else ["time_shift"], "photos")
+    photos = files.Photos(path, settings)
+    return Source(name, photos.frames, live=False, recorded=not settings.watch, inputs=(path,), total=photos.total)
+
+
+def _open_video(name: str, path: Path, settings: Settings) -> Source:
+    _accept_only(settings, ["start"], "a video file")
     video = files.Video(path, settings.start)
     return Source(
-        text, video.frames, False, True, (path,), video.total, undated=settings.start is None, stamp=video.stamp
+        name,
+        video.frames,
+        live=False,
+        recorded=True,
+        inputs=(path,),
+        total=video.total,
+        undated=settings.start is None,
+        stamp=video.stamp,
     )
+
+
+def _accept_only(settings: Settings, accepted: list[str], subject: str) -> None:
+    settings.refuse(tuple(name for name in _OPTIONS if name not in accepted), subject)
+
+
+def _stall_s(settings: Settings) -> float:
+    return live.STALL_S if settings.stall is None else settings.stall
 
 
 def _is_stored(given: str | int | Path) -> bool:
@@ -82,7 +127,7 @@ def _is_stored(given: str | int | Path) -> bool:
 
 
 def _as_frame(given: np.ndarray | Frame) -> Frame:
-    """With a copy of the pixels, since drivers fill one buffer again and again."""
+    """Check a caller's frame, and copy its pixels, since drivers fill one buffer again and again."""
     frame = given if isinstance(given, Frame) else Frame(given)
     pixels = frame.pixels
     if not (isinstance(pixels, np.ndarray) and pixels.size and pixels.shape[2:] == (3,) and pixels.dtype == np.uint8):

@@ -22,8 +22,14 @@ from edgeplant.field.sources.pipes import FD, Pipe, fill
 from edgeplant.runtime.child import module_command
 from edgeplant.runtime.errors import EdgeplantError
 
-SIZE_WH, FPS = (1280, 720), 30  # asked of a CSI camera
-_GSTREAMER, _MOST_JPEG_BYTES = "gst-launch-1.0", 64_000_000
+# What a CSI camera is asked for.
+SIZE_WH = (1280, 720)
+FPS = 30
+_LEAST_GRAB_FPS = 10.0
+_GSTREAMER = "gst-launch-1.0"
+_MOST_JPEG_BYTES = 64_000_000
+_READ_BYTES = 1 << 20
+_JPEG_END = b"\xff\xd9"
 # A program's own words can hold a password, so none are passed on.
 _REASONS = {
     r"\b40[13]\b|[Uu]nauthorized": "it refuses the user or password",
@@ -42,32 +48,21 @@ _REASONS = {
 
 
 def connector(source: str, settings: Settings) -> Callable[[], Pipe]:
+    """Return a function that starts the camera's process. It is called again after every outage."""
     kind, _, rest = source.partition(":")
-    (width, height), fps = settings.size_wh or SIZE_WH, FPS
+    size_wh = SIZE_WH if settings.size_wh is None else settings.size_wh
     if kind.lower() == "gst":
-        return _gstreamer(rest, (width, height), ["videoconvert", "videoscale"])
-    if kind.lower() != "csi":
-        # Twice the rate that is wanted, so that the loop finds a fresh frame whenever it wakes.
-        interval_s = 1 / max(10.0, 2 * settings.max_fps) if settings.max_fps else 0.0
-        told = json.dumps({"address": escaped(source), "size_wh": settings.size_wh, "interval_s": interval_s}) + "\n"
-        return partial(Pipe, module_command("edgeplant.field.sources.grabber"), _framed, _explain, told.encode())
-    if not (number := rest.strip("/ ") or "0").isdecimal():
-        raise EdgeplantError(f"A CSI camera is named csi:0 or csi:1, got {source!r}. --size sets its size.")
-    if program := shutil.which("rpicam-vid") or shutil.which("libcamera-vid"):
-        # Its raw frames have padded rows, and at 720p a colour matrix that OpenCV lacks.
-        options = f"--camera {number} --timeout 0 --nopreview --codec mjpeg --quality 90 --flush --width {width}"
-        options += f" --height {height} --framerate {fps} --verbose 0 --output -"
-        return partial(Pipe, [program, *options.split()], _jpegs, _explain)
-    if not shutil.which(_GSTREAMER):
-        raise EdgeplantError(
-            f"A CSI camera needs rpicam-vid on a Pi, or {_GSTREAMER} on a Jetson. Neither is installed."
-        )
-    sensor = f"video/x-raw(memory:NVMM),width={width},height={height},framerate={fps}/1"
-    return _gstreamer(f"nvarguscamerasrc sensor-id={number} ! {sensor}", (width, height), ["nvvidconv"])
+        return _gstreamer(rest, size_wh, ["videoconvert", "videoscale"])
+    if kind.lower() == "csi":
+        number = rest.strip("/ ")
+        if number and not number.isdecimal():
+            raise EdgeplantError(f"A CSI camera is named csi:0 or csi:1, got {source!r}. --size sets its size.")
+        return _csi(number if number else "0", size_wh)
+    return _grabber(source, settings)
 
 
 def escaped(address: str) -> str:
-    """With its scheme in lower case, and those characters of the login escaped that would end it early."""
+    """Put an address's scheme in lower case, and escape those characters of its login that would end it early."""
     scheme, separator, rest = address.partition("://")
     login, at, place = rest.rpartition("@")
     if at and ":" in login and not re.match(r"([\w.-]+|\[[\da-fA-F:]+])(:\d+)?/.*[=/]", login):
@@ -75,44 +70,85 @@ def escaped(address: str) -> str:
     return f"{scheme.lower()}://{rest}" if separator else address
 
 
+def _grabber(address: str, settings: Settings) -> Callable[[], Pipe]:
+    interval_s = 0.0
+    if settings.max_fps:  # twice the rate that is wanted, so that the loop finds a fresh frame whenever it wakes
+        interval_s = 1 / max(_LEAST_GRAB_FPS, 2 * settings.max_fps)
+    request = json.dumps({"address": escaped(address), "size_wh": settings.size_wh, "interval_s": interval_s}) + "\n"
+    command = module_command("edgeplant.field.sources.grabber")
+    return partial(Pipe, command, _read_framed, _explain, stdin=request.encode())
+
+
+def _csi(number: str, size_wh: tuple[int, int]) -> Callable[[], Pipe]:
+    width, height = size_wh
+    for name in ("rpicam-vid", "libcamera-vid"):
+        if program := shutil.which(name):
+            # Its raw frames have padded rows, and at 720p a colour matrix that OpenCV lacks.
+            options = (
+                f"--camera {number} --timeout 0 --nopreview --codec mjpeg --quality 90 --flush --width {width}"
+                f" --height {height} --framerate {FPS} --verbose 0 --output -"
+            )
+            return partial(Pipe, [program, *options.split()], _read_jpegs, _explain)
+    if not shutil.which(_GSTREAMER):
+        raise EdgeplantError(
+            f"A CSI camera needs rpicam-vid on a Pi, or {_GSTREAMER} on a Jetson. Neither is installed."
+        )
+    sensor = f"video/x-raw(memory:NVMM),width={width},height={height},framerate={FPS}/1"
+    return _gstreamer(f"nvarguscamerasrc sensor-id={number} ! {sensor}", size_wh, ["nvvidconv"])
+
+
 def _gstreamer(pipeline: str, size_wh: tuple[int, int], converters: list[str]) -> Callable[[], Pipe]:
-    if not (program := shutil.which(_GSTREAMER)):
+    program = shutil.which(_GSTREAMER)
+    if program is None:
         raise EdgeplantError(f"This source needs {_GSTREAMER}. Install gstreamer1.0-tools.")
     try:
         words = shlex.split(pipeline.strip().removesuffix("!"))
     except ValueError as error:
         raise EdgeplantError(f"The GStreamer pipeline cannot be read: {error}.") from error
     # Four bytes to a pixel, so that no row is padded.
-    ending = [*converters, f"video/x-raw,format=BGRx,width={size_wh[0]},height={size_wh[1]}"]
-    words += [word for element in ending for word in ("!", element)] + ["!", "fdsink", f"fd={FD}", "sync=false"]
-    return partial(Pipe, [program, "-q", *words], partial(_raw, size_wh), _explain)
+    raw_format = f"video/x-raw,format=BGRx,width={size_wh[0]},height={size_wh[1]}"
+    for element in (*converters, raw_format):
+        words += ["!", element]
+    words += ["!", "fdsink", f"fd={FD}", "sync=false"]
+    return partial(Pipe, [program, "-q", *words], partial(_read_raw, size_wh), _explain)
 
 
-def _explain(said: str) -> str:
-    return next((reason for words, reason in _REASONS.items() if re.search(words, said)), "its reader has stopped")
+def _explain(stderr: str) -> str:
+    for pattern, reason in _REASONS.items():
+        if re.search(pattern, stderr):
+            return reason
+    return "its reader has stopped"
 
 
-def _framed(stream: IO[bytes]) -> Iterator[Frame]:
-    while fill(stream, memoryview(header := bytearray(HEADER.size))):
+def _read_framed(stream: IO[bytes]) -> Iterator[Frame]:
+    """Read the grabber's frames, each of which follows a HEADER."""
+    header = bytearray(HEADER.size)
+    while fill(stream, memoryview(header)):
         height, width, age_s = HEADER.unpack(header)
-        captured, clock, pixels = time.time() - age_s, time.monotonic() - age_s, np.empty((height, width, 3), np.uint8)
+        captured = time.time() - age_s
+        clock = time.monotonic() - age_s
+        pixels = np.empty((height, width, 3), np.uint8)
         if fill(stream, pixels.reshape(-1).data):
             yield Frame(pixels, captured, clock=clock)
 
 
-def _raw(size_wh: tuple[int, int], stream: IO[bytes]) -> Iterator[Frame]:
+def _read_raw(size_wh: tuple[int, int], stream: IO[bytes]) -> Iterator[Frame]:
     pixels = np.empty((size_wh[1], size_wh[0], 4), np.uint8)
     while fill(stream, pixels.reshape(-1).data):
         yield Frame(cv2.cvtColor(pixels, cv2.COLOR_BGRA2BGR))
 
 
-def _jpegs(stream: IO[bytes]) -> Iterator[Frame]:
-    """Of those that have come in, only the newest is decoded."""
-    waiting = b""
-    while len(waiting) < _MOST_JPEG_BYTES and (more := stream.read(1 << 20)):
-        *whole, waiting = (waiting + more).split(b"\xff\xd9")
-        if whole:
-            captured, clock = time.time(), time.monotonic()
-            pixels = cv2.imdecode(np.frombuffer(whole[-1] + b"\xff\xd9", np.uint8), cv2.IMREAD_COLOR)
+def _read_jpegs(stream: IO[bytes]) -> Iterator[Frame]:
+    """Read a stream of JPEGs. Of those that have come in together, only the newest is decoded."""
+    unfinished = b""
+    while len(unfinished) < _MOST_JPEG_BYTES:
+        chunk = stream.read(_READ_BYTES)
+        if not chunk:
+            return
+        *complete, unfinished = (unfinished + chunk).split(_JPEG_END)
+        if complete:
+            captured = time.time()
+            clock = time.monotonic()
+            pixels = cv2.imdecode(np.frombuffer(complete[-1] + _JPEG_END, np.uint8), cv2.IMREAD_COLOR)
             if pixels is not None:
                 yield Frame(pixels, captured, clock=clock)

@@ -9,29 +9,42 @@ import struct
 import sys
 import threading
 import time
+from typing import IO
 
 import cv2
 
 HEADER = struct.Struct("<IId")  # height, width, and how many seconds old it already is
-_MOST_LAG_S, _LAGGING_S = 2.0, 5.0
+# The grabber gives up once its frames have been this old for that long.
+_MOST_LAG_S = 2.0
+_LAGGING_S = 5.0
+# While its frames are this old, it passes one on only this often, since catching up comes first.
+_BEHIND_S = 0.3
+_CATCHING_UP_INTERVAL_S = 0.1
+# What piled up while the stream was being opened comes in a rush, and is older than it seems.
+_RUSH_S = 0.5
+_RUSH_INTERVAL_S = 0.015
 _DRIFT = 0.002  # by which a camera's clock may run slower than ours
 
 
 class Lag:
-    """How much later a frame comes than the promptest did, by the stream's own time stamps."""
+    """Measures how much later a frame comes than the promptest did, by the stream's own time stamps."""
 
     def __init__(self) -> None:
-        self._least, self._stamp_s, self._arrived = math.inf, -math.inf, 0.0
+        self._least = math.inf
+        self._stamp_s = -math.inf
+        self._arrived = 0.0
 
     def __call__(self, arrived: float, stamp_s: float) -> float:
         if not 0 < stamp_s - self._stamp_s < _LAGGING_S:  # its clock has jumped, or it has none
             self._least = math.inf
         self._least = min(self._least + _DRIFT * (arrived - self._arrived), arrived - stamp_s)
-        self._stamp_s, self._arrived = stamp_s, arrived
+        self._stamp_s = stamp_s
+        self._arrived = arrived
         return arrived - stamp_s - self._least
 
 
 def by_ffmpeg(address: str, threads: int) -> cv2.VideoCapture:
+    """Open a stream or a video file with FFmpeg, on this many decoder threads."""
     settings = [cv2.CAP_PROP_N_THREADS, threads] if hasattr(cv2, "CAP_PROP_N_THREADS") else []  # from OpenCV 4.7
     return cv2.VideoCapture(address, cv2.CAP_FFMPEG, settings)
 
@@ -51,40 +64,52 @@ def _open(address: str, size_wh: list[int] | None) -> cv2.VideoCapture:
     return camera
 
 
-def _leave_with_the_loop() -> None:
+def _exit_with_the_loop() -> None:
+    """Wait for stdin to close, which it does however the loop ends."""
     os.read(0, 1)
     os._exit(0)
 
 
 def main() -> str:
-    """Returns why it stopped."""
-    told, frames = json.loads(sys.stdin.readline()), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    threading.Thread(target=_leave_with_the_loop, daemon=True).start()
+    """Pass frames on until that fails, and return a word that says why."""
+    request = json.loads(sys.stdin.readline())
+    address = request["address"]
+    output = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # so that nothing that a library prints gets among the frames
+    threading.Thread(target=_exit_with_the_loop, daemon=True).start()
     cv2.setNumThreads(1)
-    if not (camera := _open(address := told["address"], told["size_wh"])).isOpened():
+    camera = _open(address, request["size_wh"])
+    if not camera.isOpened():
         return "unopened"
     if address.startswith("http") and camera.get(cv2.CAP_PROP_FRAME_COUNT) > 1:
         return "file"  # read again and again, it would repeat every finding
-    lag, stamped, pixels = Lag(), address.startswith("rtsp"), None
-    sent = prompt = before = opened = time.monotonic()
+    return _relay(camera, output, request["interval_s"], has_time_stamps=address.startswith("rtsp"))
+
+
+def _relay(camera: cv2.VideoCapture, output: IO[bytes], interval_s: float, has_time_stamps: bool) -> str:
+    lag = Lag()
+    pixels = None
+    opened = last_grabbed = last_prompt = last_sent = time.monotonic()
     while camera.grab():
         now = time.monotonic()
-        age_s = lag(now, camera.get(cv2.CAP_PROP_POS_MSEC) / 1000) if stamped else 0.0
-        # What piled up while the stream was being opened comes in a rush, and is older than it seems.
-        rushed, before = now - opened < 0.5 and now - before < 0.015, now
-        prompt = now if age_s < _MOST_LAG_S else prompt
-        if now - prompt > _LAGGING_S:
+        age_s = lag(now, camera.get(cv2.CAP_PROP_POS_MSEC) / 1000) if has_time_stamps else 0.0
+        rushed = now - opened < _RUSH_S and now - last_grabbed < _RUSH_INTERVAL_S
+        last_grabbed = now
+        if age_s < _MOST_LAG_S:
+            last_prompt = now
+        if now - last_prompt > _LAGGING_S:
             return "behind"
-        if rushed or now - sent < (told["interval_s"] if age_s < 0.3 else 0.1):  # when behind, catching up comes first
+        least_interval_s = interval_s if age_s < _BEHIND_S else _CATCHING_UP_INTERVAL_S
+        if rushed or now - last_sent < least_interval_s:
             continue
         worked, pixels = camera.retrieve(pixels)
         if not worked:
             break
-        frames.write(HEADER.pack(*pixels.shape[:2], age_s + time.monotonic() - now))
-        frames.write(pixels.data)
-        frames.flush()
-        sent = now
+        height, width = pixels.shape[:2]
+        output.write(HEADER.pack(height, width, age_s + time.monotonic() - now))
+        output.write(pixels.data)
+        output.flush()
+        last_sent = now
     return "ended"
 
 

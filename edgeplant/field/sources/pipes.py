@@ -20,40 +20,44 @@ _PIPE_BYTES = 1 << 20
 
 
 class Pipe:
-    def __init__(self, command: Sequence[str], read: Reader, explain: Callable[[str], str], told: bytes = b"") -> None:
-        """`told` goes to its stdin, unseen by `ps`. `explain` makes a reason of its last words, which may be secret."""
+    """A running camera process. `frames` holds its newest frame, and in the end the fault that stopped it."""
+
+    def __init__(self, command: Sequence[str], read: Reader, explain: Callable[[str], str], stdin: bytes = b"") -> None:
+        """Secrets go in `stdin`, unseen by `ps`. `explain` makes a reason of stderr, which may hold some."""
         self.frames: queue.Queue[Frame | Fault] = queue.Queue(1)
-        self._read, self._explain, self._said = read, explain, deque[bytes](maxlen=20)
-        ours, theirs = os.pipe()
-        own = any(FD in word for word in command)
+        self._read = read
+        self._explain = explain
+        self._stderr_lines: deque[bytes] = deque(maxlen=20)
+        read_end, write_end = os.pipe()
+        has_own_descriptor = any(FD in word for word in command)
         try:
             if sys.platform == "linux":
                 import fcntl
 
                 with contextlib.suppress(OSError):
-                    fcntl.fcntl(ours, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+                    fcntl.fcntl(read_end, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
             self._process = subprocess.Popen(
-                [word.replace(FD, str(theirs)) for word in command],
+                [word.replace(FD, str(write_end)) for word in command],
                 stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL if own else theirs,
+                stdout=subprocess.DEVNULL if has_own_descriptor else write_end,
                 stderr=subprocess.PIPE,
-                pass_fds=[theirs] * own,
+                pass_fds=[write_end] if has_own_descriptor else [],
                 start_new_session=True,  # Ctrl-C is for the loop, and must not pass for an outage
             )
         except OSError:
-            os.close(ours)
+            os.close(read_end)
             raise
         finally:
-            os.close(theirs)
+            os.close(write_end)
         assert self._process.stdin is not None
         with contextlib.suppress(OSError):
-            os.write(self._process.stdin.fileno(), told)
+            os.write(self._process.stdin.fileno(), stdin)
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
-        threading.Thread(target=self._pump, args=(ours,), name="field camera", daemon=True).start()
+        threading.Thread(target=self._pump, args=(read_end,), name="field camera", daemon=True).start()
 
     def close(self) -> None:
-        """Gently at first, since a Jetson's camera daemon can be left stuck by a client that is killed."""
+        """End the process, gently at first: a client that is killed can leave a Jetson's camera daemon stuck."""
         for end in (self._process.terminate, self._process.kill):
             end()
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -66,7 +70,8 @@ class Pipe:
             for frame in self._read(stream):
                 self._offer(frame)
         self._listener.join(0.5)
-        self._offer(Fault(self._explain(b"".join(self._said.copy()).decode(errors="replace"))))
+        stderr = b"".join(self._stderr_lines.copy()).decode(errors="replace")
+        self._offer(Fault(self._explain(stderr)))
 
     def _offer(self, item: Frame | Fault) -> None:
         with contextlib.suppress(queue.Empty):
@@ -77,13 +82,14 @@ class Pipe:
         assert self._process.stderr is not None
         with self._process.stderr as stderr:
             while line := stderr.readline(2000):
-                self._said.append(line)
+                self._stderr_lines.append(line)
 
 
 def fill(stream: IO[bytes], buffer: memoryview) -> bool:
-    """False if the stream ends first."""
+    """Fill the buffer from the stream, or return False if that ends first."""
     while buffer:
-        if not (count := stream.readinto(buffer)):  # type: ignore[attr-defined]
+        count = stream.readinto(buffer)  # type: ignore[attr-defined]
+        if not count:
             return False
         buffer = buffer[count:]
     return True

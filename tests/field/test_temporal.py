@@ -25,7 +25,8 @@ CLASSES = ("healthy", "rust", "mildew")
 class Scripted(Bundle):
     def __init__(self, answer, post):
         self.classes, self.predict_frame = CLASSES, answer
-        self.manifest, self.model = SimpleNamespace(vote=None, task="scripted"), SimpleNamespace(postprocess=post)
+        self.manifest = SimpleNamespace(produces=post.produces)
+        self.model = SimpleNamespace(postprocess=post)
 
 
 def observe(model, frames, fps=30):
