@@ -94,12 +94,12 @@ class Comparison:
     def caption(self) -> str:
         """Say how the table's figures were measured."""
         profile = self.entries[0].profile
-        device = profile.device
+        device = profile.device_info
         width, height = profile.frame_wh
         caption = (
             f"Scores on {self.dataset} ({self.split}), with a 95% interval in brackets. Latency is the median from "
-            f"a {width}x{height} frame to its result, measured in turns on {device['cpu']} with {device['threads']} "
-            "threads. FLOPs count a multiply-add as two."
+            f"a {width}x{height} frame to its result, measured in turns on {device.machine.cpu} with "
+            f"{device.threads} threads. FLOPs count a multiply-add as two."
         )
         if not all(entry.exported for entry in self.entries):
             caption += " An unexported model is scored in torch, and sized and timed as an FP32 export."

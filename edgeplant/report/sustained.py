@@ -29,7 +29,7 @@ def sustained_plot(profile: Profile) -> bytes:
         y = [point["latency_ms"] for point in throttled]
         over_time.scatter(x, y, marker="x", color="black", s=14, zorder=3, label="throttled")
 
-    where = f"{profile.engine} {profile.precision.upper()} on {profile.device['name']}"
+    where = f"{profile.engine} {profile.precision.upper()} on {profile.device_info.machine.name}"
     title = f"{where}, {profile.fps:.3g} frames a second"
     if has_sensor:
         heat = over_time.twinx()

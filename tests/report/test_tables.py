@@ -3,7 +3,7 @@ import json
 
 from edgeplant.report.comparison import Comparison, Entry, write_comparison
 from edgeplant.report.tables import latex_table, markdown_table
-from tests.support.scores import make_profile, make_score
+from tests.support.scores import DEVICE, make_profile, make_score
 
 
 def entry(name, exported, score):
@@ -36,13 +36,14 @@ def test_a_comparison_keeps_the_metrics_that_all_share_and_marks_what_is_unexpor
         "Size (MB)": "2.5",
         "Latency (ms)": "1.23",
     }
+    assert "on Cortex-A76 with 4 threads. FLOPs" in comparison.caption()
     assert "unexported" in comparison.caption()
     assert "unexported" not in Comparison("leaves", "test", comparison.entries[:1]).caption()
 
     write_comparison(comparison, [], tmp_path)
     assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".csv", ".md", ".tex"}
     stored = json.loads((tmp_path / "comparison.json").read_text())
-    assert stored["device"] == {"name": "pi", "cpu": "Cortex-A76", "threads": 4}
+    assert stored["device"] == DEVICE
     assert (stored["models"][0]["accuracy_low"], stored["models"][0]["latency_ms_p50"]) == (0.5, 1.234)
     with (tmp_path / "comparison.csv").open(newline="") as file:
         assert next(csv.reader(file)) == list(stored["models"][0])

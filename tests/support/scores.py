@@ -5,6 +5,20 @@ from dataclasses import replace
 from edgeplant.runtime.profile import Profile
 from edgeplant.store.score import ClassScore, Score
 
+DEVICE = {
+    "name": "pi",
+    "board": None,
+    "cpu": "Cortex-A76",
+    "cpu_kind": "arm64",
+    "cores": 4,
+    "system": "Linux aarch64",
+    "threads": 4,
+    "temperature_c": None,
+    "throttling": None,
+    "power_mode": None,
+    "energy_source": None,
+}
+
 
 def make_score(accuracy=0.75, **changes):
     """Make the score of a classifier of two classes on eight photos."""
@@ -48,7 +62,7 @@ def make_profile(**changes):
         peak_rss_bytes=10**8,
         cpu_percent=100.0,
         size_bytes=2_500_000,
-        device={"name": "pi", "cpu": "Cortex-A76", "threads": 4, "engine": {"version": "1"}},
+        device={**DEVICE, "engine": {"version": "1", "provider": "CPU"}},
         warnings=[],
         fps=5.0,
     )
