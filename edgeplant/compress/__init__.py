@@ -18,8 +18,6 @@ from edgeplant.store.model_settings import ExportSettings
 if TYPE_CHECKING:
     from edgeplant.compress.source import ExportSource
 
-CONVERTERS = {name: (spec.converter_module, spec.precisions) for name, spec in ENGINES.items()}
-
 
 class Converter(Protocol):
     """An engine's converter module, which makes its model files from a network or that network's ONNX file.
@@ -29,16 +27,16 @@ class Converter(Protocol):
 
     FILES: tuple[str, ...]  # what it writes; `target` is the path of the first, and the others go beside it
 
-    def convert(self, source: ExportSource | Path, target: Path, precision: str) -> None:
+    def convert(self, source: ExportSource, target: Path, precision: str) -> None:
         """Write the model in FP32 or FP16."""
 
     def quantize(
         self,
-        source: ExportSource | Path,
+        source: ExportSource,
         target: Path,
         calibration: Calibration,
         inputs: Sequence[np.ndarray],
-        floats: Sequence[str] = (),
+        floats: Sequence[str],
     ) -> None:
         """Write the model in INT8, but for the ONNX nodes named in `floats`. Only an engine with INT8 needs this.
 

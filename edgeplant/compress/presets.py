@@ -77,8 +77,3 @@ def _check_supported(calibration: Calibration, spec: EngineSpec) -> None:
         raise EdgeplantError(f"{spec.title}'s quantizer has no bias correction. Set it to none, or use {others}.")
     if not calibration.symmetric and not spec.int8.asymmetric:
         raise EdgeplantError(f"{spec.title} takes only symmetric INT8. Leave export.calibration.symmetric out.")
-
-
-def needs_stand_in(engine: str, calibration: Calibration | None) -> bool:
-    """Whether this machine would score the model wrongly by running it as its device does."""
-    return engine == "tensorrt" or bool(calibration and not calibration.reduce_range and cpu_kind() == "x86-avx2")

@@ -56,10 +56,6 @@ class ExportSource:
             yield replace(self, onnx_file=onnx_file, input_format=input_format)
 
 
-def onnx_file_of(source: ExportSource | Path) -> Path:
-    return source if isinstance(source, Path) else source.onnx_file
-
-
 class _ChannelsFirst(nn.Module):
     def __init__(self, network: nn.Module) -> None:
         super().__init__()

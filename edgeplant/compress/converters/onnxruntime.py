@@ -16,7 +16,7 @@ from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
 from edgeplant.compress.converters.graphs import after_last_weights, by_layer
 from edgeplant.compress.presets import Calibration
-from edgeplant.compress.source import ExportSource, onnx_file_of
+from edgeplant.compress.source import ExportSource
 
 FILES = ("model.onnx",)
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -57,19 +57,19 @@ class _CalibrationReader(quantization.CalibrationDataReader):
         return {self._name: pixels[None]}
 
 
-def convert(source: ExportSource | Path, target: Path, precision: str = "fp32") -> None:
-    shutil.copyfile(onnx_file_of(source), target)
+def convert(source: ExportSource, target: Path, precision: str) -> None:
+    shutil.copyfile(source.onnx_file, target)
 
 
 def quantize(
-    source: ExportSource | Path,
+    source: ExportSource,
     target: Path,
     calibration: Calibration,
     inputs: Sequence[np.ndarray],
-    floats: Sequence[str] = (),
+    floats: Sequence[str],
 ) -> None:
     write_qdq(
-        onnx_file_of(source),
+        source.onnx_file,
         target,
         calibration,
         inputs,

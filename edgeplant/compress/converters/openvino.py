@@ -15,7 +15,7 @@ import openvino as ov
 
 from edgeplant.compress.converters.graphs import after_last_weights, by_layer
 from edgeplant.compress.presets import Calibration
-from edgeplant.compress.source import ExportSource, onnx_file_of
+from edgeplant.compress.source import ExportSource
 
 FILES = ("model.xml", "model.bin")
 _WEIGHTED = ("Convolution", "ConvolutionBackpropData", "GroupConvolution", "MatMul")
@@ -24,16 +24,16 @@ _WEIGHT_TRANSFORMS = ("Convert", "Subtract", "Multiply", "Reshape", "Transpose",
 _PRECISION_OF_TYPE = {"i8": "int8", "u8": "int8", "f16": "fp16"}
 
 
-def convert(source: ExportSource | Path, target: Path, precision: str = "fp32") -> None:
-    ov.save_model(ov.convert_model(onnx_file_of(source)), target, compress_to_fp16=precision == "fp16")
+def convert(source: ExportSource, target: Path, precision: str) -> None:
+    ov.save_model(ov.convert_model(source.onnx_file), target, compress_to_fp16=precision == "fp16")
 
 
 def quantize(
-    source: ExportSource | Path,
+    source: ExportSource,
     target: Path,
     calibration: Calibration,
     inputs: Sequence[np.ndarray],
-    floats: Sequence[str] = (),
+    floats: Sequence[str],
 ) -> None:
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF imports it, and it asks for CUDA
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():  # NNCF logs and draws bars on stdout
@@ -43,13 +43,13 @@ def quantize(
         from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
         logging.getLogger("nncf").setLevel(logging.ERROR)
-        model = ov.convert_model(onnx_file_of(source))
+        model = ov.convert_model(source.onnx_file)
         quantized = nncf.quantize(
             model,
             nncf.Dataset(inputs, lambda pixels: pixels[None].copy()),
             preset=nncf.QuantizationPreset.PERFORMANCE if calibration.symmetric else nncf.QuantizationPreset.MIXED,
             target_device=nncf.TargetDevice.CPU,
-            ignored_scope=nncf.IgnoredScope(names=_float_nodes(model, onnx_file_of(source), floats), validate=False),
+            ignored_scope=nncf.IgnoredScope(names=_float_nodes(model, source.onnx_file, floats), validate=False),
             subset_size=len(inputs),
             fast_bias_correction=calibration.bias_correction != "full",
             advanced_parameters=nncf.AdvancedQuantizationParameters(

@@ -12,7 +12,7 @@ from onnxruntime import quantization
 
 from edgeplant.compress.converters import onnxruntime as onnxruntime_converter
 from edgeplant.compress.presets import Calibration
-from edgeplant.compress.source import ExportSource, onnx_file_of
+from edgeplant.compress.source import ExportSource
 
 FILES = onnxruntime_converter.FILES
 layer_precisions = onnxruntime_converter.layer_precisions
@@ -20,8 +20,8 @@ layer_precisions = onnxruntime_converter.layer_precisions
 _QUANTIZED = ("Conv", "Add")
 
 
-def convert(source: ExportSource | Path, target: Path, precision: str = "fp32") -> None:
-    model = onnx.load(onnx_file_of(source))
+def convert(source: ExportSource, target: Path, precision: str) -> None:
+    model = onnx.load(source.onnx_file)
     if precision == "fp16":
         from onnxruntime.transformers.float16 import convert_float_to_float16
         from onnxruntime.transformers.onnx_model import OnnxModel
@@ -35,15 +35,15 @@ def convert(source: ExportSource | Path, target: Path, precision: str = "fp32") 
 
 
 def quantize(
-    source: ExportSource | Path,
+    source: ExportSource,
     target: Path,
     calibration: Calibration,
     inputs: Sequence[np.ndarray],
-    floats: Sequence[str] = (),
+    floats: Sequence[str],
 ) -> None:
     """Write signed, symmetric INT8, with float biases and weights, and a pair of Q and DQ nodes before each input."""
     onnxruntime_converter.write_qdq(
-        onnx_file_of(source),
+        source.onnx_file,
         target,
         calibration,
         inputs,
