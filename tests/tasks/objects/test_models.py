@@ -91,6 +91,12 @@ def build(name, task="detect", **sizes):
     return get_task(task).network(ModelSettings(name=name, pretrained=False, imgsz=64, **sizes), 2)
 
 
+def check(settings):
+    task = get_task("detect")
+    recipe = Recipe().changed(settings)
+    task.check(recipe.with_defaults(task.defaults(recipe)))
+
+
 def count(network):
     return sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
 
@@ -107,15 +113,14 @@ def test_depth_is_refused_where_it_would_change_nothing():
     name = "faster-rcnn-resnet18"
     assert count(build(name, depth=3)) == count(build(name))
     with pytest.raises(EdgeplantError, match=r"model\.depth does not apply to faster-rcnn-resnet18"):
-        get_task("detect").check(Recipe().changed({"model.name": name, "model.depth": 3}))
+        check({"model.name": name, "model.depth": 3})
 
 
 @pytest.mark.parametrize("engine", ENGINES.values(), ids=ENGINES)
 def test_an_rcnn_is_refused_for_an_engine_whose_outputs_cannot_vary_in_size(engine):
-    recipe = Recipe().changed({"model.name": "faster-rcnn", "export.engine": engine.name})
     refusal = pytest.raises(EdgeplantError, match=f"our {engine.title} buffers do not")
     with nullcontext() if engine.dynamic_outputs else refusal:
-        get_task("detect").check(recipe)
+        check({"model.name": "faster-rcnn", "export.engine": engine.name})
 
 
 @pytest.mark.parametrize("name", ["yolov8n", "yolov9t", "yolo-resnet18", "faster-rcnn-resnet18"])
