@@ -8,8 +8,6 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from edgeplant.runtime.errors import suggest
-from edgeplant.store.confidence_settings import ConfidenceSettings as ConfidenceSettings
-from edgeplant.store.external_settings import ExternalSettings as ExternalSettings
 from edgeplant.store.section import AnyCase, FilePath, Section, Share
 
 METHODS = ("bn", "colour", "entropy", "pseudo", "dann", "dino")
