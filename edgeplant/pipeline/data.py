@@ -12,7 +12,7 @@ from edgeplant.compress import techniques
 from edgeplant.data.dataset import BACKGROUND, Dataset, Sample
 from edgeplant.data.load import load_dataset
 from edgeplant.data.subsets import limit_train
-from edgeplant.pipeline.external import refuse_idle_map
+from edgeplant.pipeline.external import has_idle_map, refuse_idle_map
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.vote import is_healthy
 from edgeplant.store.recipe import Recipe, resolve_recipe
@@ -68,6 +68,8 @@ def on_data(recipe: Recipe, data: str | Path | None, overrides: Mapping[str, Any
 
 def read_for_training(recipe: Recipe) -> tuple[Task | TwoStageTask, Dataset]:
     """Read the recipe's dataset as its task sees it, and refuse one that nothing can be learned from."""
+    if has_idle_map(recipe):
+        log.warning("external.label_map is not used, since the recipe names no external dataset.")
     dataset = load_dataset(recipe.data)
     task = task_for(dataset, recipe.task)
     dataset = limit_train(task.view(dataset), recipe.train.limit)

@@ -19,15 +19,26 @@ from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.store.external_settings import ExternalSettings
 from edgeplant.store.recipe import Recipe, resolve_recipe
+from edgeplant.store.section import normal_key
 from edgeplant.tasks import BaseTask
 
 log = logging.getLogger("edgeplant")
 _CLASSES_SHOWN = 3
 
 
+def has_idle_map(recipe: Recipe) -> bool:
+    """Whether the recipe has an external label map, and no external dataset to apply it to."""
+    external = recipe.external
+    return bool(external.label_map) and not (external.test or external.val or recipe.search.transfer)
+
+
 def refuse_idle_map(recipe: Recipe, overrides: Mapping[str, Any] | None) -> None:
-    """Refuse an external label map if the recipe has no external dataset to apply it to."""
-    if recipe.external.label_map and not (recipe.external.test or recipe.external.val or recipe.search.transfer):
+    """Refuse an idle external label map if the overrides, which the recipe already includes, give it.
+
+    One that was stored passes: a transfer search's winner may hold the map without the dataset that it was for.
+    """
+    external = {key: value for key, value in (overrides or {}).items() if normal_key(key).startswith("external")}
+    if has_idle_map(recipe) and Recipe().changed(external).external.label_map:
         raise EdgeplantError("--external-label-map needs an external dataset. For the model's own, give --label-map.")
 
 
