@@ -31,6 +31,7 @@ class AdaptResolver:
     def __init__(self, task: Task, dataset: Dataset) -> None:
         self.dino = DinoEncoder()
         self._task = task
+        self._warned: set[str] = set()
         self._several_labels = dataset.multi_label and dataset.kind == "labels"
         self._offered, self._task_defaults = task.adaptation_defaults(dataset.multi_label)
 
@@ -46,6 +47,14 @@ class AdaptResolver:
             methods.remove("dino")
         return methods
 
+    def notes(self, recipe: Recipe) -> tuple[str, ...]:
+        """Return a sentence on each method that the recipe's default has to go without."""
+        wants_dino = recipe.adapt.method is None and recipe.model.pretrained and "dino" in self._offered
+        reason = self._why_no_dino() if wants_dino else None
+        if reason is None:
+            return ()
+        return (f"{reason} Adapting without the method dino, which wins back the most.",)
+
     def check(self, recipe: Recipe, network: Network) -> None:
         """Refuse a setting that does not apply to the method. A search or a sweep varies the method, and clears it."""
         given = recipe.adapt
@@ -54,16 +63,21 @@ class AdaptResolver:
                 raise EdgeplantError("--method and the other adapt settings need unlabelled photos. Give --uda IMAGES.")
             return
         resolved = self.resolve(recipe, network).adapt
-        if given.method is None and recipe.model.pretrained and "dino" in self._offered and self._why_no_dino():
-            log.warning("%s Adapting without the method dino, which wins back the most.", self._why_no_dino())
         for key in _METHOD_SETTINGS:
             if getattr(given, key) is not None and not _applies(key, resolved):
                 raise EdgeplantError(f"adapt.{key} does not apply to the method {resolved.method}. Leave it out.")
 
     def resolve(self, recipe: Recipe, network: Network) -> Recipe:
-        """Fill in every default of a recipe that has a target, and clear what does not apply to its method."""
+        """Fill in every default of a recipe that has a target, and clear what does not apply to its method.
+
+        Each of the recipe's `notes` is logged as a warning, the first time that it comes up.
+        """
         recipe = recipe.model_copy(update={"task": self._task.name, "train": with_defaults(recipe.train, network)})
         self._check_methods(recipe, self.applicable_methods(recipe, network))
+        for note in self.notes(recipe):
+            if note not in self._warned:
+                self._warned.add(note)
+                log.warning("%s", note)
         settings = recipe.adapt
         if settings.method is None:
             methods = self._task_defaults.methods.intersection(self.default_methods(recipe, network))

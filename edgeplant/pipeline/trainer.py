@@ -78,9 +78,10 @@ class NetworkTrainer(Trainer):
         if recipe.adapt.target is None or recipe.adapt.method == UNADAPTED:
             return TrainResult(_train_run(unadapted(recipe), prepared, network, out, hardware, val_chooses, callbacks))
 
+        notes = self._resolver.notes(recipe)
         recipe = self._resolver.resolve(recipe, network)
         if finished := begin_adapting(recipe, prepared, out):
-            return TrainResult(finished)
+            return TrainResult(finished, notes=notes)
         source_recipe = unadapted(recipe)
         source_folder = out / runs.UNADAPTED_RUN
         reused_weights = self._unadapted_runs.restore(source_recipe, source_folder)
@@ -89,7 +90,7 @@ class NetworkTrainer(Trainer):
         # The source's val says little of an adaptation, so its epochs are not shown to the callbacks.
         callbacks = TrainerCallbacks(callbacks.before_batch)
         run = adapt_run(source, recipe, prepared, self._resolver.dino, out, hardware, val_chooses, callbacks)
-        return TrainResult(run, reused_weights)
+        return TrainResult(run, reused_weights, notes)
 
     def for_splits(self, dataset: Dataset) -> NetworkTrainer:
         return NetworkTrainer(self._photos.for_splits(dataset), self._exporter, self._resolver)

@@ -3,6 +3,7 @@ import pytest
 from edgeplant.pipeline.data import read_for_training
 from edgeplant.pipeline.factory import pipeline_for
 from edgeplant.store.recipe import resolve_recipe
+from edgeplant.training.dino import DinoEncoder, DinoUnavailableError
 from edgeplant.training.hardware import choose_hardware
 
 
@@ -25,3 +26,26 @@ def test_the_cost_probe_tells_of_weights_that_are_tied_to_their_input_size(recip
     probe = pipeline_for(*read_for_training(recipe), tmp_path).probe
     cost = probe.epoch_cost(recipe.changed({"model.name": name}), choose_hardware(recipe.train))
     assert cost.seconds > 0 and cost.fixed_input_size == fixed
+
+
+@pytest.mark.parametrize("prepared", [False, True])  # a search's worker trains without `prepare`
+def test_going_without_dino_is_warned_of_once_and_noted_for_each_training(
+    recipe, run, tmp_path, monkeypatch, caplog, prepared
+):
+    def offline(_):
+        raise DinoUnavailableError("No weights.")
+
+    monkeypatch.setattr(DinoEncoder, "load", offline)
+    # With `train.init`, a pretrained model needs no download.
+    recipe = recipe.changed({"model.pretrained": True, "train.init": run.folder, "adapt.epochs": 1})
+    trainer = pipeline_for(*read_for_training(recipe), tmp_path).trainer
+    if prepared:
+        trainer.prepare(recipe)
+    hardware = choose_hardware(recipe.train)
+    first, again = (trainer.train(recipe, tmp_path / "default", hardware) for _ in range(2))
+    named = trainer.train(recipe.changed({"adapt.method": "bn"}), tmp_path / "named", hardware)
+
+    sentence = "No weights. Adapting without the method dino, which wins back the most."
+    assert [record.levelname for record in caplog.records if record.getMessage() == sentence] == ["WARNING"]
+    assert (first.notes, again.notes, named.notes) == ((sentence,), (sentence,), ())
+    assert "dino" not in first.run.adaptation.method
