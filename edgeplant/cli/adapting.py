@@ -104,7 +104,7 @@ def explain(run: Path, images: tuple[Path, ...], out: Path, label: str | None, a
 
     total = 0
     failed = 0
-    for each in workflows.explain(run, images, out, label):
+    for each in workflows.explain(run, images, out, label, stream=True):
         total += 1
         if isinstance(each, PhotoError):
             failed += 1

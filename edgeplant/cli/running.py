@@ -46,7 +46,7 @@ def predict(
     if save_labels:
         labels = (save_labels, out if out else unused_path(Path("pre-labelled")))
     total = failed = 0
-    for result in workflows.predict(bundle, images, overlays, threads, labels, provider):
+    for result in workflows.predict(bundle, images, overlays, threads, labels, provider, stream=True):
         total += 1
         if isinstance(result, PhotoError):
             failed += 1
