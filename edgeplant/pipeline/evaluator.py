@@ -75,7 +75,9 @@ def score_split(model: EvalModel, dataset: Dataset, split: str) -> Evaluation:
         raise EdgeplantError(f"{dataset.root} has no {split} photos. Give --split one of: {found}, all.")
     task = get_task(model.task)
     already_logged = len(dataset.skipped)
-    dataset = in_model_classes(task.view(replace(dataset, samples=dataset.split(split))), model.classes)
+    dataset = task.view(replace(dataset, samples=dataset.split(split)))
+    # A vote's view calls a leaf without lesions healthy, whatever the model's name for that class is.
+    dataset = in_model_classes(dataset, model.classes, any_healthy=bool(task.parts))
     samples = []
     results = []
     skipped = list(dataset.skipped)

@@ -93,7 +93,7 @@ class TwoStagePhotos:
 
     def val(self, classes: Sequence[str]) -> tuple[Sample, ...]:
         """Return the val photos, labelled in a model's classes."""
-        return in_model_classes(self.dataset, classes).split("val")
+        return in_model_classes(self.dataset, classes, any_healthy=True).split("val")
 
     def _new_pipeline(self, name: str, task_name: str, recipe: Recipe) -> SingleStagePipeline:
         work = Path(tempfile.mkdtemp(dir=self.work))

@@ -132,6 +132,6 @@ def _with_healthy(classes: tuple[str, ...], healthy: str | None) -> tuple[str, .
     chosen = [name for name in classes if name.casefold() == healthy.strip().casefold()]
     if not chosen:
         raise EdgeplantError(f"--healthy: the classifier has no class {healthy!r}. {suggest(healthy, classes)}")
-    if any(is_healthy(name) for name in classes if name not in chosen):
+    if any(name.casefold() == HEALTHY for name in classes if name not in chosen):
         raise EdgeplantError("The classifier already has a class named healthy. Leave --healthy out.")
     return tuple(HEALTHY if name in chosen else name for name in classes)
