@@ -12,8 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgeplant.runtime.bundle import Bundle
-from edgeplant.runtime.engines import Options
+from edgeplant.runtime.bundle import Bundle, as_scored
 from edgeplant.runtime.gate import Gate
 from edgeplant.runtime.manifest import MANIFEST, TRAINED_ON, Manifest, read_manifest
 from edgeplant.runtime.provenance import ExportInfo
@@ -47,8 +46,7 @@ class StagedBundle:
 
     def open(self) -> Bundle:
         """Load it into the runtime as it is scored here, which for another kind of device is in a stand-in."""
-        options = Options(exact=self.manifest.export_info.stand_in is not None)
-        return Bundle(self.folder, options=options, manifest=self.manifest)
+        return as_scored(self.folder, self.manifest)
 
     def save(self) -> Manifest:
         """Make the folder a whole bundle, and return its manifest."""
