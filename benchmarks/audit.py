@@ -20,8 +20,8 @@ from edgeplant.data.duplicates import find_duplicates
 from edgeplant.data.groups import linked
 from edgeplant.data.load import load_dataset
 from edgeplant.metrics.label_noise import check_labels, items_of, pictures_of
+from edgeplant.pipeline.audit import PHOTO_SIDE
 from edgeplant.store.data_settings import DataSettings
-from edgeplant.workflows._audit import PHOTO_SIDE
 from edgeplant.workflows._inspect import inspect_data
 
 WORK = Path(__file__).resolve().parent / "work" / "audit"

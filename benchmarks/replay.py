@@ -4,7 +4,7 @@
     python benchmarks/replay.py            # seeds 0 to 29; draws docs/replay.png
     python benchmarks/replay.py --tuning   # seeds 100 to 129, on which the default and the peers' settings were chosen
 
-Ours run the product's own Strategy and its rule for stopping early.
+Ours run the product's own Sampler and its rule for stopping early.
 """
 
 import csv
@@ -24,14 +24,16 @@ import numpy as np
 import optuna
 
 from edgeplant.report.pages import new_figure, png_of
+from edgeplant.runtime.gate import Gate
 from edgeplant.runtime.profile import Profile
 from edgeplant.search.algorithms import ALGORITHMS
 from edgeplant.search.space import Settings, Space
-from edgeplant.search.stopping import Curve, is_hopeless
-from edgeplant.search.strategy import Strategy, training_key
 from edgeplant.store.score import Score
 from edgeplant.store.search_settings import SearchSettings
-from edgeplant.store.study import Trial
+from edgeplant.store.trial import Trial
+from edgeplant.tuning.scheduling.sampler import CandidateFilter, Sampler
+from edgeplant.tuning.stages import training_key
+from edgeplant.tuning.stopping import Curve, is_hopeless
 
 HERE = Path(__file__).parent
 MAX_LATENCY_MS, DRAFT_NOISE, EPOCHS, PARTICLES = 1.0, 1.1, 10, 5
@@ -90,7 +92,7 @@ def hypervolume(points: Any) -> float:
 
 
 @dataclass
-class Lab:
+class Simulator:
     """What every method gets: weights are trained once, a graph is timed once, and one that is too slow is dropped."""
 
     stops_early: bool = False
@@ -114,7 +116,7 @@ class Lab:
             self.seconds += row["train_s"] * len(last.errors) / EPOCHS
             self.curves[weights] = last if last is curves[-1] else None
             if last is not curves[-1]:
-                return "stopped", {"errors": last.errors}
+                return "stopped", {"errors": last.errors, "val_error": 1.0, "stopped": True}
         if values(row, NAMES) not in self.found:
             self.seconds += row["export_s"]
             self.found[values(row, NAMES)] = self.seconds
@@ -160,7 +162,18 @@ def as_trial(number: int, trained_in: int, state: str, row: dict[str, Any]) -> T
     if state == "dropped":
         return trial
     drop = 100 * (ROWS[(*values(row, TRAINED), "onnxruntime", "fp32", None)]["accuracy"] - row["accuracy"])
-    gate = {"passed": row["gate_passed"], "drop_points": drop, "max_drop_points": 1.0}
+    gate = Gate(
+        passed=row["gate_passed"],
+        metric="accuracy",
+        images=0,
+        fp32=row["accuracy"] + drop / 100,
+        exported=row["accuracy"],
+        drop_points=drop,
+        max_drop_points=1.0,
+        agreement=1.0,
+        worst_class=None,
+        worst_class_drop_points=0.0,
+    ).to_dict()
     return replace(trial, value=row["accuracy"], score=Score("", 0, {}, {}, "", row["loss"], (), None), gate=gate)
 
 
@@ -169,13 +182,18 @@ def ours(seed: int, **given: Any) -> np.ndarray:
     space[METHOD]["when"] = {"export.precision": "int8"}
     settings = SearchSettings.model_validate({"space": space, "limits": {"max_latency_ms": MAX_LATENCY_MS}, **given})
     # Only we pay for the few timed steps from which costs are guessed: five of an epoch's forty, and a start.
-    lab = Lab(settings.stop_early, sum(0.3 + probe["train_s"] / EPOCHS / 8 for probe in probes()))
-    strategy, first = Strategy(Space(settings.space), settings, lab, PARTICLES, seed), {}
-    while lab.seconds < CLOCK[-1] and (proposal := strategy.follow_up() or strategy.propose(lab.seconds / CLOCK[-1])):
-        number = len(strategy.trials) + 1
+    simulator = Simulator(settings.stop_early, sum(0.3 + probe["train_s"] / EPOCHS / 8 for probe in probes()))
+    candidates = CandidateFilter(simulator.can_run, simulator.seconds_for)
+    sampler = Sampler(Space(settings.space), settings, candidates, PARTICLES, seed)
+    first = {}
+    while simulator.seconds < CLOCK[-1]:
+        proposal = sampler.follow_up() or sampler.propose(simulator.seconds / CLOCK[-1])
+        if proposal is None:
+            break
+        number = len(sampler.trials) + 1
         trained_in = first.setdefault(training_key(proposal.settings), number)
-        strategy.take(as_trial(number, trained_in, *lab.run(proposal.settings)), proposal)
-    return lab.progress()
+        sampler.tell(as_trial(number, trained_in, *simulator.run(proposal.settings)), proposal)
+    return simulator.progress()
 
 
 def optunas(seed: int, sampler: Callable[..., Any], **given: Any) -> np.ndarray:
@@ -184,19 +202,22 @@ def optunas(seed: int, sampler: Callable[..., Any], **given: Any) -> np.ndarray:
     warnings.simplefilter("ignore")
     if sampler is not optuna.samplers.RandomSampler:
         given["constraints_func"] = lambda trial: trial.user_attrs["broken"]
-    lab, study = Lab(), optuna.create_study(directions=["minimize"] * 3, sampler=sampler(seed=seed, **given))
-    while lab.seconds < CLOCK[-1] and len(study.trials) < 600:
+    simulator, study = (
+        Simulator(),
+        optuna.create_study(directions=["minimize"] * 3, sampler=sampler(seed=seed, **given)),
+    )
+    while simulator.seconds < CLOCK[-1] and len(study.trials) < 600:
         trial = study.ask()
         settings = {name: CHOICES[name][trial.suggest_int(name, 0, len(CHOICES[name]) - 1)] for name in TRAINED}
         settings |= {name: trial.suggest_categorical(name, CHOICES[name]) for name in GRAPH[2:]}
         if settings["export.precision"] == "int8":
             settings[METHOD] = trial.suggest_categorical(METHOD, CHOICES[METHOD])
-        state, row = lab.run(settings)
+        state, row = simulator.run(settings)
         trial.set_user_attr(
             "broken", [row["latency_ms"] - MAX_LATENCY_MS, float(state == "complete" and not row["gate_passed"])]
         )
         study.tell(trial, point(row) if state == "complete" else (1.0, *point(row)[1:]))
-    return lab.progress()
+    return simulator.progress()
 
 
 TPE, NSGA = (partial(optunas, sampler=each) for each in (optuna.samplers.TPESampler, optuna.samplers.NSGAIISampler))

@@ -22,7 +22,7 @@ import edgeplant
 from edgeplant.data.dataset import Dataset
 from edgeplant.data.load import load_dataset
 from edgeplant.metrics.intervals import paired_difference, wilson
-from edgeplant.runtime.machine import describe
+from edgeplant.runtime.machine import machine_info
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.study import read_study
 
@@ -89,7 +89,7 @@ def compare(name: str) -> dict[str, object]:
         "accuracy_less_stock": paired_difference(winner_right, stock_right),
         "settings": study.trial(study.winner or 0).settings,
         "search": {"seconds": study.seconds, "trials": len(study.trials), "notes": study.notes},
-        "machine": describe(),
+        "machine": machine_info().to_dict(),
     }
 
 

@@ -19,7 +19,7 @@ from typing import Any
 
 from edgeplant import workflows
 from edgeplant.pipeline.data import read_for_training
-from edgeplant.pipeline.single_stage import ModelPipeline
+from edgeplant.pipeline.single_stage import single_stage_pipeline
 from edgeplant.runtime.manifest import read_manifest
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.training.hardware import choose_hardware
@@ -46,18 +46,25 @@ def timed(job: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 def train() -> None:
     base = resolve_recipe(Path(os.environ["EDGEPLANT_DATA"], "coffee-symptoms"))
     base = base.changed({"train.epochs": EPOCHS, "export.calibration": {}})
-    maker, hardware = ModelPipeline(*read_for_training(base), WORK), choose_hardware(base.train)
     WORK.mkdir(parents=True, exist_ok=True)
-    maker.load([base.changed({"model.imgsz": size}) for size in TRAININGS["model.imgsz"]])
+    task, dataset = read_for_training(base)
+    pipeline = single_stage_pipeline(task, dataset, WORK)
+    hardware = choose_hardware(base.train)
+    pipeline.photos.load([base.changed({"model.imgsz": size}) for size in TRAININGS["model.imgsz"]])
     for values in itertools.product(*TRAININGS.values()):
         settings, folder = dict(zip(TRAININGS, values, strict=True)), WORK / "-".join(map(str, values))
         if (folder / "rows.json").exists():
             continue
-        run, train_s = timed(maker.train, recipe := base.changed(settings), folder / "run", hardware)
-        _, onnx_s = timed(maker.bundler, run, recipe)
+        recipe = base.changed(settings)
+        trained, train_s = timed(pipeline.trainer.train, recipe, folder / "run", hardware)
+        run = trained.run
+        _, onnx_s = timed(pipeline.exporter.builder_for, run, recipe)
         rows = []
         for number, export in enumerate(EXPORTS):
-            manifest, export_s = timed(maker.bundle, run, recipe.changed(export), folder / str(number))
+            bundle, export_s = timed(
+                pipeline.exporter.export, trained.run, recipe.changed(export), folder / str(number)
+            )
+            manifest = staged.save()
             rows.append(
                 {
                     **settings,

@@ -4,7 +4,6 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -16,31 +15,38 @@ BUDGET = "5m"
 
 
 def profile() -> dict[str, Any]:
-    began, spent = time.monotonic(), Counter()
-    from edgeplant.workflows.searching.trials import TrialRunner
-    from edgeplant.workflows.searching.workshop import Workshop
+    began = time.monotonic()
+    spent: Counter[str] = Counter()
+    from edgeplant.tuning.executors import messages
+    from edgeplant.tuning.executors.client import WorkerClient
+    from edgeplant.tuning.trial_runner import TrialRunner
 
-    def clocked(function: Callable[..., Any], name: str | None) -> Callable[..., Any]:
-        def call(own: object, *given: Any, **named: Any) -> Any:
-            start, part = time.monotonic(), name or given[0]
-            if part in ("train", "draft") and "start-up" not in spent:
-                spent.clear()
+    part_of = {messages.Train: "training", messages.ExportDraft: "export", messages.Export: "export"}
+
+    def clocked(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(own: object, first: Any, *given: Any, **named: Any) -> Any:
+            start = time.monotonic()
+            part = part_of.get(type(first), "other") if isinstance(first, messages.Request) else "timing"
+            if part in ("training", "export") and "start-up" not in spent:
                 spent["start-up"] = start - began
             try:
-                answer = function(own, *given, **named)
+                answer = function(own, first, *given, **named)
             finally:
-                spent[{"train": "training", "draft": "export"}.get(part, part)] += time.monotonic() - start
-            if part == "export" and (made := read_manifest(Path(named["folder"]))).precision == "int8":
-                spent["quantization"] += made.provenance["conversion_seconds"]
-                spent["export"] -= made.provenance["conversion_seconds"]
+                spent[part] += time.monotonic() - start
+            if isinstance(first, messages.Export):
+                made = read_manifest(first.folder)
+                if made.precision == "int8":
+                    spent["quantization"] += made.export_info.conversion_seconds
+                    spent["export"] -= made.export_info.conversion_seconds
             return answer
 
         return call
 
-    shutil.rmtree(out := WORK / "study", ignore_errors=True)
+    out = WORK / "study"
+    shutil.rmtree(out, ignore_errors=True)
     with (
-        mock.patch.object(Workshop, "_ask", clocked(Workshop._ask, None)),
-        mock.patch.object(TrialRunner, "measure", clocked(TrialRunner.measure, "timing")),
+        mock.patch.object(WorkerClient, "_ask", clocked(WorkerClient._ask)),
+        mock.patch.object(TrialRunner, "measure", clocked(TrialRunner.measure)),
     ):
         study = workflows.search(DATA / "coffee-symptoms", out, {"search.budget": BUDGET}, began)
     parts = {name: spent[name] for name in ("start-up", "training", "export", "quantization", "timing")}

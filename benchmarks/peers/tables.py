@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from edgeplant.runtime.machine import describe
+from edgeplant.runtime.machine import machine_info
 
 DOCS = Path(__file__).parents[2] / "docs"
 Figures = dict[str, Any]
@@ -119,7 +119,7 @@ def plot(figures: Figures) -> None:
 
 def write(figures: Figures, threads: int) -> None:
     """A table whose race has not run stays as it is."""
-    machine, packages = describe(), ("ultralytics-opencv-headless", "openvino", "onnxruntime")
+    machine, packages = machine_info().to_dict(), ("ultralytics-opencv-headless", "openvino", "onnxruntime")
     versions = "Ultralytics {}, OpenVINO {} and ONNX Runtime {}".format(*map(version, packages))
     blocks = {"machine": f"{machine['cpu']} (`{machine['cpu_kind']}`), {threads} threads, with {versions}."}
     for name, table in TABLES.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,8 @@ from edgeplant.cli.scores import print_confidence
 from edgeplant.runtime.outputs import unused_path
 
 if TYPE_CHECKING:
-    from edgeplant.store.study import Study, Trial
+    from edgeplant.store.study import Study
+    from edgeplant.store.trial import Trial
 
 
 @click.command(cls=Command)
@@ -90,57 +92,59 @@ def demo(out: Path | None, budget: float, as_json: bool) -> None:
 
 
 def _report(study: Study, out: Path, as_json: bool) -> None:
-    from dataclasses import asdict
-
+    """Print each device's winner, and exit with 3 unless every one has a winner that meets what was asked."""
     from edgeplant.runtime.manifest import read_manifest
-    from edgeplant.search.selection import misses
     from edgeplant.store.study import BEST, DEVICES, REPORT
 
-    parts = {out / DEVICES / name: study.on(name) for name in study.devices} or {out: study}
     if as_json:
-        paths = {"study": str(out), "report": str(out / REPORT), "best": study.winner and str(out / BEST)}
+        paths = {"study": str(out), "report": str(out / REPORT), "best": str(out / BEST) if study.winner else None}
         print_json({**paths, **study.summary(), "trials": len(study.trials), "trial": asdict(_shown(study))})
     elif study.recipe.description:
         click.echo(study.recipe.description)
-    met, asked = [], bool(study.recipe.confidence.max_error)
-    for folder, part in parts.items():
+    parts = [(study.on(name), out / DEVICES / name, f" on {name}") for name in study.devices] or [(study, out, "")]
+    met = []
+    for part, folder, where in parts:
         if not as_json:
-            _print_winner(part, f" on {folder.name}" * bool(study.devices), len(study.trials))
+            _print_winner(part, where, len(study.trials))
         if part.winner:
-            met.append(print_confidence(read_manifest(folder.expanduser() / BEST), as_json, asked))
+            manifest = read_manifest(folder.expanduser() / BEST)
+            met.append(print_confidence(manifest, as_json, bool(study.recipe.confidence.max_error)))
             if not as_json:
                 click.echo(f"Bundle: {folder / BEST}")
     if not as_json:
         click.echo(f"Report: {out / REPORT}")
-    for folder, part in parts.items():
+    for part, _, where in parts:
         if part.winner is None:
-            where = f" on {folder.name}" * bool(study.devices)
-            missed = "; ".join(miss.what for miss in misses(_shown(part), study.recipe.search.limits)) or "nothing ran"
-            click.echo(
-                f"No trial{where} is within the limits. In the nearest, trial {_shown(part).number}, {missed}.",
-                err=True,
-            )
-    if not (all(part.winner for part in parts.values()) and all(met)):
+            _print_nearest_miss(part, where)
+            met.append(False)
+    if not all(met):
         click.get_current_context().exit(GATE_NOT_MET)
 
 
 def _shown(study: Study) -> Trial:
-    from edgeplant.store.study import Trial
+    """The winner, or else the nearest miss, or else the first trial."""
+    from edgeplant.store.trial import Trial
 
-    number = study.winner or study.nearest_miss
-    return study.trial(number) if number else next(iter(study.trials), Trial(0, 0, 0, {}, "failed"))
+    if number := study.winner or study.nearest_miss:
+        return study.trial(number)
+    return study.trials[0] if study.trials else Trial(0, 0, 0, {}, "failed")
+
+
+def _print_nearest_miss(study: Study, where: str) -> None:
+    from edgeplant.tuning.selection import misses
+
+    trial = _shown(study)
+    missed = "; ".join(miss.what for miss in misses(trial, study.recipe.search.limits)) or "nothing ran"
+    click.echo(f"No trial{where} is within the limits. In the nearest, trial {trial.number}, {missed}.", err=True)
 
 
 def _print_winner(study: Study, where: str, trials: int) -> None:
-    if (trial := _shown(study)).profile is None:
+    trial = _shown(study)
+    if trial.profile is None:
         return
-    settings = ", ".join(
-        f"{'classifier ' * name.startswith('classifier.')}{name.rpartition('.')[2]} {value}"
-        for name, value in trial.settings.items()
-        if value is not None and (value or name not in ("model.prune", "train.distill"))
-    )
-    click.echo(f"{'Winner' if study.winner else 'Nearest miss'}{where}: trial {trial.number} of {trials} ({settings})")
-    what = "in the engine alone, answers unchecked" if trial.profile and trial.profile.engine_only else "a frame"
+    title = "Winner" if study.winner else "Nearest miss"
+    click.echo(f"{title}{where}: trial {trial.number} of {trials} ({_describe_settings(trial)})")
+    what = "in the engine alone, answers unchecked" if trial.profile.engine_only else "a frame"
     energy = "" if trial.energy_mj is None else f", {trial.energy_mj:.3g} mJ"
     click.echo(f"  {trial.latency_ms:.3g} ms {what}{energy}, {trial.size_mb:.3g} MB")
     for split, score in (("val", trial.score), ("test", study.test)):
@@ -148,3 +152,16 @@ def _print_winner(study: Study, where: str, trials: int) -> None:
             click.echo(f"  {split} {score.describe(study.metric)}")
     if trial.transfer is not None:
         click.echo(f"  transfer {trial.transfer:.1%}, on the second dataset's val split")
+
+
+def _describe_settings(trial: Trial) -> str:
+    """A trial's settings by their last names, without those that are unset or switched off."""
+    parts = []
+    for key, value in trial.settings.items():
+        if value is None or (not value and key in ("model.prune", "train.distill")):
+            continue
+        name = key.rpartition(".")[2]
+        if key.startswith("classifier."):
+            name = f"classifier {name}"
+        parts.append(f"{name} {value}")
+    return ", ".join(parts)

@@ -12,11 +12,13 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from edgeplant.report.pages import data_uri, new_figure, plain_text, png_of, write_page
 from edgeplant.report.plots import score_picture
+from edgeplant.runtime.products import Product
 from edgeplant.runtime.progress import clock
 from edgeplant.store import study as studies
 from edgeplant.store.run import CURVES
 from edgeplant.store.score import metric_name
-from edgeplant.store.study import Study, Trial
+from edgeplant.store.study import Study
+from edgeplant.store.trial import Trial
 
 Misses = Mapping[int, Sequence[str]]  # trial -> the limits that it breaks
 
@@ -35,44 +37,50 @@ COSTS = {  # objective -> its axis, and what the winner is
 
 @dataclass(frozen=True)
 class Niches:
+    """The best trial of each niche, for an algorithm that keeps niches."""
+
     cell: Sequence[float]  # a niche's width in the log of each cost
     elites: Mapping[tuple[int, ...], Trial]
 
 
-def write_report(
-    study: Study, misses: Misses, algorithm: str = "A swarm", niches: Niches | None = None, whole: Study | None = None
-) -> None:
-    """`whole` is the study of which this is one device's part."""
-    whole = whole or study
+def write_report(study: Study, whole: Study, misses: Misses, algorithm: str, screened: bool, niches: Niches) -> None:
+    """Write the page of one device's part of the study `whole`. `algorithm` is the swarm's title."""
     winner = study.trial(study.winner) if study.winner else None
-    shown, split = (study.test, "test") if study.test else (winner and winner.score, "val")
-    profile = (winner and (winner.final_profile or winner.profile)) or next(
-        (t.profile for t in study.trials if t.profile), None
-    )
+    split = "test" if study.test else "val"
+    score = study.test
+    if score is None and winner:
+        score = winner.score
+    profile = winner.latest_profile if winner else next((t.profile for t in study.trials if t.profile), None)
+    mistakes = study.folder / studies.MISTAKES
+
+    def in_study(name: str) -> str:
+        folder = whole.folder if name == studies.RECIPE else study.folder
+        return shlex.quote(f"{folder.relative_to(whole.folder.parent)}/{name}")
+
     write_page(
         study.folder / studies.REPORT,
         "study.html",
         study=study,
+        whole=whole,
         dataset=study.recipe.data.root.name if study.recipe.data.root else "",
         winner=winner,
         settings=study.recipe.changed(winner.settings) if winner else None,
         misses=misses,
         metric_name=metric_name,
-        score=shown,
+        Product=Product,
+        score=score,
         split=split,
         profile=profile,
         duration=clock(study.seconds),
         pareto=data_uri(pareto_plots(study, misses)) if any(trial.score for trial in study.trials) else None,
-        picture=shown and data_uri(score_picture(shown, f"{split}, {shown.images} photos")),
-        curves=winner and data_uri((study.folder / studies.RUN / CURVES).read_bytes()),
-        mistakes=(picture := study.folder / studies.MISTAKES).exists() and data_uri(picture.read_bytes()),
-        in_study=lambda name: shlex.quote(
-            f"{(whole if name == studies.RECIPE else study).folder.relative_to(whole.folder.parent)}/{name}"
-        ),
+        picture=data_uri(score_picture(score, f"{split}, {score.images} photos")) if score else None,
+        curves=data_uri((study.folder / studies.RUN / CURVES).read_bytes()) if winner else None,
+        mistakes=data_uri(mistakes.read_bytes()) if mistakes.exists() else None,
+        in_study=in_study,
         algorithm=algorithm,
+        screened=screened,
         best_is=COSTS[study.recipe.search.objective][1],
-        heat_map=data_uri(heat_map(study, niches)) if niches and niches.elites else None,
-        whole=whole,
+        heat_map=data_uri(heat_map(study, niches)) if niches.elites else None,
         to_devices=studies.DEVICES if study.folder == whole.folder else "..",
         recipe_text=(whole.folder / studies.RECIPE).read_text(encoding="utf-8", errors="replace"),
     )
@@ -98,16 +106,14 @@ def pareto_plots(study: Study, misses: Misses) -> bytes:
         for name, trials, style in groups:
             if points := _points(trials, cost):
                 axes.scatter(*zip(*points, strict=True), label=name, zorder=3, **{"s": 28, **style})
-        if cost != "transfer" and (steps := _steps(sorted(_points(within, cost)))):
+        steps = _steps(sorted(_points(within, cost)))
+        if steps and cost != "transfer":
             axes.step(*zip(*steps, strict=True), where="post", color="#23794a", linewidth=1)
             best = steps[-1][1]
             axes.axhspan(best - study.recipe.search.tolerance, best, color="#23794a", alpha=0.1, label="tolerance")
         if limit := most.get(cost):
             axes.axvline(limit, color="#c2523c", linestyle="--", linewidth=1, label="limit")
-        axes.set(
-            xlabel=COSTS[cost][0].format(timed=timed),
-            ylabel=f"Val {metric_name(study.metric)} (%)" * (cost == names[0]),
-        )
+        axes.set_xlabel(COSTS[cost][0].format(timed=timed))
         if cost != "transfer":
             axes.set_xscale("log")
             axes.xaxis.set(
@@ -115,6 +121,7 @@ def pareto_plots(study: Study, misses: Misses) -> bytes:
             )
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.grid(alpha=0.25)
+    figure.axes[0].set_ylabel(f"Val {metric_name(study.metric)} (%)")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False)
     return png_of(figure)
 
@@ -123,8 +130,10 @@ def pareto_plots(study: Study, misses: Misses) -> bytes:
 def heat_map(study: Study, niches: Niches) -> bytes:
     """The best val score in each niche, with its trial."""
     cells = np.array(list(niches.elites))
-    low, scores = cells.min(axis=0), np.full(np.ptp(cells, axis=0)[::-1] + 1, np.nan)
-    axes = (figure := new_figure(8, 4.2)).subplots()
+    low = cells.min(axis=0)
+    scores = np.full(np.ptp(cells, axis=0)[::-1] + 1, np.nan)
+    figure = new_figure(8, 4.2)
+    axes = figure.subplots()
     for (column, row), trial in zip(cells - low, niches.elites.values(), strict=True):
         scores[row, column] = 100 * (trial.value or 0.0)
         axes.text(

@@ -1,1 +1,1 @@
-"""Spaces, swarms and the choice of a winner. They know nothing of models or devices."""
+"""Optimizers with an ask and tell interface. They know variables only by name, and nothing of models or devices."""

@@ -9,21 +9,23 @@ from __future__ import annotations
 
 import numpy as np
 
-from edgeplant.search.swarm import Accept as Accept
 from edgeplant.search.swarm import Move, Swarm
-from edgeplant.search.swarm import Proposal as Proposal
 
-_MUTATED_SHARE, _ALONG_SHARE = 1 / 3, 0.1  # of moves
+_MUTATED_SHARE = 1 / 3  # of moves
+_ALONG_SHARE = 0.1
 
 
 class Mopso(Swarm):
     def _move(self, particle: int) -> Move:
         rng = self._rng
         if len(self._archive) > 2 and rng.random() < _ALONG_SHARE:
-            start, first, second = (self._archive[index].position for index in rng.choice(len(self._archive), 3, False))
+            drawn = rng.choice(len(self._archive), 3, replace=False)
+            start, first, second = (self._archive[index].position for index in drawn)
             moved = np.where(self._categorical, start, (start + rng.uniform(0.5, 1.5) * (first - second)).clip(0, 1))
             return moved, np.zeros(len(moved))
-        moved, velocity = self._flown(particle, rng.uniform(0.1, 0.5), rng.uniform(1.5, 2.5, 2) * rng.random(2))
+        inertia = rng.uniform(0.1, 0.5)
+        pulls = rng.uniform(1.5, 2.5, 2) * rng.random(2)
+        moved, velocity = self._flown(particle, inertia, pulls)
         if len(moved) and rng.random() < _MUTATED_SHARE:
             index = rng.integers(len(moved))
             moved[index] = rng.random() if self._categorical[index] else np.clip(rng.normal(moved[index], 0.4), 0, 1)

@@ -14,9 +14,15 @@ import numpy as np
 
 from edgeplant.search.swarm import Move, Swarm
 
-_MOST_INERTIA, _LEAST_INERTIA, _STRONG_PULL, _WEAK_PULL = 0.9, 0.4, 2.0, 0.75
-_STAGNANT_ITERATIONS, _JUMP_SHARE = 3, 0.3
-_LATE, _DIFFERENCE, _CROSSOVER = 0.6, 0.5, 0.8
+_MOST_INERTIA = 0.9
+_LEAST_INERTIA = 0.4
+_STRONG_PULL = 2.0
+_WEAK_PULL = 0.75
+_STAGNANT_ITERATIONS = 3
+_JUMP_SHARE = 0.3  # of the moves of a stagnant swarm
+_LATE = 0.6  # the share of the budget from which spiral and differential moves are made
+_DIFFERENCE = 0.5  # differential evolution's F
+_CROSSOVER = 0.8
 
 
 class Ndwpso(Swarm):
@@ -31,12 +37,12 @@ class Ndwpso(Swarm):
         return 1 - elites[rank % len(elites)].position, velocity
 
     def _move(self, particle: int) -> Move:
-        rng, here, leader, time = self._rng, self._positions[particle], self._leader(), min(self.progress, 1.0)
-        if (
-            leader is not None
-            and self._unimproved >= _STAGNANT_ITERATIONS * len(self._positions)
-            and rng.random() < _JUMP_SHARE
-        ):
+        rng = self._rng
+        here = self._positions[particle]
+        leader = self._leader()
+        time = min(self.progress, 1.0)
+        stagnant = self._unimproved >= _STAGNANT_ITERATIONS * len(self._positions)
+        if leader is not None and stagnant and rng.random() < _JUMP_SHARE:
             return self._mutated(leader, np.arange(len(here)), math.ceil(len(here) / 4), 0.5), np.zeros(len(here))
         if leader is None or time < _LATE or rng.random() < 0.5:
             inertia = _LEAST_INERTIA + (_MOST_INERTIA - _LEAST_INERTIA) * (1 - time) ** 2

@@ -9,6 +9,7 @@ import numpy as np
 
 
 def dominates(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether `first` is no worse in any objective, and better in one."""
     return bool((first <= second).all() and (first < second).any())
 
 
@@ -19,7 +20,8 @@ def on_front(points: np.ndarray) -> np.ndarray:
 
 def hypervolume_gains(front: np.ndarray, points: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """(points,): the volume up to `reference` that each of `points` alone would add to the front's."""
-    gains, before = np.zeros(len(points)), moocore.hypervolume(front, ref=reference)
+    gains = np.zeros(len(points))
+    before = moocore.hypervolume(front, ref=reference)
     new = (points < reference).all(axis=1) & ~(front[:, None] <= points).all(axis=2).any(axis=0)
     gains[new] = [moocore.hypervolume(np.vstack([front, point]), ref=reference) - before for point in points[new]]
     return gains.clip(0)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from edgeplant.search.swarm import Move, Swarm
 
-_INERTIA, _PULL = 0.7298, 1.4962
+_INERTIA = 0.7298
+_PULL = 1.4962
 
 
 class Pso(Swarm):

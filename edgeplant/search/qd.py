@@ -19,17 +19,20 @@ CELL = (math.log(2) / 2, math.log(2))  # two cells to a doubling of latency, and
 
 
 def niche_of(objectives: Sequence[float]) -> Niche:
+    """The grid cell in which a point lies."""
     return tuple(math.floor(value / cell) for value, cell in zip(objectives[1:], CELL, strict=False))
 
 
 class Qd(Mopso):
+    """MOPSO whose leader is, half of the time, the elite of a random niche."""
+
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.elites: dict[Niche, Point] = {}
 
     def tell(self, proposal: Proposal, objectives: Sequence[float] | None, violation: float = 0.0) -> None:
         super().tell(proposal, objectives, violation)
-        if objectives is not None and not violation and objectives[0] < self._bar(objectives, math.inf):
+        if objectives is not None and not violation and objectives[0] < self._elite_quality(objectives, math.inf):
             self.elites[niche_of(objectives)] = Point(proposal.position, np.array(objectives), 0.0)
 
     def gains(self, imagined: np.ndarray, margins: np.ndarray) -> np.ndarray:
@@ -37,9 +40,9 @@ class Qd(Mopso):
         if not self.elites:
             return np.ones(len(imagined))
         worst = max(point.objectives[0] for point in self.elites.values()) + margins[0]
-        return np.array([max(0.0, self._bar(row, worst) - row[0]) for row in imagined.tolist()])
+        return np.array([max(0.0, self._elite_quality(row, worst) - row[0]) for row in imagined.tolist()])
 
-    def _bar(self, objectives: Sequence[float], if_empty: float) -> float:
+    def _elite_quality(self, objectives: Sequence[float], if_empty: float) -> float:
         elite = self.elites.get(niche_of(objectives))
         return elite.objectives[0] if elite else if_empty
 

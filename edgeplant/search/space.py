@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.search_settings import Choice, VariableSettings
 
 Settings = dict[str, Choice]
@@ -44,8 +43,12 @@ def position_of(variable: VariableSettings, value: Choice) -> float:
     low, high = variable.low, variable.high
     assert low is not None and high is not None and isinstance(value, int | float)
     share = math.log(value / low) / math.log(high / low) if variable.log else (value - low) / (high - low)
-    count = variable.steps or (high - low + 1 if type(low) is type(high) is int and not variable.log else 0)
-    return min(max((round(share * (count - 1)) + 0.5) / count if count else share, 0.0), 1.0)
+    count = variable.steps
+    if not count and isinstance(low, int) and isinstance(high, int) and not variable.log:
+        count = high - low + 1
+    if count:
+        share = (round(share * (count - 1)) + 0.5) / count
+    return min(max(share, 0.0), 1.0)
 
 
 def values_of(variable: VariableSettings, most: int = 16) -> list[Choice]:
@@ -56,7 +59,12 @@ def values_of(variable: VariableSettings, most: int = 16) -> list[Choice]:
 
 
 def holds(condition: Choice | list[Choice], value: Choice) -> bool:
+    """Whether a value is the one that a condition names, or among its list."""
     return value in (condition if isinstance(condition, list) else [condition])
+
+
+def _feature_count(variable: VariableSettings) -> int:
+    return len(variable.choices or ()) if is_categorical(variable) else 1
 
 
 def _bin(position: float, count: int) -> int:
@@ -65,6 +73,8 @@ def _bin(position: float, count: int) -> int:
 
 @dataclass(frozen=True)
 class Space:
+    """Variables in order. One that has a condition comes after those that the condition names."""
+
     variables: Mapping[str, VariableSettings]
 
     def __post_init__(self) -> None:
@@ -72,7 +82,7 @@ class Space:
         for index, (name, variable) in enumerate(self.variables.items()):
             for other in variable.when:
                 if other not in names[:index]:
-                    raise EdgeplantError(f"search.space: {name} depends on {other}, which must be listed before it.")
+                    raise ValueError(f"{name} depends on {other}, which must be listed before it.")
 
     def decode(self, position: np.ndarray) -> Settings:
         """The values at a position, (variables,), less those whose conditions do not hold there."""
@@ -99,16 +109,14 @@ class Space:
         """For a model of the space: a number for each ordered variable and each choice of the others, all around 0."""
         values: list[float] = []
         for name, variable in self.variables.items():
-            if is_categorical(variable):
-                values += [
-                    (settings[name] == choice) / 2 - 0.25 if name in settings else 0
-                    for choice in variable.choices or ()
-                ]
+            if name not in settings:
+                values += [0.0] * _feature_count(variable)
+            elif is_categorical(variable):
+                values += [0.25 if settings[name] == choice else -0.25 for choice in variable.choices or ()]
             else:
-                values.append(position_of(variable, settings[name]) - 0.5 if name in settings else 0)
+                values.append(position_of(variable, settings[name]) - 0.5)
         return np.array(values, float)
 
     def feature_names(self) -> list[str]:
         """Each feature's variable."""
-        counts = (len(each.choices or ()) if is_categorical(each) else 1 for each in self.variables.values())
-        return [name for name, count in zip(self.variables, counts, strict=True) for _ in range(count)]
+        return [name for name, variable in self.variables.items() for _ in range(_feature_count(variable))]

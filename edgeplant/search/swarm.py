@@ -18,7 +18,7 @@ from edgeplant.search.space import Settings, Space, is_categorical
 
 Accept = Callable[[Settings], bool]
 # One objective out of several: (those of the feasible points so far, those to judge) -> (points,), the lower the better
-Aim = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Scalarizer = Callable[[np.ndarray, np.ndarray], np.ndarray]
 Move = tuple[np.ndarray, np.ndarray]  # a position and a velocity
 _TRIES = 400  # to find acceptable settings that are new, before the space counts as used up
 _FAVOURED_SHARE = 0.5  # of moves, once the caller has named a favourite
@@ -26,6 +26,8 @@ _FAVOURED_SHARE = 0.5  # of moves, once the caller has named a favourite
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
+    """Settings to evaluate, with the move that led to them."""
+
     settings: Settings
     particle: int
     iteration: int
@@ -35,16 +37,22 @@ class Proposal:
 
 @dataclass(frozen=True, eq=False)
 class Point:
+    """An evaluated position. `violation` is 0 if it is feasible, and infinite if it failed."""
+
     position: np.ndarray
     objectives: np.ndarray
     violation: float
 
 
 class Swarm:
-    """With `aim` it follows the one best point, and without it the whole front."""
+    """A swarm follows the one best point if it has a `scalarizer`, and otherwise the whole front."""
 
-    def __init__(self, space: Space, particles: int, seed: int, archive_size: int = 50, aim: Aim | None = None) -> None:
-        self.space, self.archive_size, self.aim = space, archive_size, aim
+    def __init__(
+        self, space: Space, particles: int, seed: int, archive_size: int = 50, scalarizer: Scalarizer | None = None
+    ) -> None:
+        self.space = space
+        self.archive_size = archive_size
+        self.scalarizer = scalarizer
         self.favourite: Proposal | None = None  # the caller's present choice, which then leads a share of the moves
         self.progress = 0.0  # the share of its budget that the caller has spent
         self._rng = np.random.default_rng(seed)
@@ -58,7 +66,8 @@ class Swarm:
         self._archive: list[Point] = []
         self._scores = np.zeros((0, 0))  # the archive's objectives
         self._proposed: set[str] = set()
-        self._asked = self._unimproved = 0
+        self._asked = 0
+        self._unimproved = 0  # evaluations since one last led
 
     @property
     def front(self) -> list[tuple[Settings, np.ndarray]]:
@@ -67,7 +76,8 @@ class Swarm:
 
     def ask(self, accept: Accept = lambda _: True) -> Proposal | None:
         """Move the next particle to new settings that `accept` allows. None if there seem to be none."""
-        return next(map(self.take, self.offers(accept, 1)), None)
+        offers = self.offers(accept, 1)
+        return self.take(offers[0]) if offers else None
 
     def offers(self, accept: Accept, count: int) -> list[Proposal]:
         """Up to so many moves that the next particle might make. None counts until it is taken."""
@@ -75,27 +85,33 @@ class Swarm:
         found: dict[str, Proposal] = {}
         for draw in range(count):
             start, velocity = self._move(particle) if iteration else self._start(particle, draw)
-            if (new := self._nearest_new(start, np.arange(len(start)), accept)) is None:
+            position = self._nearest_new(start, np.arange(len(start)), accept)
+            if position is None:
                 break
-            found.setdefault(repr(new[1]), Proposal(new[1], particle, iteration, new[0], velocity))
+            settings = self.space.decode(position)
+            found.setdefault(repr(settings), Proposal(settings, particle, iteration, position, velocity))
         return list(found.values())
 
     def variation(self, proposal: Proposal, names: Collection[str], accept: Accept) -> Proposal | None:
         """An offer of new settings that differ from a proposal's only in some variables."""
         free = np.flatnonzero([name in names for name in self.space.variables])
-        new = self._nearest_new(proposal.position, free, accept)
-        return new and Proposal(new[1], proposal.particle, proposal.iteration, new[0])
+        position = self._nearest_new(proposal.position, free, accept)
+        if position is None:
+            return None
+        return Proposal(self.space.decode(position), proposal.particle, proposal.iteration, position)
 
     def vary(self, proposal: Proposal, names: Collection[str], accept: Accept = lambda _: True) -> Proposal | None:
         """Take a variation. No particle moves."""
         varied = self.variation(proposal, names, accept)
-        return varied and self.take(varied)
+        return self.take(varied) if varied else None
 
     def take(self, offer: Proposal) -> Proposal:
+        """Accept an offer: its particle moves there, and its settings are not proposed again."""
         self._proposed.add(repr(offer.settings))
         if offer.velocity is not None:
             self._asked = max(self._asked, offer.iteration * len(self._positions) + offer.particle + 1)
-            self._positions[offer.particle], self._velocities[offer.particle] = offer.position, offer.velocity
+            self._positions[offer.particle] = offer.position
+            self._velocities[offer.particle] = offer.velocity
         return offer
 
     def recall(self, position: np.ndarray, particle: int, iteration: int) -> Proposal:
@@ -103,7 +119,7 @@ class Swarm:
         return self.take(Proposal(self.space.decode(position), particle, iteration, position, np.zeros_like(position)))
 
     def forget(self, proposal: Proposal) -> None:
-        """Let its settings be proposed again."""
+        """Let a proposal's settings be proposed again."""
         self._proposed.discard(repr(proposal.settings))
 
     def tell(self, proposal: Proposal, objectives: Sequence[float] | None, violation: float = 0.0) -> None:
@@ -112,14 +128,13 @@ class Swarm:
             violation = math.inf
         point = Point(proposal.position, np.array(() if objectives is None else objectives, float), violation)
         if not violation:
-            points, scores = (
-                [*self._archive, point],
-                np.vstack([self._scores.reshape(-1, len(point.objectives)), point.objectives]),
-            )
+            points = [*self._archive, point]
+            scores = np.vstack([self._scores.reshape(-1, len(point.objectives)), point.objectives])
             worth = hypervolume_shares if scores.shape[1] <= 3 else crowding_distance  # beyond, it is slow
-            kept = pruned_front(scores, len(points) if self.aim else self.archive_size, worth)
-            self._archive, self._scores = [points[index] for index in kept], scores[kept]
-        leads = not violation and point in ([self._best()] if self.aim else self._archive)
+            kept = pruned_front(scores, len(points) if self.scalarizer else self.archive_size, worth)
+            self._archive = [points[index] for index in kept]
+            self._scores = scores[kept]
+        leads = not violation and point in ([self._best()] if self.scalarizer else self._archive)
         self._unimproved = 0 if leads else self._unimproved + 1
         best = self._personal_best.get(proposal.particle)
         if best is None or not self._beats(best, point):
@@ -129,14 +144,17 @@ class Swarm:
         """(points,): what each row of objectives would add. `margins` says how far beyond the front still counts."""
         if not self._archive:
             return np.ones(len(imagined))
-        if self.aim:
-            return np.maximum(0.0, self.aim(self._scores, self._scores).min() - self.aim(self._scores, imagined))
+        if self.scalarizer:
+            return np.maximum(
+                0.0, self.scalarizer(self._scores, self._scores).min() - self.scalarizer(self._scores, imagined)
+            )
         return hypervolume_gains(self._scores, imagined, self._scores.max(axis=0) + margins)
 
     def _start(self, particle: int, draw: int) -> Move:
         """A particle's first place, and with further draws, others to choose from."""
         first = self._positions[particle]
-        return self._rng.random(len(first)) if draw else first.copy(), np.zeros(len(first))
+        position = self._rng.random(len(first)) if draw else first.copy()
+        return position, np.zeros(len(first))
 
     def _move(self, particle: int) -> Move:
         return self._start(particle, 1)
@@ -145,18 +163,19 @@ class Swarm:
         """Deb's rule: less violation wins; between feasible points, the aim or dominance."""
         if first.violation or second.violation:
             return first.violation < second.violation
-        if self.aim:
-            return bool(np.less(*self.aim(self._scores, np.array([first.objectives, second.objectives]))))
+        if self.scalarizer:
+            costs = self.scalarizer(self._scores, np.array([first.objectives, second.objectives]))
+            return bool(costs[0] < costs[1])
         return dominates(first.objectives, second.objectives)
 
     def _best(self) -> Point:
-        assert self.aim is not None
-        return self._archive[int(self.aim(self._scores, self._scores).argmin())]
+        assert self.scalarizer is not None
+        return self._archive[int(self.scalarizer(self._scores, self._scores).argmin())]
 
     def _leader(self) -> np.ndarray | None:
         if self.favourite is not None and self._rng.random() < _FAVOURED_SHARE:
             return self.favourite.position
-        if self._archive and self.aim:
+        if self._archive and self.scalarizer:
             return self._best().position
         if self._archive:
             room = crowding_distance(self._scores)
@@ -170,34 +189,42 @@ class Swarm:
         A categorical variable is copied from a guide rather than averaged with it, and a guide says nothing of
         variables that were inactive in it.
         """
-        here, leader, best = self._positions[particle], self._leader(), self._personal_best.get(particle)
+        here = self._positions[particle]
+        leader = self._leader()
+        best = self._personal_best.get(particle)
         if leader is None:  # nothing has worked yet
             return self._start(particle, 1)
         own = best.position if best and best.violation < math.inf else leader
         if self._conditional:
             own, leader = (np.where(self.space.active(guide), guide, here) for guide in (own, leader))
         velocity = inertia * self._velocities[particle] + pulls[0] * (own - here) + pulls[1] * (leader - here)
-        moved, weights = here + velocity, np.array([inertia, *map(np.mean, pulls)])
+        moved = here + velocity
         velocity[(moved < 0) | (moved > 1)] = 0.0
         if self._categorical.any():
+            weights = np.array([inertia, *map(np.mean, pulls)])
             copied = np.choose(self._rng.choice(3, len(here), p=weights / weights.sum()), [here, own, leader])
             moved = np.where(self._categorical, copied, moved)
         return moved.clip(0, 1), velocity
 
     def _mutated(self, position: np.ndarray, free: np.ndarray, count: int, spread: float = 0.2) -> np.ndarray:
         position = position.copy()
-        for index in self._rng.permutation(free)[:count] if count else ():
+        if not count:
+            return position
+        for index in self._rng.permutation(free)[:count]:
             step = self._rng.uniform(0, 2) if self._categorical[index] else self._rng.normal(0, spread)
             position[index] = 1 - abs((position[index] + step) % 2 - 1)  # reflected at the walls
         return position
 
-    def _nearest_new(self, start: np.ndarray, free: np.ndarray, accept: Accept) -> tuple[np.ndarray, Settings] | None:
-        """`start` if it will do, or else a mutation of its free variables, wilder with every try."""
+    def _nearest_new(self, start: np.ndarray, free: np.ndarray, accept: Accept) -> np.ndarray | None:
+        """The position `start` if it is new and acceptable, or else a mutation of its free variables, wilder with every try."""
         refused = set()
         for attempt in range(_TRIES):
             position = self._mutated(start, free, math.ceil(attempt / 8), 0.2 + attempt / 100)
-            if (key := repr(settings := self.space.decode(position))) not in self._proposed and key not in refused:
-                if accept(settings):
-                    return position, settings
-                refused.add(key)
+            settings = self.space.decode(position)
+            key = repr(settings)
+            if key in self._proposed or key in refused:
+                continue
+            if accept(settings):
+                return position
+            refused.add(key)
         return None

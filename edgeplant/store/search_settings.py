@@ -44,7 +44,12 @@ def _as_variable(value: Any) -> Any:
     return {"choices": value} if isinstance(value, list) else value
 
 
+SpaceSettings = dict[str, Annotated[VariableSettings, BeforeValidator(_as_variable)]]
+
+
 class Limits(Section):
+    """What a trial must keep to, if it is to win."""
+
     max_latency_ms: float | None = Field(default=None, gt=0)
     max_energy_mj: float | None = Field(default=None, gt=0)  # for a frame
     max_size_mb: float | None = Field(default=None, gt=0)
@@ -52,6 +57,8 @@ class Limits(Section):
 
 
 class SearchSettings(Section):
+    """The `search` section. docs/search.md explains each key."""
+
     budget: Annotated[float, BeforeValidator(parse_duration)] = 1200.0  # seconds of wall-clock time
     trials: int | None = Field(default=None, ge=1)
     fit: bool = True  # leave out what is too slow to train, and take `train.epochs` as a ceiling
@@ -74,10 +81,7 @@ class SearchSettings(Section):
     threads: int | None = Field(default=None, ge=1)
     limits: Limits = Limits()
     space_file: Annotated[str | None, FileOrName] = None  # in place of the task's default space
-    space: Annotated[
-        dict[str, Annotated[VariableSettings, BeforeValidator(_as_variable)]] | None,
-        BeforeValidator(expand_engine_keywords),
-    ] = None  # None: the default
+    space: Annotated[SpaceSettings | None, BeforeValidator(expand_engine_keywords)] = None  # None: the default
     exclude: list[dict[str, Choice | list[Choice]]] = []  # noqa: RUF012  (combinations of the space's values)
 
     @model_validator(mode="before")
@@ -99,14 +103,12 @@ class SearchSettings(Section):
         """All the objectives, the score first."""
         cost = "latency" if self.objective in (*SCORES, "size") else self.objective
         listed = (cost, "size") if self.objectives is None else self.objectives
-        return tuple(
-            dict.fromkeys(("score", *listed, self.objective, *self.weights, *["transfer"] * bool(self.transfer)))
-        )
-
-    @property
-    def screens(self) -> bool:
-        return self.algorithm != "random" if self.screen is None else self.screen
+        names = ["score", *listed, self.objective, *self.weights]
+        if self.transfer:
+            names.append("transfer")
+        return tuple(dict.fromkeys(names))
 
     @property
     def devices(self) -> list[str | None]:
+        """The devices to search for. None stands for this machine."""
         return [*self.device] if isinstance(self.device, list) else [self.device]

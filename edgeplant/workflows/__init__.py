@@ -29,10 +29,10 @@ if TYPE_CHECKING:
     from edgeplant.workflows._inspect import inspect_data as inspect_data
     from edgeplant.workflows._predict import predict as predict
     from edgeplant.workflows._profile import profile as profile
+    from edgeplant.workflows._search import search as search
     from edgeplant.workflows._sweep import sweep as sweep
     from edgeplant.workflows._train import cross_validate as cross_validate
     from edgeplant.workflows._train import train as train
-    from edgeplant.workflows.searching import search as search
 
 _MODULE_OF = {
     "adapt": "_adapt",
@@ -54,7 +54,7 @@ _MODULE_OF = {
     "predict": "_predict",
     "profile": "_profile",
     "roll_back": "_deploy",
-    "search": "searching",
+    "search": "_search",
     "sweep": "_sweep",
     "train": "_train",
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 from edgeplant.data.synthetic import draw_dataset
 from edgeplant.runtime.outputs import check_out
 from edgeplant.store.study import Study
-from edgeplant.workflows.searching import search
+from edgeplant.workflows._search import search
 
 log = logging.getLogger("edgeplant")
 SYNTHETIC = "These leaves are synthetic: drawn by edgeplant, not photographed. Their scores say nothing of real plants."

@@ -1,6 +1,8 @@
 import json
 
 import pytest
+from edgeplant.workflows.searching.notes import Notes
+from edgeplant.workflows.searching.spaces import for_device, variables_for, with_usable_engines
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,8 +12,6 @@ from edgeplant.devices.survey import Survey
 from edgeplant.pipeline.export.device_target import DeviceTarget
 from edgeplant.runtime.device_info import MachineInfo, PackageReport, SensorReport
 from edgeplant.store.recipe import Recipe
-from edgeplant.workflows.searching.notes import Notes
-from edgeplant.workflows.searching.spaces import for_device, variables_for, with_usable_engines
 
 NAMES = st.from_regex(r"[A-Za-z0-9][A-Za-z0-9._-]{0,12}", fullmatch=True)
 

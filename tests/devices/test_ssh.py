@@ -10,6 +10,8 @@ from urllib.parse import quote
 
 import numpy as np
 import pytest
+from edgeplant.workflows.searching.progress import sole_use
+from edgeplant.workflows.searching.trials import TrialRunner
 
 import edgeplant
 from edgeplant import EdgeplantError, workflows
@@ -18,8 +20,6 @@ from edgeplant.runtime.agent.lock import device_lock
 from edgeplant.runtime.errors import DeviceError
 from edgeplant.runtime.files import sha256_of
 from edgeplant.store.study import read_trials
-from edgeplant.workflows.searching.progress import sole_use
-from edgeplant.workflows.searching.trials import TrialRunner
 from tests.field.scenes import held, leaf, write_video
 from tests.support.base_install import base_install
 from tests.support.stand_ins import write_script

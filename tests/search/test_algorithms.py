@@ -13,11 +13,10 @@ from edgeplant.search.algorithms import ALGORITHMS
 from edgeplant.search.pareto import hypervolume_gains
 from edgeplant.search.qd import niche_of
 from edgeplant.search.space import Space
-from edgeplant.search.stopping import Curve, is_hopeless
 from edgeplant.search.surrogate import Surrogate
 from edgeplant.store.search_settings import Algorithm
 from edgeplant.store.search_settings import VariableSettings as Variable
-from tests.search.test_swarm import MIXED, POINTS
+from tests.support.spaces import MIXED, POINTS
 
 CUBE = Space({f"x{index}": Variable(low=0.0, high=1.0) for index in range(6)})
 
@@ -74,14 +73,6 @@ def test_the_surrogate_learns_a_trend_and_is_unsure_far_from_it():
     model, rng = Surrogate(MIXED, 1.0, lambda name: name != "rate", lambda _: False), np.random.default_rng(0)
     for settings in (MIXED.decode(position * (0.5, 1, 1, 1)) for position in rng.random((20, 4))):
         model.tell(settings, math.log(3 + settings["depth"]) + (settings["kind"] == "b"))
-    means, spreads = model.guess([{"kind": kind, "depth": 5, "rate": 0.1} for kind in "abd"])
+    means, spreads = model.predict([{"kind": kind, "depth": 5, "rate": 0.1} for kind in "abd"])
     assert means[:2] == pytest.approx([math.log(8), math.log(8) + 1], abs=0.05)
     assert spreads[2] > 5 * spreads[0]
-
-
-def test_only_a_training_far_behind_a_cheaper_one_is_hopeless():
-    rival, behind = Curve([0.4, 0.3, 0.2, 0.1, 0.05], 5, parameters=10, flops=10), [0.9, 0.8, 0.7, 0.6]
-    assert is_hopeless(Curve(behind, 10, 10, 20), [rival])
-    assert not is_hopeless(Curve(behind[:3], 10, 10, 20), [rival])  # too early
-    assert not is_hopeless(Curve(behind, 10, 9, 20), [rival])  # smaller
-    assert not is_hopeless(Curve([0.9, 0.8, 0.7, 0.35], 10, 10, 20), [rival])  # level at that point of the schedule

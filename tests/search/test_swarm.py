@@ -7,21 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgeplant import EdgeplantError
 from edgeplant.search.mopso import Mopso
 from edgeplant.search.pareto import crowding_distance, dominates, on_front, pruned_front
 from edgeplant.search.space import Space, value_at, values_of
 from edgeplant.store.search_settings import VariableSettings as Variable
-
-POINTS = st.lists(st.tuples(*[st.integers(0, 6)] * 3), min_size=1, max_size=30).map(lambda rows: np.array(rows, float))
-MIXED = Space(
-    {
-        "kind": Variable(choices=["a", "b", "c", "d"]),
-        "depth": Variable(low=1, high=9),
-        "rate": Variable(low=1e-5, high=1.0, log=True),
-        "extra": Variable(choices=[1, 2, 4, 8], when={"kind": "c"}),
-    }
-)
+from tests.support.spaces import MIXED, POINTS
 
 
 @given(POINTS)
@@ -56,7 +46,7 @@ def test_scales():
     assert set(Counter(value_at(MIXED.variables["depth"], float(at)) for at in positions).values()) == {100}
     assert value_at(MIXED.variables["rate"], 0.4) == 1e-3
     assert values_of(Variable(low=0.001, high=0.1, log=True, steps=3)) == [0.001, 0.01, 0.1]
-    with pytest.raises(EdgeplantError, match="listed before"):
+    with pytest.raises(ValueError, match="listed before"):
         Space({"extra": MIXED.variables["extra"]})
 
 

@@ -12,7 +12,7 @@ from edgeplant import EdgeplantError, workflows
 from edgeplant.runtime.errors import DeviceError
 from edgeplant.store import study as studies
 from edgeplant.store.study import read_study, read_trials
-from edgeplant.workflows.searching import exploring
+from edgeplant.tuning import loop
 from tests.field.scenes import until
 from tests.support.recipes import write_recipe
 
@@ -35,7 +35,7 @@ def test_a_search_goes_on_after_a_kill_and_a_full_disk_and_is_extended(leaves, t
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(DeviceError, match=r"disk is full.*same command resumes"):
-        patch.setattr(exploring, "append_trial", cut_short)
+        patch.setattr(loop, "append_trial", cut_short)
         workflows.search(recipe, out, {"search.trials": 5})
     study = workflows.search(recipe, out, {"search.trials": len(before) + 1})
     assert json.dumps(read_study(out).summary()) == json.dumps(study.summary())
@@ -85,11 +85,12 @@ def in_a_network_of_its_own(*arguments):
 
 def test_two_ray_nodes_with_no_shared_disk_and_a_worker_killed_in_mid_trial(leaves, tmp_path):
     data = shutil.copytree(leaves, tmp_path / "private" / "data")
+    # In five epochs, no training is stopped early.
     recipe = write_recipe(data.parent, data, {"model.imgsz": [16, 24, 32], "export.precision": ["fp32"]}, epochs=5)
     seen, said = in_a_network_of_its_own("nodes", recipe)
     assert seen["nodes"] == 2 and seen["killed"] and "Its training starts again" in said
     study = read_study(data.parent / "study")
-    assert len(study.trials) == 3 and {trial.state for trial in study.trials} <= {"complete", "stopped"}
+    assert [trial.state for trial in study.trials] == ["complete"] * 3
     assert "edgeplant-ray" not in (study.folder / "best.yaml").read_text()
 
 

@@ -1,31 +1,22 @@
 import csv
-import itertools
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import psutil
 import pytest
 
 import edgeplant
 from edgeplant import EdgeplantError, workflows
-from edgeplant.search.mopso import Mopso
-from edgeplant.search.space import Space
-from edgeplant.store.recipe import Recipe, read_recipe
+from edgeplant.runtime.manifest import read_manifest
+from edgeplant.store.recipe import read_recipe
 from edgeplant.store.study import read_study
-from edgeplant.tasks import get_task
-from edgeplant.training.augment import check_steps, flips_and_light, steps_for
+from edgeplant.tuning.executors import messages
+from edgeplant.tuning.executors.client import WorkerClient
+from edgeplant.tuning.scheduling.scheduler import Scheduler
+from edgeplant.tuning.trial_runner import TrialRunner
 from edgeplant.workflows import _demo
-from edgeplant.workflows.searching.notes import Notes
-from edgeplant.workflows.searching.spaces import (
-    can_export,
-    candidate,
-    variables_for,
-    with_named_space,
-    with_usable_engines,
-)
-from edgeplant.workflows.searching.trials import TrialRunner
-from edgeplant.workflows.searching.workshop import Workshop
 from tests.support.recipes import write_recipe
 
 ODD_CLASS = "=<img src=x> $a^$"
@@ -115,17 +106,50 @@ def test_with_nothing_feasible_nothing_is_trained_and_the_nearest_miss_is_shown(
     assert "No winner" in (study.folder / "report.html").read_text()
 
 
+def test_a_trial_that_fails_its_gate_does_not_win_and_one_that_is_hopeless_is_stopped(leaves, tmp_path, monkeypatch):
+    call, order_for = WorkerClient.call, Scheduler.order_for
+
+    def with_a_failing_gate(worker, request, *timeout_s):
+        answer = call(worker, request, *timeout_s)
+        if isinstance(request, messages.Export) and request.settings["export.precision"] == "int8":
+            manifest = read_manifest(request.folder)
+            gate = replace(manifest.gate_result, passed=False, drop_points=101.0)
+            replace(manifest, gate=gate.to_dict()).save(request.folder)
+        return answer
+
+    def the_second_cannot_learn(scheduler, job):
+        order = order_for(scheduler, job)
+        if not order.rivals:
+            return order
+        rivals = tuple(replace(rival, errors=[0.0] * 10, parameters=0, flops=0) for rival in order.rivals)
+        return replace(order, settings=order.settings | {"train.lr": 1e-9}, rivals=rivals)
+
+    monkeypatch.setattr(WorkerClient, "call", with_a_failing_gate)
+    monkeypatch.setattr(Scheduler, "order_for", the_second_cannot_learn)
+    recipe = write_recipe(tmp_path, leaves, {"model.imgsz": [16, 20], "export.precision": ["fp32", "int8"]}, epochs=10)
+    asked = {
+        "search.warm_start": False,
+        "search.objective": "size",
+        "search.tolerance": 100,
+        "search.loss_tolerance": 9,
+    }
+    study = workflows.search(recipe, tmp_path / "study", asked)
+    assert [trial.state for trial in study.trials] == ["complete", "complete", "stopped"]
+    assert "after 4 of 10 epochs" in study.trials[2].reason
+    assert study.trial(study.winner).settings["export.precision"] == "fp32"
+    assert "it lost 101.0 points against FP32" in (study.folder / "report.html").read_text()
+
+
 def test_a_killed_or_hung_worker_costs_one_trial_and_no_late_failure_costs_the_winner(leaves, tmp_path, monkeypatch):
-    call, run, faults = Workshop.call, TrialRunner.run, [psutil.Process.suspend, psutil.Process.kill]
+    call, run, measure = WorkerClient.call, TrialRunner.run, TrialRunner.measure
+    faults = [psutil.Process.suspend, psutil.Process.kill]
 
-    measure = TrialRunner.measure
-
-    def faulty(workshop, method, *patience, **arguments):
-        if method == "train" and faults:
-            call(workshop, "load", sizes=[[16, 16]])  # so that a worker is up
+    def faulty(worker, request, *timeout_s):
+        if isinstance(request, messages.Train) and faults:
+            worker.start()
             faults.pop()(next(child for child in psutil.Process().children() if "worker" in " ".join(child.cmdline())))
-            return workshop._ask(method, 2, **arguments)
-        return call(workshop, method, *patience, **arguments)
+            return worker._ask(request, 2)
+        return call(worker, request, *timeout_s)
 
     def interrupted(runner, number, *others):
         if number == 4:
@@ -137,7 +161,7 @@ def test_a_killed_or_hung_worker_costs_one_trial_and_no_late_failure_costs_the_w
             raise EdgeplantError("The runner crashed.")
         return measure(runner, folders, seconds)
 
-    monkeypatch.setattr(Workshop, "call", faulty)
+    monkeypatch.setattr(WorkerClient, "call", faulty)
     monkeypatch.setattr(TrialRunner, "run", interrupted)
     monkeypatch.setattr(TrialRunner, "measure", broken)
     data = shutil.copytree(leaves, tmp_path / "data")
@@ -157,39 +181,20 @@ def test_a_family_without_weights_is_dropped_and_with_none_the_search_stops(cli,
     assert "--no-pretrained" in cli("search", leaves, "--out", tmp_path / "study", code=1).stderr
     assert not (tmp_path / "study").exists()
 
-    call = Workshop.call
+    call = WorkerClient.call
 
-    def resnet_only(workshop, method, *patience, **arguments):
-        if method == "has_weights":
-            return {"available": arguments["settings"]["model.name"] == "resnet18"}
-        return call(
-            workshop,
-            method,
-            **{k: v | {"model.pretrained": False} if k == "settings" else v for k, v in arguments.items()},
-        )
+    def resnet_only(worker, request, *timeout_s):
+        if isinstance(request, messages.CheckWeights):
+            return request.settings["model.name"] == "resnet18"
+        if hasattr(request, "settings"):
+            request = replace(request, settings=request.settings | {"model.pretrained": False})
+        return call(worker, request, *timeout_s)
 
-    monkeypatch.setattr(Workshop, "call", resnet_only)
+    monkeypatch.setattr(WorkerClient, "call", resnet_only)
     fixed = ["--stages", 1, "--imgsz", 16, "--epochs", 1, "--engine", "onnxruntime", "--precision", "fp32"]
     result = cli("search", leaves, "--out", tmp_path / "study", "--trials", 1, *fixed)
     assert "mobilenetv2_100 is left out" in result.stderr
     assert "Winner: trial 1 of 1 (name resnet18" in result.stdout
-
-
-def test_a_fixed_setting_leaves_the_default_space_with_what_depends_on_it():
-    recipe = Recipe().changed({"task": "classify", "model.imgsz": 64, "export.engine": "onnxruntime"})
-    names = list(variables_for(recipe, []))
-    assert "export.calibration.method" in names
-    assert not {"model.imgsz", "export.engine", "export.calibration.bias_correction"} & set(names)
-    assert "train.lr" in names
-    assert "train.lr" not in variables_for(recipe.changed({"model": "vit_tiny_patch16_224"}), [])
-
-
-def test_fixed_calibration_settings_keep_fp32_in_the_search_and_name_the_engine_that_they_rule_out():
-    recipe, notes = Recipe().changed({"task": "classify", "export.calibration.bias_correction": "full"}), Notes()
-    variables = with_usable_engines(variables_for(recipe, []), recipe, notes)
-    assert variables["export.engine"].choices == ["openvino"]
-    assert "onnxruntime is left out" in notes[0]
-    assert can_export(candidate(recipe, {"export.engine": "openvino", "export.precision": "fp32"})) is None
 
 
 @pytest.mark.parametrize(
@@ -222,18 +227,3 @@ def test_the_demo_needs_no_download_and_says_that_it_is_synthetic(cli, tmp_path,
     assert "synthetic" in result.stdout
     assert "synthetic" in (tmp_path / result.stdout.rpartition("Report: ")[2].strip()).read_text()
     assert edgeplant.load("edgeplant-demo/study/best").classes == ("blight", "healthy", "mildew", "rust")
-
-
-@pytest.mark.parametrize("name", ["training", "joint", "classify", "segment", "preprocessing", "adaptation"])
-def test_a_shipped_space_gives_recipes_that_its_task_takes(name):
-    recipe = with_named_space(Recipe().changed({"search.space": name, "search.transfer": "field"})).with_defaults(
-        {"task": "classify"}
-    )
-    recipe = recipe.with_defaults((task := get_task(recipe.task)).defaults(recipe))
-    swarm = Mopso(Space(variables_for(recipe, [])), 20, seed=0)
-    for proposal in itertools.islice(iter(swarm.ask, None), 20):
-        task.check(tried := candidate(recipe, proposal.settings))
-        check_steps(steps_for(tried.train, flips_and_light((32, 32))), (32, 32))
-    assert recipe.search.objective == {"training": "score", "preprocessing": "score", "adaptation": "transfer"}.get(
-        name, "latency"
-    )

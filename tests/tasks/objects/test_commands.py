@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from edgeplant.workflows.searching import spaces
 
 import edgeplant
 from edgeplant import field, workflows
@@ -22,7 +23,6 @@ from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.run import read_run
 from edgeplant.tasks import get_task
-from edgeplant.workflows.searching import spaces
 from tests.support.spots import COLORS, draw_spots, write_spots
 
 TASKS = ("detect", "instances")

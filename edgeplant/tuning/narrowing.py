@@ -1,0 +1,132 @@
+"""Fitting a search's variables to its photos, its device, and what is installed or can be downloaded."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from edgeplant.data.dataset import Dataset
+from edgeplant.pipeline.export.device_target import DeviceTarget
+from edgeplant.runtime.engines.table import ENGINES, fp16_pays
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.units import format_size_wh, parse_size_wh
+from edgeplant.store.recipe import Recipe
+from edgeplant.store.search_settings import VariableSettings
+from edgeplant.tasks import get_task
+from edgeplant.tuning.executors.client import WorkerClient
+from edgeplant.tuning.executors.messages import CheckWeights
+from edgeplant.tuning.notes import Notes
+from edgeplant.tuning.variables import Variables, candidate_recipe, choices_of, export_refusal, without_choices
+
+_STRIDE = 32
+_LEAST_SIDE = 64
+
+
+def shaped_like_photos(
+    variables: Variables, recipe: Recipe, dataset: Dataset, camera_wh: tuple[int, int] | None = None
+) -> Variables:
+    """For a task that pads, cut the default sizes down to what tiles, the camera or nine in ten train photos fill."""
+    preprocess = get_task(str(recipe.task)).preprocess(recipe.model)
+    if recipe.search.space is not None or "model.imgsz" not in variables or preprocess.resize != "letterbox":
+        return variables
+    sizes = np.array([preprocess.tile_wh or camera_wh or sample.size_wh for sample in dataset.split("train")])
+    filled = np.percentile(sizes / sizes.max(axis=1, keepdims=True), 90, axis=0, method="higher")
+    choices = []
+    for side in choices_of(variables, recipe, "model.imgsz"):
+        size_wh = [max(_LEAST_SIDE, _STRIDE * math.ceil(side * share / _STRIDE)) for share in filled]
+        choices.append(format_size_wh(parse_size_wh(size_wh)))
+    return variables | {"model.imgsz": VariableSettings.model_validate({"choices": choices, "ordered": True})}
+
+
+def for_device(variables: Variables, recipe: Recipe, target: DeviceTarget, notes: Notes) -> Variables:
+    """Give the default space the device's engines, in FP16 too where that is fast. Of another's, it must have one."""
+    is_default = recipe.search.space is None
+    if "export.engine" not in variables:
+        target.check(recipe)
+    elif is_default:
+        variables = variables | {"export.engine": VariableSettings(choices=list(target.engines))}
+    else:
+        variables = _without_absent_engines(variables, recipe, target, notes)
+    engines = choices_of(variables, recipe, "export.engine")
+    if is_default and "export.precision" in variables and fp16_pays(engines, target.device.provider):
+        variables = variables | {"export.precision": VariableSettings(choices=["fp32", "fp16", "int8"])}
+    return variables
+
+
+def with_usable_engines(variables: Variables, recipe: Recipe, notes: Notes) -> Variables:
+    """Leave out an engine that is not installed, or that the recipe's own calibration settings rule out."""
+    engines = choices_of(variables, recipe, "export.engine")
+    precisions = choices_of(variables, recipe, "export.precision")
+    errors = {}
+    for engine in engines:
+        offered = [each for each in precisions if each in ENGINES[engine].precisions]
+        for precision in offered or precisions:
+            settings = {"export.engine": engine}
+            if "export.precision" in variables:
+                settings["export.precision"] = precision
+            if error := export_refusal(candidate_recipe(recipe, settings)):
+                errors[engine] = error
+    if len(errors) == len(engines):
+        raise next(iter(errors.values()))
+    notes.add(*(f"{engine} is left out. {error}" for engine, error in errors.items()))
+    return without_choices(variables, "export.engine", errors)
+
+
+def with_usable_models(variables: Variables, recipe: Recipe, notes: Notes) -> Variables:
+    """Refuse what the task cannot take, and name the models that some of the engines or precisions rule out."""
+    task = get_task(str(recipe.task))
+    keys = ("model.name", "export.engine", "export.precision")
+    combinations = list(itertools.product(*(choices_of(variables, recipe, key) for key in keys)))
+    errors = {}
+    for combination, size in itertools.product(combinations, choices_of(variables, recipe, "model.imgsz")):
+        try:
+            task.check(recipe.changed({**dict(zip(keys, combination, strict=True)), "model.imgsz": size}))
+        except EdgeplantError as error:
+            errors[combination] = error
+    if len(errors) == len(combinations):
+        raise next(iter(errors.values()))
+    notes.add(*dict.fromkeys(f"Left out: {error}" for error in errors.values()))
+    usable = {combination[0] for combination in combinations if combination not in errors}
+    return without_choices(variables, "model.name", {name for name, *_ in combinations} - usable)
+
+
+def with_available_weights(variables: Variables, recipe: Recipe, worker: WorkerClient, notes: Notes) -> Variables:
+    """Leave out the models whose pretrained weights cannot be had. If that is all of them, the search is refused."""
+    if recipe.train.init:
+        return variables
+    for key, others in _pretrained_models(variables, recipe):
+        names = choices_of(variables, recipe, key)
+        absent = [name for name in names if not worker.call(CheckWeights({key: name, **others}))]
+        if absent == names:
+            raise EdgeplantError(
+                f"The pretrained weights of {', '.join(absent)} cannot be had. Check the connection, choose another "
+                "--model, or search from random weights with --no-pretrained."
+            )
+        notes.add(*(f"{name} is left out: its pretrained weights cannot be had." for name in absent))
+        variables = without_choices(variables, key, absent)
+    return variables
+
+
+def _without_absent_engines(variables: Variables, recipe: Recipe, target: DeviceTarget, notes: Notes) -> Variables:
+    engines = choices_of(variables, recipe, "export.engine")
+    problems = {}
+    for engine in engines:
+        if problem := target.problem(engine):
+            problems[engine] = problem
+    if len(problems) == len(engines):
+        raise EdgeplantError(next(iter(problems.values())))
+    notes.add(*(f"{engine} is left out. {problem}" for engine, problem in problems.items()))
+    return without_choices(variables, "export.engine", problems)
+
+
+def _pretrained_models(variables: Variables, recipe: Recipe) -> Iterator[tuple[str, dict[str, bool]]]:
+    """The key that names each model which may need weights, with the settings under which only that one does."""
+    model_is_pretrained = True in choices_of(variables, recipe, "model.pretrained")
+    if model_is_pretrained:
+        yield "model.name", {"model.pretrained": True, "classifier.pretrained": False}
+    own = choices_of(variables, recipe, "classifier.pretrained")
+    if get_task(str(recipe.task)).parts and (True in own or (model_is_pretrained and None in own)):
+        yield "classifier.name", {"model.pretrained": False, "classifier.pretrained": True}

@@ -1,0 +1,42 @@
+from dataclasses import replace
+
+from edgeplant.store.search_settings import Limits, SearchSettings
+from edgeplant.store.trial import Trial
+from edgeplant.tuning.selection import contenders, front, nearest_miss
+from tests.support.trials import trial
+
+
+def ranked(trials, **settings):
+    return [each.number for each in contenders(trials, SearchSettings(**settings))]
+
+
+def test_the_fastest_within_the_tolerance_wins():
+    trials = [trial(1, 0.98, ms=9), trial(2, 0.97, ms=2), trial(3, 0.969, ms=1)]
+    assert ranked(trials) == [2, 1]
+    assert ranked(trials, tolerance=2) == [3, 2, 1]
+    assert ranked([replace(trials[0], final_profile=trial(1, 0, ms=1.5).profile), trials[1]]) == [1, 2]
+
+
+def test_energy_can_be_the_objective_or_a_limit():
+    trials = [trial(1, 0.98, ms=1, mj=30), trial(2, 0.98, ms=2, mj=20)]
+    assert (ranked(trials), ranked(trials, objective="energy")) == ([1, 2], [2, 1])
+    assert ranked(trials, limits={"max_energy_mj": 25}) == [2]
+
+
+def test_a_lucky_score_with_a_poor_loss_does_not_win():
+    assert ranked([trial(1, 0.97, ms=9, loss=0.10), trial(2, 0.98, ms=1, loss=0.30), trial(3, 0.97, 3, 0.12)]) == [3, 1]
+
+
+def test_trials_outside_a_limit_neither_win_nor_set_the_bar():
+    outside = [trial(1, 1.0, ms=9), trial(2, 1.0, 1, mb=5), trial(3, 1.0, 1, recall=0.8), trial(4, 1.0, 1, drop=20)]
+    limits = Limits(max_latency_ms=2, max_size_mb=2, min_recall={"rust": 0.9})
+    assert ranked([*outside, trial(5, 0.9, ms=2, recall=0.9)], limits=limits) == [5]
+    assert ranked(outside, limits=limits) == []
+    assert nearest_miss(outside, limits).number == 3
+
+
+def test_the_front_is_over_score_latency_and_size():
+    trials = [trial(1, 0.9, 1), trial(2, 0.95, 2), trial(3, 0.9, 2), trial(4, 0.9, 2, mb=0.5)]
+    assert [
+        each.number for each in front([*trials, Trial(5, 0, 0, {}, "failed")], Limits(), SearchSettings().axes)
+    ] == [1, 2, 4]
