@@ -19,7 +19,7 @@ _Seconds = Annotated[float, BeforeValidator(parse_duration)]
 # The keys that are written otherwise, or checked more strictly, than the type of their field says.
 _TYPES_IN_FILE: dict[str, Any] = {
     "address": str,
-    "engines": Annotated[tuple[Annotated[EngineName, AnyCase], ...] | None, OneOrMore, Field(min_length=1)],
+    "engines": Annotated[tuple[Annotated[EngineName, AnyCase], ...], Field(min_length=1), OneOrMore],
     "threads": Annotated[int, Field(ge=1)],
     "camera": SizeWH,
     "cpu_kind": Annotated[CpuKind, AnyCase],

@@ -61,15 +61,10 @@ class Link(ABC):
 
     def measure(self, bundles: Sequence[Path], plan: TimingPlan) -> list[Profile]:
         """Time bundles in turns, having checked their answers if this transport can."""
-        manifests = [read_manifest(bundle) for bundle in bundles]
         if plan.fps and not self.capabilities.paces_frames:
             raise self.transport.refusal("--fps")
-        engines = self.capabilities.engines
-        for bundle, manifest in zip(bundles, manifests, strict=True):
-            if manifest.vote and not self.capabilities.runs_votes:
-                raise self.transport.refusal(f"{bundle}, a vote,")
-            if engines and any(model.engine not in engines for model in manifest.models):
-                raise DeviceError(f"{self.device.name} takes only {', '.join(engines)}.")
+        for bundle in bundles:
+            self._refuse_unless_runnable(bundle)
         return self._measure(bundles, plan)
 
     def predictor(self, bundle: Path) -> Callable[[Path], Result]:
@@ -101,6 +96,16 @@ class Link(ABC):
 
     def close(self) -> None:  # noqa: B027  (optional)
         """End the connection, if one is open."""
+
+    def _refuse_unless_runnable(self, bundle: Path) -> None:
+        engines = self.capabilities.engines
+        if self.capabilities.runs_votes and engines is None:
+            return  # without reading the manifest, which hashes every file
+        manifest = read_manifest(bundle)
+        if manifest.vote and not self.capabilities.runs_votes:
+            raise self.transport.refusal(f"{bundle}, a vote,")
+        if engines and any(model.engine not in engines for model in manifest.models):
+            raise DeviceError(f"{self.device.name} takes only {', '.join(engines)}.")
 
     @abstractmethod
     def _measure(self, bundles: Sequence[Path], plan: TimingPlan) -> list[Profile]:

@@ -88,7 +88,7 @@ _ROWS = (
         scheme="adb",
         bare=True,
         place="SERIAL",
-        link="edgeplant.devices.adb:AdbLink",
+        link="edgeplant.devices.adb.link:AdbLink",
         capabilities=Capabilities(is_remote=True, engines=(ONNX_ENGINE,)),
         remedy="needs our runtime on the phone. Reach it through Termux and SSH, and not adb.",
     ),

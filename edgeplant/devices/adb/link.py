@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+from edgeplant.devices.adb.phone import QUICK_S, Phone
 from edgeplant.devices.device import Address, Device
 from edgeplant.devices.link import Link, showing_news
-from edgeplant.devices.phone import QUICK_S, Phone
 from edgeplant.devices.survey import Survey
 from edgeplant.runtime.agent.lock import device_lock
 from edgeplant.runtime.agent.timing import TimingPlan, cool_down
