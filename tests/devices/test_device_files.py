@@ -1,3 +1,5 @@
+"""Addresses and device files."""
+
 import json
 
 import pytest

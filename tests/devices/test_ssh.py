@@ -8,7 +8,6 @@ import threading
 from pathlib import Path
 from urllib.parse import quote
 
-import numpy as np
 import pytest
 from edgeplant.workflows.searching.progress import sole_use
 from edgeplant.workflows.searching.trials import TrialRunner
@@ -22,23 +21,8 @@ from edgeplant.runtime.files import sha256_of
 from edgeplant.store.study import read_trials
 from tests.field.scenes import held, leaf, write_video
 from tests.support.base_install import base_install
+from tests.support.bundle_edits import edited, with_other_answers
 from tests.support.stand_ins import write_script
-
-
-def edited(bundle, folder, **changes):
-    manifest = json.loads((shutil.copytree(bundle, folder) / "manifest.json").read_text())
-    (folder / "manifest.json").write_text(json.dumps(manifest | changes))
-    return folder
-
-
-def with_other_answers(bundle, folder):
-    with np.load(shutil.copytree(bundle, folder) / "references.npz") as stored:
-        arrays = {name: array if name == "inputs" else array[:, ::-1] for name, array in stored.items()}
-    np.savez(folder / "references.npz", **arrays)
-    manifest = json.loads((folder / "manifest.json").read_text())
-    manifest["hashes"]["references.npz"] = sha256_of(folder / "references.npz")
-    (folder / "manifest.json").write_text(json.dumps(manifest))
-    return folder
 
 
 def test_check_says_what_is_there_and_how_to_install_the_rest(cli, server):

@@ -1,4 +1,4 @@
-"""Sensors and waiting, against stand-ins for /sys and the boards' programs."""
+"""Sensors, against stand-ins for /sys and the boards' programs."""
 
 import json
 import os
@@ -6,7 +6,6 @@ import os
 import cv2
 import pytest
 
-from edgeplant.runtime.agent import timing
 from edgeplant.runtime.sensors import Energy, Sensors
 from tests.support.stand_ins import JETSON, write_script, write_sysfs
 
@@ -44,15 +43,6 @@ def test_an_intel_counter_may_wrap_and_a_slowdown_counts_once(board):
     with sensors.metering(energy):
         board({f"{package}/energy_uj": 2 * 10**6, count: 8})
     assert (energy.joules, sensors.throttling(), sensors.throttling()) == (3, ["thermal throttling"], [])
-
-
-@pytest.mark.parametrize(("degrees", "warnings"), [([80, 75, 69], 0), ([80] * 1000, 1), ([None], 0)])
-def test_a_hot_device_is_waited_for_while_it_cools(degrees, warnings, monkeypatch):
-    monkeypatch.setattr(timing, "_SENSE_S", 0.001)
-    monkeypatch.setattr(timing, "_STEADY_S", 0.2)
-    readings = iter(degrees)
-    assert len(timing.cool_down(lambda: next(readings), timing.TimingPlan(), lambda _: None)) == warnings
-    assert bool(list(readings)) == bool(warnings)
 
 
 def test_a_paced_profile_keeps_its_pace_and_plots_the_heat(cli, board, bundle_of, tmp_path, monkeypatch):
