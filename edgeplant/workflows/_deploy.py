@@ -10,7 +10,6 @@ from typing import Any
 from edgeplant.devices.deployment import require_passed_gate
 from edgeplant.devices.device import Device, resolve_device
 from edgeplant.devices.link import link_to
-from edgeplant.workflows._devices import check_device, list_devices  # noqa: F401  # TRANSITION
 
 
 def deploy(

@@ -49,9 +49,6 @@ class TimingPlan:
     check: bool = True  # whether to check the answers; an untrained network has none that matter
 
 
-Plan = TimingPlan  # TRANSITION
-
-
 @dataclass(frozen=True)
 class _Point:
     """The sensors at one moment of a measurement, and the latency in the window that ended then."""
