@@ -93,6 +93,8 @@ class MotionEstimator:
 def _correlation(before: np.ndarray, now: np.ndarray, x: int, y: int) -> float:
     """Return the correlation of the part that two pictures share after a shift."""
     width, height = _MOTION_WH
+    if abs(x) >= width or abs(y) >= height:  # phase correlation can say so of views that have nothing in common
+        return 0.0
     first = before[max(0, -y) : height - max(0, y), max(0, -x) : width - max(0, x)]
     second = now[max(0, y) : height - max(0, -y), max(0, x) : width - max(0, -x)]
     first = (first - first.mean()).ravel()

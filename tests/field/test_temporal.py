@@ -157,3 +157,12 @@ def test_which_answers_are_disease():
 def test_matching_undoes_any_order(order, kept, nudge):
     boxes = np.array([(40.0 * index, 0, 40 * index + 12, 12) for index in range(12)])
     assert match(boxes, boxes[order[:kept]].reshape(-1, 4) + nudge) == dict(enumerate(order[:kept]))
+
+
+def test_unrelated_views_are_cuts_even_where_phase_correlation_runs_wild():
+    """Between about one pair in a hundred, it reports a shift that is larger than the picture."""
+    rng = np.random.default_rng(0)
+    estimate = quality.MotionEstimator()
+    motions = [estimate(rng.integers(20, 170, (30, 40), np.uint8)) for _ in range(1000)]
+    assert all(motion.shift_xy is None for motion in motions)
+    assert np.mean([motion.cut for motion in motions]) > 0.95
