@@ -41,10 +41,6 @@ class Link(ABC):
         self.transport = TRANSPORTS[address.transport]
         self.capabilities = self.transport.capabilities
 
-    @property
-    def runs_the_runtime(self) -> bool:  # TRANSITION
-        return self.capabilities.runs_votes
-
     @staticmethod
     def parse_place(scheme: str, place: str) -> Address | None:
         """Read the text after `scheme://`, or return None if it is malformed. By default, any text is the `host`."""

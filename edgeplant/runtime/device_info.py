@@ -23,9 +23,6 @@ class MachineInfo:
     python: str | None = None  # its version; None where the transport runs no Python
     executable: str | None = None  # that Python's path, which only a survey gives
 
-    def __getitem__(self, key: str) -> Any:  # TRANSITION
-        return getattr(self, key)
-
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> MachineInfo:
         """Read the machine's keys, and ignore any others."""
@@ -63,9 +60,6 @@ class SensorReport:
     throttling: list[str] | None = None  # the reasons why it runs slower than it could
     power_mode: str | None = None
     energy: str | None = None  # where energy is metered
-
-    def __getitem__(self, key: str) -> Any:  # TRANSITION
-        return getattr(self, key)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

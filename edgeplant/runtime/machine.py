@@ -7,7 +7,6 @@ import os
 import platform
 import sys
 from pathlib import Path
-from typing import Any
 
 from edgeplant.runtime.device_info import MachineInfo
 
@@ -107,7 +106,3 @@ def machine_info() -> MachineInfo:
         system=f"{platform.system()} {platform.machine()}",
         python=platform.python_version(),
     )
-
-
-def describe() -> dict[str, Any]:  # TRANSITION
-    return machine_info().to_dict()

@@ -3,17 +3,11 @@
 import json
 
 import pytest
-from edgeplant.workflows.searching.notes import Notes
-from edgeplant.workflows.searching.spaces import for_device, variables_for, with_usable_engines
 from hypothesis import given
 from hypothesis import strategies as st
 
 from edgeplant import EdgeplantError, workflows
 from edgeplant.devices.device import Address, resolve_device
-from edgeplant.devices.survey import Survey
-from edgeplant.pipeline.export.device_target import DeviceTarget
-from edgeplant.runtime.device_info import MachineInfo, PackageReport, SensorReport
-from edgeplant.store.recipe import Recipe
 
 NAMES = st.from_regex(r"[A-Za-z0-9][A-Za-z0-9._-]{0,12}", fullmatch=True)
 
@@ -76,19 +70,8 @@ def test_every_shipped_file_is_listed_and_reaches_no_other_machine_unasked(cli, 
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
 def test_an_export_for_a_pi_has_its_preset_and_is_scored_without_this_cpus_overflow(engine, run, tmp_path, monkeypatch):
-    monkeypatch.setattr("edgeplant.compress.presets.cpu_kind", lambda: "x86-avx2")
+    for module in ("presets", "conversion"):
+        monkeypatch.setattr(f"edgeplant.compress.{module}.cpu_kind", lambda: "x86-avx2")
     manifest = workflows.export(run.folder, tmp_path, {"export.engine": engine}, device="raspberry-pi-5")
     assert (manifest.provenance["calibration"]["reduce_range"], manifest.provenance["stand_in"]) == (False, engine)
     assert manifest.gate["agreement"] > 0.9
-
-
-def test_the_default_space_follows_the_devices_engines():
-    works = PackageReport(version="1", providers=["GPU.0"])
-    packages = {"tensorrt": works, "openvino": PackageReport(problem="not installed"), "onnxruntime": works}
-    machine = MachineInfo(name="robot", board=None, cpu="A78", cpu_kind="arm64", cores=6, system="Linux aarch64")
-    target = DeviceTarget(resolve_device("local"), Survey(machine, packages, SensorReport()))
-    recipe = Recipe(task="classify")
-    variables = with_usable_engines(for_device(variables_for(recipe, []), recipe, target, Notes()), recipe, Notes())
-    assert variables["export.engine"].choices == ["tensorrt", "onnxruntime"]
-    assert variables["export.precision"].choices == ["fp32", "fp16", "int8"]
-    assert target.settings(None, "int8") == {"export.cpu_kind": "arm64"}

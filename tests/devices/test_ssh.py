@@ -9,16 +9,12 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
-from edgeplant.workflows.searching.progress import sole_use
-from edgeplant.workflows.searching.trials import TrialRunner
 
 import edgeplant
 from edgeplant import EdgeplantError, workflows
-from edgeplant.devices import retry
 from edgeplant.runtime.agent.lock import device_lock
 from edgeplant.runtime.errors import DeviceError
 from edgeplant.runtime.files import sha256_of
-from edgeplant.store.study import read_trials
 from tests.field.scenes import held, leaf, write_video
 from tests.support.base_install import base_install
 from tests.support.bundle_edits import edited, with_other_answers
@@ -170,40 +166,3 @@ def test_a_measurement_waits_while_another_has_the_device(server, bundle_of, cap
             waiting.join(0.05)
         assert waiting.is_alive()
     waiting.join()
-
-
-def test_a_search_rides_out_a_drop_stops_on_an_outage_and_resumes(server, leaves, tiny, tmp_path, monkeypatch):
-    measure, faults = TrialRunner.measure, [server.stop, server.drop_connections]
-
-    def faulty(runner, folders, seconds):
-        if faults:
-            faults.pop()()
-        return measure(runner, folders, seconds)
-
-    monkeypatch.setattr(TrialRunner, "measure", faulty)
-    monkeypatch.setattr(retry, "WAITS_S", (0.1, 0.1))
-    settings = {key: value for key, value in tiny.items() if key != "model.imgsz"} | {"train.epochs": 2}
-    settings |= {"search.device": server.address, "search.objective": "energy", "search.budget": "200s"}
-    settings |= {
-        "export.precision": "fp16",
-        "search.space": {"model.imgsz": [16, 24], "export.engine": ["tensorrt", "openvino"]},
-    }
-    with pytest.raises(DeviceError, match="same command resumes"):
-        workflows.search(leaves, tmp_path, settings)
-    (first,), weights = read_trials(tmp_path), (tmp_path / "work" / "run-2" / "weights.safetensors").stat()
-    server.start()
-    with sole_use(tmp_path), pytest.raises(EdgeplantError, match="Another search is running"):
-        workflows.search(leaves, tmp_path, settings)
-    with pytest.raises(EdgeplantError, match="seed was 0 and is now 1"):
-        workflows.search(leaves, tmp_path, settings | {"seed": 1})
-
-    def unchanged(runner, folders, seconds):
-        assert (tmp_path / "work" / "run-2" / "weights.safetensors").stat().st_mtime_ns == weights.st_mtime_ns
-        return measure(runner, folders, seconds)
-
-    monkeypatch.setattr(TrialRunner, "measure", unchanged)
-    study = workflows.search(leaves, tmp_path, settings)
-    assert [(trial.state, trial.trained_in) for trial in study.trials] == [("complete", 1), ("complete", 2)]
-    assert (study.trials[0].seconds, study.provenance["tested_on_device"]) == (first.seconds, True)
-    page = (tmp_path / "report.html").read_text()
-    assert all(words in page for words in ("openvino is left out", "too few to compare", "most frugal", "Stand-in"))

@@ -68,5 +68,4 @@ def _try_lock(descriptor: int) -> bool:
     return True
 
 
-alone = device_lock  # TRANSITION
 holding = file_lock  # TRANSITION
