@@ -136,7 +136,7 @@ class Task(BaseTask, Protocol):
         pixels: Pixels,
         preprocess: Preprocess,
         settings: TrainSettings,
-        model: ModelSettings | None = None,
+        model: ModelSettings,
     ) -> TrainSpec:
         """The batches and the loss by which the model learns from the dataset's train split."""
 

@@ -74,11 +74,8 @@ class Joint(Task):
         pixels: Pixels,
         preprocess: Preprocess,
         settings: TrainSettings,
-        model: ModelSettings | None = None,
+        model: ModelSettings,
     ) -> TrainSpec:
-        if model is None:
-            task = DETECT if preprocess.resize == "letterbox" else CLASSIFY
-            return task.make_train_spec(dataset, pixels, preprocess, settings, model)
         return _task_of(model).make_train_spec(dataset, pixels, preprocess, settings, model)
 
     def dummy_loss_and_targets(self, photos: int, size_wh: tuple[int, int]) -> tuple[Loss, Targets]:

@@ -1,3 +1,1 @@
 """Classification gives a photo one label, or several."""
-
-from edgeplant.tasks.classify.task import CLASSIFY as TASK  # noqa: F401

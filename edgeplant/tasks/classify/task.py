@@ -83,7 +83,7 @@ class Classify(Task):
         pixels: Pixels,
         preprocess: Preprocess,
         settings: TrainSettings,
-        model: ModelSettings | None = None,
+        model: ModelSettings,
     ) -> TrainSpec:
         from edgeplant.tasks.classify.train_spec import make_train_spec
 

@@ -17,7 +17,7 @@ from edgeplant.data.objects import as_objects
 from edgeplant.runtime.errors import EdgeplantError, PhotoError
 from edgeplant.runtime.photos import read_photo
 from edgeplant.runtime.progress import track
-from edgeplant.runtime.vote import HEALTHY, LEAF, Vote, is_healthy, is_leaf, is_lesion
+from edgeplant.runtime.vote import HEALTHY, LEAF, Vote, is_disease, is_healthy, is_leaf
 from edgeplant.store.recipe import Recipe
 
 LESION = "lesion"
@@ -55,14 +55,14 @@ def _ranked_diseases(sample: Sample) -> list[str]:
         areas[shape.label] += area
         if area >= speck_area:
             counts[shape.label] += 1
-    return sorted(filter(_is_disease, sample.labels), key=lambda name: (-counts[name], -areas[name]))
+    return sorted(filter(is_disease, sample.labels), key=lambda name: (-counts[name], -areas[name]))
 
 
 def for_finder(leaves: Dataset) -> Dataset:
     """Make every disease one class, since the classifier tells them apart. Leaves stay, and healthy patches go."""
     samples = []
     for sample in leaves.samples:
-        kept = (shape for shape in sample.shapes if is_leaf(shape.label) or _is_disease(shape.label))
+        kept = (shape for shape in sample.shapes if is_leaf(shape.label) or is_disease(shape.label))
         shapes = tuple(replace(shape, label=LEAF if is_leaf(shape.label) else LESION) for shape in kept)
         samples.append(replace(sample, shapes=shapes, labels=tuple(sorted({shape.label for shape in shapes}))))
     classes = (LEAF, LESION) if any(LEAF in sample.labels for sample in samples) else (LESION,)
@@ -106,10 +106,6 @@ def _save_crop(sample: Sample, pixels: np.ndarray, label: str, box: tuple[int, i
         split=sample.split,
         labels=(label,),
     )
-
-
-def _is_disease(label: str) -> bool:
-    return is_lesion(label) and not is_healthy(label)
 
 
 def _healthy_class(dataset: Dataset) -> str:

@@ -111,7 +111,7 @@ class FindObjects(Task):
         pixels: Pixels,
         preprocess: Preprocess,
         settings: TrainSettings,
-        model: ModelSettings | None = None,
+        model: ModelSettings,
     ) -> TrainSpec:
         from edgeplant.tasks.objects.train_spec import make_train_spec
 

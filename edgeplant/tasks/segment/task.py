@@ -108,7 +108,7 @@ class Segment(Task):
         pixels: Pixels,
         preprocess: Preprocess,
         settings: TrainSettings,
-        model: ModelSettings | None = None,
+        model: ModelSettings,
     ) -> TrainSpec:
         from edgeplant.tasks.segment.train_spec import make_train_spec
 

@@ -12,7 +12,8 @@ import torch
 from torchvision.models import detection
 
 import edgeplant
-from edgeplant.pipeline.export.writer import BundleWriter, TrainedModel
+from edgeplant.pipeline.export.writer import BundleWriter
+from edgeplant.pipeline.model_io import TrainedModel
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.model_settings import ExportSettings, ModelSettings
 from edgeplant.tasks import get_task
@@ -168,9 +169,10 @@ def test_an_rcnn_answers_as_torchvision_does(task, engine, tmp_path, monkeypatch
         {key: peer.state_dict()[key] for key in network.class_rows() if key in peer.state_dict()}, [0, 1]
     )
     network.rpn._post_nms_top_n, network.roi_heads.detections_per_img = peer.rpn._post_nms_top_n, 10
-    trained = TrainedModel(network, task, tuple(COLORS), kind.preprocess(model), network.postprocess, frozenset(), {})
-    packer = BundleWriter(trained, lambda _: list(trained.preprocess(pictures[0])), (160, 96), tmp_path / "model.onnx")
-    packer.write(ExportSettings(engine=engine, precision="fp32"), None, network.postprocess, tmp_path / "bundle")
+    trained = TrainedModel(network, task, tuple(COLORS), kind.preprocess(model), network.postprocess)
+    writer = BundleWriter(trained, lambda _: list(trained.preprocess(pictures[0])), (160, 96), tmp_path / "model.onnx")
+    settings = ExportSettings(engine=engine, precision="fp32")
+    writer.write(settings, None, network.postprocess, tmp_path / "bundle").save()
     bundle = edgeplant.load(tmp_path / "bundle")
     for photo in pictures:
         # Halved in 8 bits, as we do it, and doubled again, the photo reaches both networks as the same numbers.
