@@ -72,7 +72,7 @@ def test_mixed_precision_trains_and_freezing_stops_the_first_stage(name):
 
 def test_swin_unet_starts_both_halves_from_swin_t(monkeypatch):
     stand_in = timm.create_model("swin_tiny_patch4_window7_224")
-    monkeypatch.setattr("edgeplant.tasks.backbones.create", lambda *_: stand_in)
+    monkeypatch.setattr("edgeplant.tasks.backbones.create", lambda *_, **__: stand_in)
     network = TASK.network(ModelSettings(name="swin-unet", stages=2), 2).eval()
     pixels = torch.randint(256, (1, 224, 224, 3))
     expected = stand_in.eval().layers[:2](stand_in.patch_embed(network.normalise(pixels)))
