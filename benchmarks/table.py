@@ -61,9 +61,7 @@ def train() -> None:
         _, onnx_s = timed(pipeline.exporter.builder_for, run, recipe)
         rows = []
         for number, export in enumerate(EXPORTS):
-            bundle, export_s = timed(
-                pipeline.exporter.export, trained.run, recipe.changed(export), folder / str(number)
-            )
+            staged, export_s = timed(pipeline.exporter.export, run, recipe.changed(export), folder / str(number))
             manifest = staged.save()
             rows.append(
                 {

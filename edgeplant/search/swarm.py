@@ -216,7 +216,7 @@ class Swarm:
         return position
 
     def _nearest_new(self, start: np.ndarray, free: np.ndarray, accept: Accept) -> np.ndarray | None:
-        """The position `start` if it is new and acceptable, or else a mutation of its free variables, wilder with every try."""
+        """Return `start` if it is new and acceptable, or else a mutation of its free variables, wilder each try."""
         refused = set()
         for attempt in range(_TRIES):
             position = self._mutated(start, free, math.ceil(attempt / 8), 0.2 + attempt / 100)

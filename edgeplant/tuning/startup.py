@@ -1,4 +1,4 @@
-"""From a planned search to a loop that is ready to run: what training costs, which sizes fit, and the photos decoded."""
+"""From a planned search to a loop that is ready to run: epochs are timed, and photos decoded at the sizes that fit."""
 
 from __future__ import annotations
 
