@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -110,22 +110,34 @@ def measure_epoch_costs(variables: Variables, recipe: Recipe, worker: WorkerClie
 def _measure_line(
     architecture: Architecture, sizes: list[SizeWH], others: dict[str, Any], budget_s: float, worker: WorkerClient
 ) -> CostLine:
-    """Time a network at its smallest size, and at the largest that might fit the budget."""
+    """Time a network at the smallest size that it takes, and at the largest that might fit the budget."""
+    refusals: list[EdgeplantError] = []
 
-    def timed(size_wh: SizeWH) -> EpochCost:
-        return worker.call(TimeEpoch(architecture.settings(size_wh) | others))
+    def first_timed(candidates: Iterable[SizeWH]) -> tuple[int, EpochCost] | None:
+        """The pixels and the cost of the first of these sizes that the network takes."""
+        for size_wh in candidates:
+            try:
+                return math.prod(size_wh), worker.call(TimeEpoch(architecture.settings(size_wh) | others))
+            except (ChildTimeoutError, DeviceError):
+                raise
+            except EdgeplantError as error:
+                refusals.append(error)
+        return None
 
     on_gpu = worker.start().gpu
-    small = timed(sizes[0])
-    small_pixels = math.prod(sizes[0])
+    smallest = first_timed(sizes)
+    if smallest is None:
+        raise refusals[0]
+    small_pixels, small = smallest
     per_pixel_s = small.seconds / small_pixels
     larger = [size for size in sizes if math.prod(size) > small_pixels]
     if not on_gpu:
         # In proportion to its pixels, a larger size is overestimated: little on a CPU, many times on a GPU.
         affordable_s = budget_s / TRAININGS / LEAST_EPOCHS
         larger = [size for size in larger if math.prod(size) <= 1.5 * affordable_s / per_pixel_s]
-    if larger:
-        slope = (timed(larger[-1]).seconds - small.seconds) / (math.prod(larger[-1]) - small_pixels)
+    if largest := first_timed(reversed(larger)):
+        large_pixels, large = largest
+        slope = (large.seconds - small.seconds) / (large_pixels - small_pixels)
         least = 0 if on_gpu else per_pixel_s / 3
         per_pixel_s = float(np.clip(slope, least, per_pixel_s * 2))
     return CostLine(small.seconds - per_pixel_s * small_pixels, per_pixel_s, small.fixed_input_size)

@@ -57,40 +57,45 @@ def for_device(variables: Variables, recipe: Recipe, target: DeviceTarget, notes
 
 
 def with_usable_engines(variables: Variables, recipe: Recipe, notes: Notes) -> Variables:
-    """Leave out an engine that is not installed, or that the recipe's own calibration settings rule out."""
+    """Leave out an engine that works in none of the precisions, as when it is not installed.
+
+    One that lacks only some stays, with a note. The scheduler passes over the candidates that need those.
+    """
     engines = choices_of(variables, recipe, "export.engine")
-    precisions = choices_of(variables, recipe, "export.precision")
-    errors = {}
+    unusable: dict[str, EdgeplantError] = {}
+    lines = []
     for engine in engines:
-        offered = [each for each in precisions if each in ENGINES[engine].precisions]
-        for precision in offered or precisions:
-            settings = {"export.engine": engine}
-            if "export.precision" in variables:
-                settings["export.precision"] = precision
-            if error := export_refusal(candidate_recipe(recipe, settings)):
-                errors[engine] = error
-    if len(errors) == len(engines):
-        raise next(iter(errors.values()))
-    notes.add(*(f"{engine} is left out. {error}" for engine, error in errors.items()))
-    return without_choices(variables, "export.engine", errors)
+        refusals = _refusals_by_precision(engine, variables, recipe)
+        errors = {precision: error for precision, error in refusals.items() if error}
+        if len(errors) == len(refusals):
+            unusable[engine] = list(errors.values())[-1]
+            lines.append(f"{engine} is left out. {unusable[engine]}")
+        else:
+            lines += [f"{engine} in {precision} is left out. {error}" for precision, error in errors.items()]
+    if len(unusable) == len(engines):
+        raise next(iter(unusable.values()))
+    notes.add(*lines)
+    return without_choices(variables, "export.engine", unusable)
 
 
 def with_usable_models(variables: Variables, recipe: Recipe, notes: Notes) -> Variables:
-    """Refuse what the task cannot take, and name the models that some of the engines or precisions rule out."""
+    """Leave out a model that its task refuses at every size, engine and precision, and note each refusal."""
     task = get_task(str(recipe.task))
-    keys = ("model.name", "export.engine", "export.precision")
-    combinations = list(itertools.product(*(choices_of(variables, recipe, key) for key in keys)))
-    errors = {}
-    for combination, size in itertools.product(combinations, choices_of(variables, recipe, "model.imgsz")):
+    keys = ("model.name", "export.engine", "export.precision", "model.imgsz")
+    usable = set()
+    errors = []
+    for values in itertools.product(*(choices_of(variables, recipe, key) for key in keys)):
+        settings = dict(zip(keys, values, strict=True))
         try:
-            task.check(recipe.changed({**dict(zip(keys, combination, strict=True)), "model.imgsz": size}))
+            task.check(recipe.changed(settings))
         except EdgeplantError as error:
-            errors[combination] = error
-    if len(errors) == len(combinations):
-        raise next(iter(errors.values()))
-    notes.add(*dict.fromkeys(f"Left out: {error}" for error in errors.values()))
-    usable = {combination[0] for combination in combinations if combination not in errors}
-    return without_choices(variables, "model.name", {name for name, *_ in combinations} - usable)
+            errors.append(error)
+        else:
+            usable.add(settings["model.name"])
+    if not usable:
+        raise errors[0]
+    notes.add(*dict.fromkeys(f"Left out: {error}" for error in errors))
+    return without_choices(variables, "model.name", set(choices_of(variables, recipe, "model.name")) - usable)
 
 
 def with_available_weights(variables: Variables, recipe: Recipe, worker: WorkerClient, notes: Notes) -> Variables:
@@ -108,6 +113,19 @@ def with_available_weights(variables: Variables, recipe: Recipe, worker: WorkerC
         notes.add(*(f"{name} is left out: its pretrained weights cannot be had." for name in absent))
         variables = without_choices(variables, key, absent)
     return variables
+
+
+def _refusals_by_precision(engine: str, variables: Variables, recipe: Recipe) -> dict[str, EdgeplantError | None]:
+    """For each searched precision that the engine has, or for all if it has none, why it cannot be exported to."""
+    precisions = choices_of(variables, recipe, "export.precision")
+    offered = [each for each in precisions if each in ENGINES[engine].precisions]
+    refusals = {}
+    for precision in offered or precisions:
+        settings = {"export.engine": engine}
+        if "export.precision" in variables:
+            settings["export.precision"] = precision
+        refusals[precision] = export_refusal(candidate_recipe(recipe, settings))
+    return refusals
 
 
 def _without_absent_engines(variables: Variables, recipe: Recipe, target: DeviceTarget, notes: Notes) -> Variables:
