@@ -120,6 +120,8 @@ def _stage_winner(winner: Trial, runner: TrialRunner, staging: Path, notes: Note
     assert winner.trained_in is not None
     run = runs.read_run(shutil.copytree(context.work.run(winner.trained_in), staging / studies.RUN))
     recipe = run.recipe.model_copy(update={"export": candidate_recipe(runner.recipe, winner.settings).export})
+    if not recipe.external.val:  # the map was for `search.transfer`, which is not saved
+        recipe = recipe.changed({"external.label_map": None})
     recipe.save(run.folder / runs.RECIPE, leave_out=("search",))
     recipe.save(staging / studies.WINNER_RECIPE, leave_out=("search",))
     return test
