@@ -151,6 +151,7 @@ class TrialRunner:
         training = self.pool.add(number, settings, plan, outcome)
         if not isinstance(outcome, TrainReport):
             return training, 0.0
+        self.notes.lines += outcome.notes  # which the worker has logged
         self.costs.observe(self.pool.recipe_for(settings), self.pool.recipe_of(plan.teacher), outcome)
         return training, outcome.seconds if future.in_background else 0.0
 
