@@ -13,7 +13,6 @@ from edgeplant import workflows
 from edgeplant.cli import options
 from edgeplant.cli.common import GATE_NOT_MET, PATH, Command, data_options, json_option, overrides, print_json
 from edgeplant.cli.scores import print_confidence
-from edgeplant.runtime.outputs import unused_path
 
 if TYPE_CHECKING:
     from edgeplant.store.study import Study
@@ -81,14 +80,16 @@ def search(
 
 
 @click.command(cls=Command)
-@click.option("--out", type=PATH, help="A new or empty folder. Default: edgeplant-demo.")
+@click.option("--out", type=PATH, help="A new or empty folder, or a demo to resume. Default: edgeplant-demo.")
 @click.option("--budget", type=options.DURATION, default="3m", show_default=True)
 @json_option
 def demo(out: Path | None, budget: float, as_json: bool) -> None:
     """Search on synthetic leaves. It needs no photos and no download."""
     started = time.monotonic()
-    out = out or unused_path(Path("edgeplant-demo"))
-    _report(workflows.demo(out, budget, started), out / "study", as_json)
+    from edgeplant.tuning.demo import STUDY, default_folder
+
+    out = out or default_folder()
+    _report(workflows.demo(out, budget, started), out / STUDY, as_json)
 
 
 def _report(study: Study, out: Path, as_json: bool) -> None:

@@ -149,6 +149,11 @@ def open_state(folder: Path, recipe: Recipe, dataset: str, devices: list[DeviceI
     return known
 
 
+def is_finished(folder: Path) -> bool:
+    """Whether a folder holds a study that came to its end."""
+    return (folder / RECORD).is_file() and _read_state(folder).finished is not None
+
+
 def _read_state(folder: Path) -> ResumeState:
     stored = upgrade_resume_state(read_document(folder / RECORD, studies.FORMAT_VERSION))
     flat = stored["device"]

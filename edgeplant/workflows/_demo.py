@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from pathlib import Path
 
-from edgeplant.data.synthetic import draw_dataset
-from edgeplant.runtime.outputs import check_out
 from edgeplant.store.study import Study
+from edgeplant.tuning import demo as synthetic
 from edgeplant.workflows._search import search
-
-log = logging.getLogger("edgeplant")
-SYNTHETIC = "These leaves are synthetic: drawn by edgeplant, not photographed. Their scores say nothing of real plants."
 
 
 def demo(out: str | Path, budget: float | str = "3m", started: float | None = None) -> Study:
-    """Draw synthetic leaves into `out/synthetic-leaves`, and search on them from random weights into `out/study`."""
-    started, folder = time.monotonic() if started is None else started, check_out(Path(out), [])
-    log.info(SYNTHETIC)
-    draw_dataset(folder / "synthetic-leaves")
-    overrides = {"description": SYNTHETIC, "model.pretrained": False, "train.epochs": 15, "search.budget": budget}
-    return search(folder / "synthetic-leaves", folder / "study", overrides, started)
+    """Draw synthetic leaves into `out/synthetic-leaves`, and search on them from random weights into `out/study`.
+
+    The same call resumes a demo that was interrupted.
+    """
+    if started is None:
+        started = time.monotonic()
+    leaves = synthetic.draw_leaves(Path(out))
+    return search(leaves, leaves.with_name(synthetic.STUDY), synthetic.SETTINGS | {"search.budget": budget}, started)

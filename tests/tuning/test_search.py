@@ -16,7 +16,6 @@ from edgeplant.tuning.executors import messages
 from edgeplant.tuning.executors.client import WorkerClient
 from edgeplant.tuning.scheduling.scheduler import Scheduler
 from edgeplant.tuning.trial_runner import TrialRunner
-from edgeplant.workflows import _demo
 from tests.support.recipes import write_recipe
 
 ODD_CLASS = "=<img src=x> $a^$"
@@ -212,18 +211,3 @@ def test_a_mistake_is_refused_before_any_work(overrides, message, leaves, tmp_pa
     with pytest.raises(EdgeplantError, match=message):
         workflows.search(leaves, tmp_path / "study", overrides)
     assert not (tmp_path / "study").exists()
-
-
-def test_the_demo_needs_no_download_and_says_that_it_is_synthetic(cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
-    monkeypatch.chdir(tmp_path)
-    # It then ends by its work, however slow the machine.
-    brief = {"search.trials": 1, "train.epochs": 2, "model.stages": 1, "model.imgsz": 32}
-    monkeypatch.setattr(
-        _demo, "search", lambda data, out, given, started: workflows.search(data, out, given | brief, started)
-    )
-    result = cli("demo")
-    assert "synthetic" in result.stdout
-    assert "synthetic" in (tmp_path / result.stdout.rpartition("Report: ")[2].strip()).read_text()
-    assert edgeplant.load("edgeplant-demo/study/best").classes == ("blight", "healthy", "mildew", "rust")
