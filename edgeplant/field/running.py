@@ -28,7 +28,7 @@ from edgeplant.field.snapshots import Snapshots
 from edgeplant.field.sources import Source, open_source
 from edgeplant.field.sources.feed import Feed
 from edgeplant.field.state import State
-from edgeplant.runtime.agent.lock import holding
+from edgeplant.runtime.agent.lock import file_lock
 from edgeplant.runtime.bundle import Bundle
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.engines import Options
@@ -173,7 +173,7 @@ def _attach_log(loop: Loop, camera: Source, out: Path, stack: ExitStack) -> Mapp
         folder.mkdir(parents=True, exist_ok=True)
         if not (folder / logs.LOG).exists():  # first, since it marks the folder as ours
             (folder / logs.LOG).touch()
-        stack.enter_context(holding(folder / _LOCK, lambda _: None, wait_s=0))
+        stack.enter_context(file_lock(folder / _LOCK, lambda _: None, wait_s=0))
         with logs.reading(folder) as connection:
             seen = logs.seen_files(connection, digest)
             last_session = connection.execute("SELECT coalesce(max(id), 0) FROM sessions").fetchone()[0]

@@ -78,15 +78,3 @@ class DinoEncoder:
         finally:
             self._network.cpu()
         return np.concatenate(rows)
-
-
-_shared = DinoEncoder()
-features_of = _shared.features_of
-
-
-def why_unavailable() -> str | None:
-    try:
-        _shared.load()
-    except DinoUnavailableError as error:
-        return str(error)
-    return None

@@ -78,20 +78,6 @@ class Network(nn.Module):
                 for row in range(len(batch)):
                     yield [array[row : row + 1] for array in arrays]
 
-    def shrink_to(self, weights: Mapping[str, Tensor]) -> None:
-        """Take the widths of a pruned network like this one, whose weights then fit. The classes stay our own."""
-        own_rows = self.class_rows()
-        for name, ours in self.state_dict().items():
-            if name not in weights or not ours.ndim:
-                continue
-            shape = (len(ours), *weights[name].shape[1:]) if name in own_rows else weights[name].shape
-            if shape != ours.shape:
-                module = self.get_submodule((parts := name.rpartition("."))[0])
-                cut = ours[tuple(map(slice, shape))].clone()
-                setattr(module, parts[2], nn.Parameter(cut) if parts[2] in module._parameters else cut)
-        for module in self.modules():
-            _recount(module)
-
     def load_partial_weights(self, weights: Mapping[str, Tensor], rows_of: Sequence[int | None]) -> float:
         """Start from a relative's weights, and return the share of our own that it gave, the classes' rows aside.
 
@@ -114,18 +100,6 @@ class Network(nn.Module):
             if name in counted:
                 taken += copied
         return taken / sum(tensor.numel() for name, tensor in own_weights.items() if name in counted)
-
-
-def _recount(module: nn.Module) -> None:
-    if isinstance(module, nn.Conv2d):
-        module.groups = len(module.weight) if module.groups == module.out_channels > 1 else module.groups
-        module.out_channels, module.in_channels = len(module.weight), module.weight.shape[1] * module.groups
-    elif isinstance(module, nn.ConvTranspose2d):
-        module.in_channels, module.out_channels = module.weight.shape[:2]
-    elif isinstance(module, nn.Linear):
-        module.out_features, module.in_features = module.weight.shape
-    elif isinstance(module, _BatchNorm) and module.running_mean is not None:
-        module.num_features = len(module.running_mean)
 
 
 def _copy_class_rows(

@@ -26,10 +26,10 @@ from edgeplant.field.secrets import redacted
 from edgeplant.field.server import parse_listening
 from edgeplant.field.sources.cameras import escaped
 from edgeplant.field.sources.grabber import Lag
-from tests.devices.conftest import write_script
 from tests.field import servers
 from tests.field.scenes import TRUSTING, held, leaf, rows, until, write_video
 from tests.field.servers import PASSWORD, USER
+from tests.support.stand_ins import write_script
 
 
 def get(port, path, host="localhost"):

@@ -3,13 +3,10 @@ import socket
 import threading
 import time
 from contextlib import closing
-from datetime import datetime, timezone
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 
 from edgeplant import EdgeplantError
 from edgeplant.field.frames import Frame, Position, format_time, parse_time
@@ -22,14 +19,7 @@ from edgeplant.field.state import State
 from tests.field import servers
 from tests.field.scenes import until
 from tests.field.servers import sentence
-
-NOON = datetime(2026, 5, 4, 12, tzinfo=timezone.utc).timestamp()
-
-
-def gpx(*segments):
-    point = '<trkpt lat="{1}" lon="{2}"><time>2026-05-04T12:{0}Z</time></trkpt>\n'
-    body = "".join(f"<trkseg>{''.join(point.format(*each) for each in points)}</trkseg>" for points in segments)
-    return f'<?xml version="1.0"?>\n<gpx xmlns="http://www.topografix.com/GPX/1/1"><trk>{body}</trk></gpx>'
+from tests.support.geotags import NOON, gpx, photo_with
 
 
 def fix(second, valid=True):
@@ -109,18 +99,6 @@ def test_a_bad_track_is_refused_by_its_cause(tmp_path, text, message):
     (tmp_path / "a.gpx").write_text(text)
     with pytest.raises(EdgeplantError, match=message):
         Track(tmp_path / "a.gpx", 2.0, State(""))
-
-
-def photo_with(path, pixels=None, taken="2026:05:04 14:00:00", zone="+02:00", **gps):
-    exif = Image.Exif()
-    exif[0x8769] = {0x9003: taken} | ({0x9011: zone} if zone else {})
-    exif[0x8825] = {1: "S", 2: (20.0, 36.0, 0.0), 3: "W", 4: (41.0, 30.0, 0.0)} | {
-        int(k[1:]): v for k, v in gps.items()
-    }
-    Image.fromarray(np.zeros((8, 8, 3), np.uint8) if pixels is None else pixels[..., ::-1]).save(
-        path, exif=exif, quality=95
-    )
-    return path
 
 
 def test_exif_gives_time_and_place_unless_its_fix_is_void_or_old(tmp_path):

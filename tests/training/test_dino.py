@@ -1,4 +1,3 @@
-import functools
 import json
 
 import numpy as np
@@ -7,8 +6,6 @@ import torch
 
 from edgeplant import EdgeplantError, workflows
 from edgeplant.data.unlabelled import read_target
-from edgeplant.pipeline.adapter import unasked
-from edgeplant.store.recipe import Recipe
 from edgeplant.tasks.classify import pseudo_labels
 from edgeplant.training import dino
 
@@ -32,24 +29,48 @@ def test_guesses_see_through_a_shift_and_do_not_invent_absent_classes(seed, coun
     assert guesses.sum(axis=1) == pytest.approx(1, abs=1e-5) and not guesses[:, 2].any()
 
 
-def test_dino_teaches_a_network_that_fails_on_the_target(run, dusk, tmp_path, cli):
-    if reason := dino.why_unavailable():
-        pytest.skip(reason)
+@pytest.fixture(scope="module")
+def encoder():
+    encoder = dino.DinoEncoder()
+    try:
+        encoder.load()
+    except dino.DinoUnavailableError as error:
+        pytest.skip(str(error))
+    return encoder
+
+
+def test_dino_teaches_a_network_that_fails_on_the_target(encoder, run, dusk, tmp_path, cli):
     command = "adapt", run.folder, "--target", dusk, "--out", tmp_path / "out", "--external-test", dusk
     shown = json.loads(cli(*command, "--method", "bn+DINOv2", "--epochs", 2, "--json").stdout)
     assert shown["provenance"]["adaptation"]["method"] == "bn+dino"
     before, after = (workflows.evaluate(each, dusk).score.metrics for each in (run.folder, tmp_path / "out"))
     assert after["accuracy"] > before["accuracy"] + 0.2
-    assert unasked(["bn", "dino"], Recipe()) == ["bn", "dino"]
-    with pytest.MonkeyPatch.context() as patch:  # so a sweep pays for the features once
-        patch.delattr(dino, "_computed")
-        assert dino.features_of(read_target(dusk), torch.device("cpu")).shape == (64, 768)
 
 
-def test_without_its_weights_dino_leaves_the_default_and_is_refused_by_name(run, dusk, tmp_path, monkeypatch, caplog):
+def test_an_encoder_computes_the_same_photos_features_once(encoder, dusk):
+    photos = read_target(dusk)[:3]
+    features = encoder.features_of(photos, torch.device("cpu"))
+    assert features.shape == (3, 768)
+    assert encoder.features_of(photos, torch.device("cpu")) is features
+
+
+def test_an_encoder_asks_for_missing_weights_once_and_a_new_one_asks_again(monkeypatch):
+    attempts = []
+
+    def offline(*_, **__):
+        attempts.append(1)
+        raise ConnectionError
+
+    monkeypatch.setattr(dino.timm, "create_model", offline)
+    first = dino.DinoEncoder()
+    for each in (first, first, dino.DinoEncoder()):
+        with pytest.raises(dino.DinoUnavailableError, match="ConnectionError"):
+            each.load()
+    assert len(attempts) == 2
+
+
+def test_without_its_weights_dino_is_refused_by_name(run, dusk, tmp_path, monkeypatch):
     monkeypatch.setattr(dino, "MODEL", "vit_small_patch14_dinov2.no_such_weights")
-    monkeypatch.setattr(dino, "_network", functools.cache(dino._network.__wrapped__))
-    assert unasked(["bn", "dino"], Recipe(), warn=True) == ["bn"] and "without the method dino" in caplog.text
     with pytest.raises(EdgeplantError, match="leave dino out"):
         workflows.adapt(run.folder, dusk, tmp_path / "out", {"adapt.method": "dino"})
     assert not (tmp_path / "out").exists()

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from edgeplant import workflows
-from edgeplant.compress.techniques.pruning import prune, widths_of
+from edgeplant.compress.techniques import shapes_of
+from edgeplant.compress.techniques.pruning import prune
 from edgeplant.data.synthetic import draw_leaf
 from edgeplant.store.model_settings import ModelSettings
 from edgeplant.tasks.classify.grad_cam import _Tapped, grad_cam
@@ -30,7 +31,7 @@ def test_grad_cam_of_a_pooled_head_is_its_class_activation_map(share):
         texture(0, side=128)[:96],
     )
     if share:
-        prune(network, share, (128, 96), widths_of(network))
+        prune(network, share, (128, 96), shapes_of(network))
     with torch.no_grad():
         maps = network.backbone.forward_features(network.normalise(torch.from_numpy(rgb)[None]))[0]
         network.head.weight.abs_()

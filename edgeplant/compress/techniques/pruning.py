@@ -116,7 +116,3 @@ def _update_channel_counts(module: nn.Module) -> None:
         module.out_features, module.in_features = module.weight.shape
     elif isinstance(module, _BatchNorm) and module.running_mean is not None:
         module.num_features = len(module.running_mean)
-
-
-def widths_of(network: nn.Module) -> Shapes:
-    return {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
