@@ -6,7 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
+from edgeplant.compress.presets import resolve_calibration
 from edgeplant.compress.techniques.base import FailedExport, Shapes, Technique
+from edgeplant.runtime.engines.table import ENGINES
+from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -82,6 +85,20 @@ class QuantizationAwareTraining(Technique):
 
     def epoch_cost(self, recipe: Recipe, timed: Recipe) -> float:
         return 2.0 if self.is_used(recipe) else 1.0
+
+    def check_export(self, recipe: Recipe) -> None:
+        if recipe.train.qat != "by-channel":
+            return
+        # The gate cannot catch any other export, since the FP32 that it compares with lacks the clipping too.
+        engines = [name for name, spec in ENGINES.items() if spec.int8.depthwise_by_channel]
+        if recipe.export.engine in engines and recipe.export.precision == "int8":
+            calibration = resolve_calibration(recipe.export)
+            if calibration is not None and calibration.method == "average":
+                return
+        raise EdgeplantError(
+            "A network trained with train.qat=by-channel relies on clipping that only one kind of export has. "
+            f"Export it with --engine {engines[0]} --precision int8 --set export.calibration.method=average."
+        )
 
     def training_context(self, network: Network, recipe: Recipe) -> AbstractContextManager[None]:
         from edgeplant.compress.techniques.qat import quantization_aware
