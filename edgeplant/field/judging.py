@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,9 +11,7 @@ from edgeplant.field.records import FINDING, HEALTHY, NOTHING, UNSURE, UNUSABLE,
 from edgeplant.runtime.errors import EdgeplantError, suggest
 from edgeplant.runtime.products import LABELS, Product
 from edgeplant.runtime.results import Result
-from edgeplant.runtime.vote import is_lesion
-
-_HEALTHY = re.compile(r"(?<![a-z])(?<!not.)(?<!non.)healthy(?![a-z])")
+from edgeplant.runtime.vote import is_healthy, is_lesion
 
 
 class Answer(NamedTuple):
@@ -57,7 +54,7 @@ class Judge:
 
     def __init__(self, classes: Sequence[str], healthy: Collection[str], min_confidence: float) -> None:
         self.min_confidence = min_confidence
-        self.healthy = {name for name in classes if _HEALTHY.search(name.casefold())}
+        self.healthy = {name for name in classes if is_healthy(name)}
         spellings = {name.casefold(): name for name in classes}
         for name in healthy:
             spelling = spellings.get(name.strip().casefold())

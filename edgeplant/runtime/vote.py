@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -20,6 +22,7 @@ HEALTHY = "healthy"
 # The two models' names.
 FINDER = "finder"
 CLASSIFIER = "classifier"
+_NEGATIONS = ("not", "non", "un")
 MAX_LESIONS = 200  # in one photo; the largest are classified
 LEAST_LEAF = 0.01  # of the frame, that a segmenter must call leaf to have seen one
 
@@ -28,8 +31,11 @@ def is_leaf(label: str) -> bool:
     return label.casefold() == LEAF
 
 
+@lru_cache(maxsize=1024)  # a vote asks of every class, for every frame
 def is_healthy(label: str) -> bool:
-    return label.casefold() == HEALTHY
+    """Whether a class's name has the word healthy, as `Tomato___healthy` does, and no negation just before it."""
+    words = re.findall("[a-z]+", label.casefold())
+    return any(word == HEALTHY and before not in _NEGATIONS for before, word in pairwise(["", *words]))
 
 
 def is_lesion(label: str) -> bool:
@@ -92,7 +98,7 @@ class Vote:
         # Only a leaf with no lesion is healthy. Where every lesion is judged healthy, the two models disagree.
         healthy = [index for index, name in enumerate(classifier.classes) if is_healthy(name)]
         if healthy and len(lesions) == 0 and _saw_leaf(found):
-            winner = healthy[0]
+            winner = _likeliest(healthy, classifier, bgr)
             labels = (classifier.classes[winner],)
             probabilities[winner] = 1 - found.probabilities[_lesion_ids(found)].max(initial=0)
         return Result(
@@ -115,6 +121,14 @@ class Vote:
         ranking = np.lexsort((-confident_votes, -votes)).tolist()
         ranked_votes = {classes[index]: int(votes[index]) for index in ranking if votes[index] > 0}
         return ranked_votes, confident_votes / max(1, votes.sum())
+
+
+def _likeliest(class_ids: list[int], classifier: Stage, bgr: np.ndarray) -> int:
+    """Choose among several classes, such as the healthy class of each crop, by classifying the whole photo."""
+    if len(class_ids) == 1:
+        return class_ids[0]
+    probabilities = classifier(bgr).probabilities
+    return max(class_ids, key=lambda index: probabilities[index])
 
 
 def _lesions(found: Result) -> Boxes:

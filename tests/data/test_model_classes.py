@@ -48,3 +48,11 @@ def test_a_limit_thins_train_evenly_and_leaves_val_whole():
     dataset = limit_train(dataset_of([sample(name, split=split) for split, name in names]), 2)
     assert [each.labels for each in dataset.split("train")] == [("a",), ("b",)]
     assert len(dataset.split("val")) == 6
+
+
+def test_for_a_vote_a_healthy_class_that_the_model_lacks_becomes_its_own():
+    dataset = dataset_of([sample("healthy/1.jpg"), sample("Tomato___healthy/2.jpg"), sample("unhealthy/3.jpg")])
+    classes = ["rust", "Apple___healthy", "Tomato___healthy"]
+    matched = in_model_classes(dataset, classes, any_healthy=True)
+    assert [each.labels for each in matched.samples] == [("Apple___healthy",), ("Tomato___healthy",)]
+    assert [each.labels for each in in_model_classes(dataset, classes).samples] == [("Tomato___healthy",)]

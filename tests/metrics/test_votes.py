@@ -12,3 +12,10 @@ def test_an_abstention_is_wrong_and_is_counted_apart():
     table = score.class_table()
     assert [table[heading][2] for heading in ("photos", "unclassifiable", "right", "wrong")] == [4, 1, 2, 1]
     assert score.confusion[2] == [0, 1, 2, 1]
+
+
+def test_any_healthy_class_is_right_for_a_healthy_leaf_and_wrong_for_a_diseased_one():
+    classes = ("Apple___healthy", "Tomato___healthy", "rust")
+    clean = diagnose([], classes=classes)
+    score = score_votes([clean] * 3, classes)
+    assert [(row.right, row.wrong) for row in score.per_class] == [(1, 0), (1, 0), (0, 1)]

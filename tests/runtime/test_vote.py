@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from edgeplant.field.judging import Judge
 from edgeplant.runtime.overlay import caption
 from edgeplant.runtime.vote import MAX_LESIONS, crop_box
 from tests.support.votes import DISEASES, diagnose
@@ -54,3 +55,27 @@ def test_a_crop_holds_its_lesion_is_square_and_stays_in_the_photo(numbers, margi
     assert 0 <= box[0] <= left and 0 <= box[1] <= top and right + 1 <= box[2] <= 100 and bottom + 1 <= box[3] <= 100
     free = crop_box(np.add((left, top, right + 1, bottom + 1), 1000), margin, (3000, 3000), square=True)
     assert abs((free[2] - free[0]) - (free[3] - free[1])) <= 2
+
+
+@pytest.mark.parametrize("name", ["healthy", "HEALTHY", "Tomato___healthy", "Healthy leaf", "root knot healthy"])
+def test_a_class_with_the_word_healthy_casts_no_vote_and_names_a_clean_leaf(name):
+    classes = (name, "rust")
+    assert diagnose([(name, 99, 20), (name, 99, 20), ("rust", 60, 20)], classes=classes).votes == {"rust": 1}
+    assert diagnose([], classes=classes).label == name
+    assert Judge(classes, (), 0.5).healthy == {name}
+
+
+@pytest.mark.parametrize("name", ["unhealthy", "un-healthy", "not healthy", "Not__Healthy", "non-healthy leaf"])
+def test_a_class_that_denies_it_is_a_disease(name):
+    classes = (name, "rust")
+    assert diagnose([(name, 99, 20)], classes=classes).label == name
+    assert diagnose([], classes=classes).label == "unclassifiable"
+    assert Judge(classes, (), 0.5).diseases == set(classes)
+
+
+def test_of_several_healthy_classes_none_votes_and_the_classifier_picks_one_for_a_clean_leaf():
+    classes = ("Apple___healthy", "Tomato___healthy", "rust")
+    lesions = [("Apple___healthy", 99, 20), ("Tomato___healthy", 99, 20), ("rust", 60, 20)]
+    assert diagnose(lesions, classes=classes).votes == {"rust": 1}
+    for name in classes[:2]:  # a speck is no lesion, but it tells this classifier what the photo shows
+        assert diagnose([(name, 99, 4)], classes=classes).label == name

@@ -18,7 +18,7 @@ from tests.support.dataset_files import write_dataset
 BOXES, LABELS = Postprocess("yolo", confidence=0.5), Postprocess("sigmoid", (0.5, 0.5))
 
 
-def hollow_bundle(folder, task, post, digests=(), from_elsewhere=()):
+def hollow_bundle(folder, task, post, digests=(), from_elsewhere=(), classes=("healthy", "rust")):
     folder.mkdir()
     for name in ("model.onnx", "references.npz"):
         (folder / name).touch()
@@ -26,7 +26,7 @@ def hollow_bundle(folder, task, post, digests=(), from_elsewhere=()):
     model = ModelEntry("main", "onnxruntime", "fp32", ("model.onnx",), Preprocess((32, 32)), post)
     hashes = {path.name: sha256_of(path) for path in folder.iterdir()}
     facts = {"layers_by_precision": {}, "parameters": 0, "flops": 0}
-    Manifest(task, ("healthy", "rust"), (model,), (32, 32), hashes, provenance=facts).save(folder)
+    Manifest(task, classes, (model,), (32, 32), hashes, provenance=facts).save(folder)
     return folder
 
 
@@ -42,6 +42,16 @@ def test_a_vote_does_not_take_its_parts_target_for_its_own_dataset(tmp_path):
     workflows.compose(finder, classifier, tmp_path / "out")
     known = read_document(tmp_path / "out" / TRAINED_ON, 1)
     assert known == {"digests": ["crop", "field", "lab"], "from_elsewhere": ["field"]}
+
+
+def test_compose_knows_a_healthy_class_by_the_word_and_can_add_another(tmp_path, caplog):
+    finder = hollow_bundle(tmp_path / "a", "detect", BOXES)
+    classes = ("Tomato___healthy", "Apple leaf", "rust")
+    classifier = hollow_bundle(tmp_path / "b", "classify", Postprocess("softmax"), classes=classes)
+    assert workflows.compose(finder, classifier, tmp_path / "plain").classes == classes
+    assert "No class is named healthy" not in caplog.text
+    renamed = workflows.compose(finder, classifier, tmp_path / "renamed", healthy="Apple leaf")
+    assert renamed.classes == ("Tomato___healthy", "healthy", "rust")
 
 
 def test_an_external_set_with_other_names_asks_for_its_own_label_map(tmp_path):
