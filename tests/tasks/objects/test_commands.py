@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from edgeplant.workflows.searching import spaces
 
 import edgeplant
 from edgeplant import field, workflows
@@ -23,6 +22,8 @@ from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.run import read_run
 from edgeplant.tasks import get_task
+from edgeplant.tuning.narrowing import shaped_like_photos
+from edgeplant.tuning.variables import variables_for
 from tests.support.spots import COLORS, draw_spots, write_spots
 
 TASKS = ("detect", "instances")
@@ -96,9 +97,7 @@ def test_the_input_takes_the_cameras_shape_unless_a_size_is_given(run_of, spots,
     assert Preprocess((640, 640), "letterbox").fitted_to((1280, 720)) == (640, 384)
 
     recipe = resolve_recipe(spots, {"task": "detect"})
-    variables = spaces.shaped_like_photos(
-        spaces.variables_for(recipe, []), recipe, load_dataset(recipe.data), (1280, 720)
-    )
+    variables = shaped_like_photos(variables_for(recipe, []), recipe, load_dataset(recipe.data), (1280, 720))
     assert variables["model.imgsz"].choices[-1] == "640x384"
 
 
