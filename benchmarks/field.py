@@ -28,8 +28,8 @@ import edgeplant
 from edgeplant import field
 from edgeplant.field.sources.cameras import escaped
 from edgeplant.runtime.photos import find_photos
-from tests.field import servers
-from tests.field.scenes import rows, until
+from tests.support import servers
+from tests.support.scenes import rows, until
 
 VIDEO = Path(__file__).parent / "work" / "row.mp4"
 FRAMES, STEP_PX, ROUNDS, STREAM_S, OUTAGES_S, LONG_RUN = 900, 12, 5, 60, (1, 3, 6, 10, 15), 100_000

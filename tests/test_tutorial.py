@@ -8,8 +8,8 @@ import cv2
 import pytest
 
 from edgeplant.data.synthetic import draw_dataset
-from tests.field.scenes import held, leaf, rows, write_video
-from tests.field.servers import free_port
+from tests.support.scenes import held, leaf, rows, write_video
+from tests.support.servers import free_port
 from tests.support.sshd import _server, server  # noqa: F401  (fixtures)
 
 TUTORIAL = (Path(__file__).resolve().parents[1] / "docs" / "tutorial.md").read_text(encoding="utf-8")

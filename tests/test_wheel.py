@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.field.scenes import TRUSTING, held, leaf, rows, write_video
+from tests.support.scenes import TRUSTING, held, leaf, rows, write_video
 
 ROOT = Path(__file__).resolve().parents[1]
 SHIPPED = ("recipes", "devices", "calibration")

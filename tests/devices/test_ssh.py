@@ -15,9 +15,9 @@ from edgeplant import EdgeplantError, workflows
 from edgeplant.runtime.agent.lock import device_lock
 from edgeplant.runtime.errors import DeviceError
 from edgeplant.runtime.files import sha256_of
-from tests.field.scenes import held, leaf, write_video
 from tests.support.base_install import base_install
 from tests.support.bundle_edits import edited, with_other_answers
+from tests.support.scenes import held, leaf, write_video
 from tests.support.stand_ins import write_script
 
 

@@ -19,10 +19,10 @@ import pytest
 import edgeplant
 from edgeplant import EdgeplantError, field
 from edgeplant.field import snapshots
-from tests.field import servers
-from tests.field.scenes import TRUSTING, held, leaf, rows, until, write_video
+from tests.support import servers
 from tests.support.base_install import BASE_INSTALL, base_install
 from tests.support.geotags import NOON, gpx, photo_with
+from tests.support.scenes import TRUSTING, held, leaf, rows, until, write_video
 
 
 @pytest.fixture

@@ -26,9 +26,9 @@ from edgeplant.field.secrets import redacted
 from edgeplant.field.server import parse_listening
 from edgeplant.field.sources.cameras import escaped
 from edgeplant.field.sources.grabber import Lag
-from tests.field import servers
-from tests.field.scenes import TRUSTING, held, leaf, rows, until, write_video
-from tests.field.servers import PASSWORD, USER
+from tests.support import servers
+from tests.support.scenes import TRUSTING, held, leaf, rows, until, write_video
+from tests.support.servers import PASSWORD, USER
 from tests.support.stand_ins import write_script
 
 

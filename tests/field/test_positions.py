@@ -16,10 +16,10 @@ from edgeplant.field.positions.gpx import Track
 from edgeplant.field.settings import Settings
 from edgeplant.field.sources import open_source
 from edgeplant.field.state import State
-from tests.field import servers
-from tests.field.scenes import until
-from tests.field.servers import sentence
+from tests.support import servers
 from tests.support.geotags import NOON, gpx, photo_with
+from tests.support.scenes import until
+from tests.support.servers import sentence
 
 
 def fix(second, valid=True):

@@ -17,7 +17,7 @@ from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.photos import find_photos, read_photo
 from edgeplant.runtime.results import Boxes, Result
 from edgeplant.runtime.segments import ClassMap, Segments, Severity
-from tests.field.scenes import held, leaf
+from tests.support.scenes import held, leaf
 
 CLASSES = ("healthy", "rust", "mildew")
 

@@ -13,8 +13,8 @@ from edgeplant import field, workflows
 from edgeplant.data.synthetic import draw_dataset
 from edgeplant.metrics.confidence import fit_temperature, fit_threshold, reliability
 from edgeplant.runtime.manifest import read_manifest
-from tests.field.scenes import rows
 from tests.support.pictures import save, texture
+from tests.support.scenes import rows
 
 
 def test_the_temperature_undoes_a_known_overconfidence():

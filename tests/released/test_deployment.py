@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from edgeplant import workflows
-from tests.field.scenes import rows
 from tests.support.released import for_each, read_json
+from tests.support.scenes import rows
 
 ROOT = Path(__file__).resolve().parents[2]
 RUNTIME = ("edgeplant/__init__.py", "edgeplant/runtime", "edgeplant/field")

@@ -4,8 +4,8 @@ import csv
 import shutil
 
 from edgeplant import field
-from tests.field.scenes import rows
 from tests.support.released import for_each
+from tests.support.scenes import rows
 
 
 def findings_in_report(log):

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from edgeplant import workflows
-from tests.field.scenes import until
+from tests.support.scenes import until
 
 
 def on_two_nodes(recipe):

@@ -13,8 +13,8 @@ from edgeplant.runtime.errors import DeviceError
 from edgeplant.store import study as studies
 from edgeplant.store.study import read_study, read_trials
 from edgeplant.tuning import loop
-from tests.field.scenes import until
 from tests.support.recipes import write_recipe
+from tests.support.scenes import until
 
 
 def test_a_search_goes_on_after_a_kill_and_a_full_disk_and_is_extended(leaves, tmp_path, monkeypatch):

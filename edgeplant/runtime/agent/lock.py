@@ -66,6 +66,3 @@ def _try_lock(descriptor: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-holding = file_lock  # TRANSITION

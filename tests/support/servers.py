@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.field.scenes import until
+from tests.support.scenes import until
 
 USER, PASSWORD = "robot", "p@ss#w0rd"
 
