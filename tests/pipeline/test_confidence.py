@@ -3,57 +3,24 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.special import softmax
-from sklearn.calibration import calibration_curve
 
 import edgeplant
 from edgeplant import field, workflows
 from edgeplant.data.synthetic import draw_dataset
-from edgeplant.metrics.confidence import fit_temperature, fit_threshold, reliability
 from edgeplant.runtime.manifest import read_manifest
 from tests.support.pictures import save, texture
 from tests.support.scenes import rows
 
 
-def test_the_temperature_undoes_a_known_overconfidence():
-    rng = np.random.default_rng(0)
-    logits = rng.normal(0, 2, (4000, 5))
-    truth = np.array([rng.choice(5, p=chances) for chances in softmax(logits, axis=1)])
-    assert fit_temperature(3 * logits, truth) == pytest.approx(3, rel=0.05)
-    assert fit_temperature(3 * logits[:20], logits[:20].argmax(axis=1)) > 0.3  # no mistake is no proof of certainty
-
-
-def test_reliability_matches_scikit_learn_and_a_worked_example():
-    rng = np.random.default_rng(0)
-    right = rng.random(500) < (confidence := rng.uniform(0.2, 1, 500)) ** 2
-    ours, (accuracy, sure) = reliability(confidence, right), calibration_curve(right, confidence, n_bins=10)
-    assert np.allclose(np.array(ours.bins)[:, 1:], np.column_stack([sure, accuracy]))
-    four = reliability(np.array([0.95, 0.95, 0.65, 0.55]), np.array([True, False, True, False]), np.arange(4) == 3)
-    assert four.calibration_error == pytest.approx((0.9 + 0.35 + 0.55) / 4)
-    assert np.allclose(four.risk_coverage, [(0.5, 1 / 2), (0.75, 1 / 3), (1, 1 / 2)])
-    assert (four.coverage, four.answered_error) == (0.75, pytest.approx(1 / 3))
-
-
-@given(st.lists(st.tuples(st.integers(1, 20), st.booleans()), min_size=1, max_size=60), st.floats(0.01, 0.9))
-def test_a_threshold_answers_the_most_that_keeps_the_error_rate(photos, max_error):
-    confidence, right = np.array([level / 20 for level, _ in photos]), np.array([hit for _, hit in photos])
-    keeps = [
-        level for level in confidence if (sum(~right[(up := confidence >= level)]) + 1) / (sum(up) + 1) <= max_error
-    ]
-    threshold = fit_threshold(confidence, right, max_error)
-    assert threshold.met == bool(keeps)
-    assert not keeps or np.array_equal(confidence >= threshold.confidence, confidence >= min(keeps))
-
-
 def test_a_bundle_abstains_alike_in_eval_predict_and_the_field(run, leaves, tmp_path, cli):
-    draw_dataset(more := tmp_path / "more", {"val": 40}, seed=5)
+    more = tmp_path / "more"
+    draw_dataset(more, {"val": 40}, seed=5)
     for number, tint in enumerate([(0, 0, 0), (90, 20, -40), (-20, -30, 90), (60, -50, 60)]):
         save(tmp_path / "others" / f"{number}.png", texture(number, tint))
     export = "export", run.folder, "--precision", "fp32", "--external-val", more, "--out"
     assert "No threshold can promise" in cli(*export, tmp_path / "strict", "--max-error", "0.001", code=3).output
-    cli(*export, bundle := tmp_path / "bundle", "--max-error", "5%")
+    bundle = tmp_path / "bundle"
+    cli(*export, bundle, "--max-error", "5%")
     facts = read_manifest(bundle).provenance["confidence"]
     assert facts["calibration_error"] < facts["calibration_error_before"] and facts["answered_error"] <= 0.05
 

@@ -42,7 +42,8 @@ def test_the_default_wins_back_what_the_light_cost(run, adapted, dusk):
 def test_neither_target_labels_nor_an_external_test_nor_a_break_change_the_weights(
     run, adapted, dusk, tmp_path, monkeypatch
 ):
-    (flat := tmp_path / "flat").mkdir()
+    flat = tmp_path / "flat"
+    flat.mkdir()
     for number, path in enumerate(reversed(find_photos(dusk / "train"))):
         shutil.copy(path, flat / f"{number}.jpg")
     (flat / "damaged.jpg").write_bytes(b"no photo")
@@ -123,7 +124,8 @@ def test_what_does_not_apply_is_refused(run, dusk, tmp_path, cli, flags, message
 def test_a_sweep_says_how_it_chose(run, dusk, tmp_path, cli, labelled):
     command = ["adapt", run.folder, "--target", dusk, "--out", tmp_path / "out", "--sweep", "--external-test", dusk]
     command += ["--method", "none,bn,bn+pseudo", "--threshold", "0.5,0.9", "--epochs", 1, "--lr", 1e-3]
-    command += ["--external-val", dusk] * labelled
+    if labelled:
+        command += ["--external-val", dusk]
     assert ("labelled target val" if labelled else "no target labels") in cli(*command).stdout
     record = json.loads((tmp_path / "out" / "sweep.json").read_text())
     rows, run = record["candidates"], read_run(tmp_path / "out")

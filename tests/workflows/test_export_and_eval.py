@@ -97,7 +97,8 @@ def test_eval_matches_classes_by_name(cli, bundle_of, leaves, tmp_path):
 def test_multi_label_data_trains_exports_and_scores_as_multi_label(tiny, tmp_path):
     rng, names = np.random.default_rng(0), ("mildew", "rust")
     for split, count in (("train", 120), ("valid", 40), ("test", 40)):
-        (folder := tmp_path / "data" / split).mkdir(parents=True)
+        folder = tmp_path / "data" / split
+        folder.mkdir(parents=True)
         rows = ["filename, mildew, rust"]
         for number in range(count):
             has = number % 2, number // 2 % 2

@@ -62,7 +62,8 @@ def test_several_bundles_take_turns(cli, bundle_of, monkeypatch):
     ask, turns = Child.ask, []
 
     def recording(child, request, *others):
-        turns.extend([child] * ("seconds" in request))
+        if "seconds" in request:
+            turns.append(child)
         return ask(child, request, *others)
 
     monkeypatch.setattr(Child, "ask", recording)

@@ -93,7 +93,7 @@ def test_oversampling_draws_classes_equally(leaves):
     task, dataset = read_for_training(recipe)
     rare = [sample for sample in dataset.split("train") if sample.labels == ("rust",)][3:]
     dataset = replace(dataset, samples=tuple(sample for sample in dataset.samples if sample not in rare))
-    spec = task.make_train_spec(dataset, None, task.preprocess(recipe.model), recipe.train)
+    spec = task.make_train_spec(dataset, None, task.preprocess(recipe.model), recipe.train, recipe.model)
     train, rng = dataset.split("train"), np.random.default_rng(0)
     drawn = [train[index].labels for _ in range(30) for index in spec.draw(rng)]
     assert drawn.count(("rust",)) / len(drawn) == pytest.approx(0.25, abs=0.03)
