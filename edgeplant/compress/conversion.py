@@ -78,7 +78,7 @@ def convert_model(
     layers = Counter(converter.layer_precisions(model_file))
     precision = next((each for each in ("int8", "fp16") if each in layers), "fp32")
     if precision != settings.precision:
-        raise EdgeplantError(f"The {spec.name} graph came out in {precision}. Try the other engine.")
+        raise EdgeplantError(f"The {spec.name} graph came out in {precision}. Try another engine.")
     return ConvertedModel(
         engine=spec.name,
         precision=precision,

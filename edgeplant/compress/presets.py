@@ -42,7 +42,7 @@ def resolve_calibration(settings: ExportSettings) -> Calibration | None:
     spec = ENGINES[settings.engine]
     if error := missing_precision(spec, settings.precision):
         raise error
-    name = changes.pop("preset", _default_preset(settings))
+    name = changes.pop("preset", None) or _default_preset(settings)
     calibration = read_preset(name).model_copy(update=changes)
     if calibration.engine != spec.name:
         raise EdgeplantError(f"The preset {Path(name).stem} is for {calibration.engine}, not {spec.name}.")
@@ -68,7 +68,11 @@ def missing_precision(spec: EngineSpec, precision: str) -> EdgeplantError | None
 def _default_preset(settings: ExportSettings) -> str:
     """The name of the engine's preset for this kind of CPU, or else of its one preset for all."""
     for_cpu = f"{settings.engine}-{settings.cpu_kind or cpu_kind()}"
-    return for_cpu if for_cpu in shipped("calibration") else settings.engine
+    for name in (for_cpu, settings.engine):
+        if name in shipped("calibration"):
+            return name
+    title = ENGINES[settings.engine].title
+    raise EdgeplantError(f"{title} has no calibration preset. Give a file as export.calibration.preset.")
 
 
 def _check_supported(calibration: Calibration, spec: EngineSpec) -> None:

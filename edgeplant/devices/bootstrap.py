@@ -24,7 +24,8 @@ def python_of(device: Device) -> str:
 
 
 def _no_python(device: Device, error: ChildDiedError | ChildTimeoutError) -> DeviceError:
-    return DeviceError(f"{device.name} cannot run {python_of(device)}. {error} Set python in the device file.")
+    cause = str(error).rstrip(".")
+    return DeviceError(f"{device.name} cannot run {python_of(device)}. {cause}. Set python in the device file.")
 
 
 def start_agent(
