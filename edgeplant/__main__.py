@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m edgeplant`."""
+
 from edgeplant.cli import main
 
 main()

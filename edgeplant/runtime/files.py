@@ -84,7 +84,7 @@ def cache_folder(name: str) -> Path:
     return root / name
 
 
-def least_recent_out(cached: Iterable[Path], most_bytes: int) -> None:
+def evict_least_recent(cached: Iterable[Path], most_bytes: int) -> None:
     """Remove the cached files that were touched longest ago, until the rest are within the size. Others stay."""
     stats = {}
     for path in cached:

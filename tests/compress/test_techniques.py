@@ -60,7 +60,7 @@ def test_it_can_continue_itself_and_costs_nothing_unused(technique):
 
 @every_technique
 def test_a_task_accepts_all_its_keys_or_none(technique):
-    """Keys that no task lists apply to every task. A detector cannot be compressed in training, and must refuse that."""
+    """Keys that no task lists apply to every task. A detector must refuse to be compressed in training."""
     refusing = set()
     for name in TASKS:
         refused = set(technique.keys) & set(foreign_keys(get_task(name)))

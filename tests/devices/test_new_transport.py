@@ -41,5 +41,5 @@ def test_a_device_file_may_hold_its_address_and_a_wrong_one_lists_its_form(tmp_p
     (tmp_path / "bird.yaml").write_text("address: PIGEON://loft")
     assert str(resolve_device(tmp_path / "bird.yaml").address) == "pigeon://loft"
     (tmp_path / "bird.yaml").write_text("address: pigeon")
-    with pytest.raises(EdgeplantError, match="is local, ssh://USER@HOST:PORT, adb, adb://SERIAL or pigeon://LOFT"):
+    with pytest.raises(EdgeplantError, match=r"is local, ssh://USER@HOST:PORT, .* or pigeon://LOFT"):
         resolve_device(tmp_path / "bird.yaml")

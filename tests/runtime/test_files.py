@@ -1,7 +1,7 @@
 import csv
 import os
 
-from edgeplant.runtime.files import least_recent_out, write_csv
+from edgeplant.runtime.files import evict_least_recent, write_csv
 from edgeplant.runtime.outputs import unused_path
 
 
@@ -10,7 +10,7 @@ def test_a_cache_loses_its_oldest_files_first_and_none_that_are_not_ours(tmp_pat
     for age, name in enumerate(names):
         (tmp_path / name).write_bytes(bytes(10))
         os.utime(tmp_path / name, (age, age))
-    least_recent_out([*tmp_path.iterdir(), tmp_path / ("d" * 16)], most_bytes=20)
+    evict_least_recent([*tmp_path.iterdir(), tmp_path / ("d" * 16)], most_bytes=20)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["b" * 16, "c" * 16, "notes.txt"]
 
 

@@ -1,32 +1,16 @@
 """Made-up trials and trainings, for the parts of a search that only decide."""
 
 from edgeplant.runtime.gate import Gate
-from edgeplant.runtime.profile import Profile
 from edgeplant.store.score import ClassScore, Score
 from edgeplant.store.trial import Trial
 from edgeplant.tuning.executors.messages import TrainReport
+from tests.support.scores import make_profile
 
 
 def profile(ms, mb=1.0, mj=None):
     times = {"p50": ms, "p90": ms, "p99": ms}
-    return Profile(
-        bundle="",
-        engine="onnxruntime",
-        precision="int8",
-        latency_ms=times,
-        preprocess_ms=times,
-        engine_ms=times,
-        postprocess_ms=times,
-        calls=1,
-        frame_wh=[32, 32],
-        load_ms=None,
-        peak_rss_bytes=1,
-        cpu_percent=100.0,
-        size_bytes=round(mb * 1e6),
-        device={},
-        warnings=[],
-        energy_mj=mj,
-    )
+    parts = dict.fromkeys(("latency_ms", "preprocess_ms", "engine_ms", "postprocess_ms"), times)
+    return make_profile(**parts, engine="onnxruntime", size_bytes=round(mb * 1e6), device={}, energy_mj=mj, fps=None)
 
 
 def trial(number, value, ms, loss=0.1, mb=1.0, recall=1.0, drop=0.0, mj=None, **fields):

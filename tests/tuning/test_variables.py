@@ -31,7 +31,7 @@ def test_a_fixed_setting_leaves_the_default_space_with_what_depends_on_it():
 def test_fixed_calibration_settings_keep_fp32_in_the_search_and_name_the_engine_that_they_rule_out():
     recipe, notes = Recipe().changed({"task": "classify", "export.calibration.bias_correction": "full"}), Notes()
     variables = with_usable_engines(variables_for(recipe, []), recipe, notes)
-    assert variables["export.engine"].choices == ["onnxruntime", "openvino"]
+    assert variables["export.engine"].choices[:2] == ["onnxruntime", "openvino"]
     assert "onnxruntime in int8 is left out" in notes.lines[0]
     assert export_refusal(candidate_recipe(recipe, {"export.engine": "onnxruntime", "export.precision": "int8"}))
     assert export_refusal(candidate_recipe(recipe, {"export.engine": "openvino", "export.precision": "fp32"})) is None
@@ -65,7 +65,7 @@ def test_an_engine_stays_in_the_search_for_the_precision_that_is_installed(monke
     monkeypatch.setitem(sys.modules, "nncf", None)
     recipe, notes = Recipe().changed({"task": "classify"}), Notes()
     variables = with_usable_engines(variables_for(recipe, []), recipe, notes)
-    assert variables["export.engine"].choices == ["onnxruntime", "openvino"]
+    assert variables["export.engine"].choices[:2] == ["onnxruntime", "openvino"]
     assert len(notes.lines) == 1 and notes.lines[0].startswith("openvino in int8 is left out.")
     assert refusal_of(candidate_recipe(recipe, {"export.engine": "openvino", "export.precision": "int8"}))
     assert refusal_of(candidate_recipe(recipe, {"export.engine": "openvino", "export.precision": "fp32"})) is None

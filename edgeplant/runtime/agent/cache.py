@@ -13,7 +13,7 @@ from pathlib import Path
 
 from edgeplant.runtime.agent.releases import RUNTIME_DIGEST_LENGTH
 from edgeplant.runtime.errors import DeviceError
-from edgeplant.runtime.files import cache_folder, least_recent_out, sha256_of
+from edgeplant.runtime.files import cache_folder, evict_least_recent, sha256_of
 
 Source = str | dict[str, str]  # a bundle's folder on this machine, or its files' names with their digests
 _STALE_S = 7 * 86400  # after which the leftovers of another connection, and other releases' runtimes, are removed
@@ -45,7 +45,7 @@ class Cache:
             held.unlink()
         missing = [digest for digest in sizes if not self._hold(digest)]
         kept = {self._files / digest for digest in sizes}
-        least_recent_out({*self._files.iterdir(), *cache_folder("plans").iterdir()} - kept, cap_bytes - total)
+        evict_least_recent({*self._files.iterdir(), *cache_folder("plans").iterdir()} - kept, cap_bytes - total)
         needed = sum(sizes[digest] for digest in missing)
         free = shutil.disk_usage(self._files).free
         if needed > free:

@@ -47,7 +47,7 @@ class Engine(Protocol):
 
 
 class EngineModule(Protocol):
-    """An engine's runtime module. It may import only numpy and its own package, and fails rather than falls back."""
+    """An engine's runtime module. It imports only numpy, `runtime` and its own package, and never falls back."""
 
     def open_engine(self, model_file: Path, threads: int, options: Options) -> Engine:
         """Load a model. Its `run` is given inputs that already have the model's dtype and layout."""

@@ -14,7 +14,7 @@ from pathlib import Path
 import openvino as ov
 
 from edgeplant.runtime.engines.checked_files import read_checked, write_checked
-from edgeplant.runtime.files import cache_folder, least_recent_out, sha256_of
+from edgeplant.runtime.files import cache_folder, evict_least_recent, sha256_of
 
 MOST_BYTES = 500_000_000
 LEAST_SECONDS = 0.25  # a model that compiles in less is not worth keeping
@@ -34,5 +34,5 @@ def compiled_for_cpu(core: ov.Core, model_file: Path, settings: Mapping[str, obj
         with suppress(OSError, RuntimeError):
             folder = cache_folder("compiled")
             write_checked(folder / name, compiled.export_model().getvalue())
-            least_recent_out(folder.iterdir(), MOST_BYTES)
+            evict_least_recent(folder.iterdir(), MOST_BYTES)
     return compiled

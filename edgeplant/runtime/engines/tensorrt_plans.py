@@ -12,7 +12,7 @@ from typing import Any
 from edgeplant.runtime.engines import NotBuiltError, Options
 from edgeplant.runtime.engines.checked_files import read_checked, write_checked
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
-from edgeplant.runtime.files import cache_folder, least_recent_out, sha256_of
+from edgeplant.runtime.files import cache_folder, evict_least_recent, sha256_of
 
 log = logging.getLogger("edgeplant")
 MOST_BYTES = 4 * 10**9  # of cached plans, where no device file gives a cap
@@ -64,7 +64,7 @@ def _build_into(path: Path, trt: Any, model_file: Path, timings_file: Path, opti
         raise NotBuiltError(f"{model_file} has no TensorRT plan for this GPU yet.")
     log.info("Building the TensorRT plan for this GPU, once. On a Jetson that takes minutes.")
     names, plan, timings = build(trt, model_file.read_bytes(), options.precision, read_checked(timings_file))
-    least_recent_out(path.parent.iterdir(), MOST_BYTES - len(plan))
+    evict_least_recent(path.parent.iterdir(), MOST_BYTES - len(plan))
     stored = json.dumps(names).encode() + b"\n" + plan
     write_checked(path, stored)
     write_checked(timings_file, timings)
