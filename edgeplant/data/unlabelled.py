@@ -25,10 +25,10 @@ MIN_PHOTOS = 8
 MAX_PHOTOS = 200_000
 
 
-def find_target(folder: Path) -> list[Path]:
+def find_target(folder: Path, role: str = "target") -> list[Path]:
     """List the photos that a model may adapt to. Masks, overlays and val and test folders are left out."""
     if not folder.is_dir():
-        raise EdgeplantError(f"The target {folder} is no folder. Name one with unlabelled photos, or a field log.")
+        raise EdgeplantError(f"The {role} {folder} is no folder. Name one with unlabelled photos, or a field log.")
     found = find_photos(folder)
     drawn_on = {file.parent / FOLDERS[FINDING] for file in folder.rglob(LOG)}
     masks = Folder(folder, found).masks
@@ -39,7 +39,7 @@ def find_target(folder: Path) -> list[Path]:
         (len(photos) - len(kept), "photos in its val and test folders"),
     ):
         if count:
-            log.warning("Left out of the target: %s %s.", f"{count:,}", what)
+            log.warning("Left out of the %s: %s %s.", role, f"{count:,}", what)
     if len(kept) > MAX_PHOTOS:
         raise EdgeplantError(
             f"{folder} holds {len(kept):,} photos, and the limit is {MAX_PHOTOS:,}. Take some of them."
@@ -63,12 +63,12 @@ def read_unlabelled(folder: Path, paths: Sequence[Path]) -> tuple[list[Sample], 
     return [samples[digest] for digest in sorted(samples)], skipped
 
 
-def read_target(folder: Path, held_out: Collection[str] = ()) -> tuple[Sample, ...]:
-    """Read the target photos in a folder, except those whose digests are `held_out`."""
-    samples, skipped = read_unlabelled(folder, find_target(folder))
+def read_target(folder: Path, held_out: Collection[str] = (), role: str = "target") -> tuple[Sample, ...]:
+    """Read the target photos in a folder, except those whose digests are `held_out`. Messages call them `role`."""
+    samples, skipped = read_unlabelled(folder, find_target(folder, role))
     leaked = [Skipped(sample.name, "it is also a val or test photo") for sample in samples if sample.digest in held_out]
     log_skipped(skipped + leaked)
-    return enough([sample for sample in samples if sample.digest not in held_out], folder)
+    return enough([sample for sample in samples if sample.digest not in held_out], folder, role)
 
 
 def digest_of(samples: Sequence[Sample]) -> str:
@@ -76,9 +76,9 @@ def digest_of(samples: Sequence[Sample]) -> str:
     return hashlib.sha256(" ".join(sample.digest for sample in samples).encode()).hexdigest()[:DIGEST_LENGTH]
 
 
-def enough(samples: Collection[Sample], folder: Path) -> tuple[Sample, ...]:
+def enough(samples: Collection[Sample], folder: Path, role: str = "target") -> tuple[Sample, ...]:
     """Return the target photos of `folder` as a tuple. Raises EdgeplantError if they are too few to adapt to."""
     if len(samples) < MIN_PHOTOS:
         what = "unsure frames" if (folder / LOG).is_file() else "usable photos"
-        raise EdgeplantError(f"The target {folder} has {len(samples)} {what}, and needs {MIN_PHOTOS}. Add more.")
+        raise EdgeplantError(f"The {role} {folder} has {len(samples)} {what}, and needs {MIN_PHOTOS}. Add more.")
     return tuple(samples)

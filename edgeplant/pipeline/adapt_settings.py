@@ -37,7 +37,7 @@ class AdaptResolver:
 
     def applicable_methods(self, recipe: Recipe, network: Network) -> list[str]:
         """List those of the task's methods that can act on this network."""
-        has_no_effect = {"bn": not batch_norms(network), "dann": recipe.train.mode == "linear-probe"}
+        has_no_effect = {"bn": not batch_norms(network), "dann": recipe.train.mode != "finetune"}
         return [name for name in self._offered if not has_no_effect.get(name)]
 
     def default_methods(self, recipe: Recipe, network: Network) -> list[str]:

@@ -90,7 +90,8 @@ def read_for_run(recipe: Recipe, task: BaseTask, run: Run) -> Dataset:
 
 def other_inputs(recipe: Recipe) -> list[Path]:
     """List what a training reads besides its dataset."""
-    named = recipe.train.init, recipe.train.teacher, recipe.adapt.target, recipe.external.test, recipe.external.val
+    train = recipe.train
+    named = train.init, train.teacher, train.pool, recipe.adapt.target, recipe.external.test, recipe.external.val
     return [Path(name) for name in named if name and Path(name).exists()]
 
 

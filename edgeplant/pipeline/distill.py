@@ -21,8 +21,11 @@ from edgeplant.store.run import Run
 _TeacherInputs = Callable[[Tensor, np.ndarray, int], Tensor]
 
 
-def load_teacher(recipe: Recipe, prepared: PreparedData) -> Teacher:
-    """Load the teacher of a recipe that distils. It refuses one that cannot teach on these photos."""
+def load_teacher(recipe: Recipe, prepared: PreparedData, sees_batches: bool = True) -> Teacher:
+    """Load the teacher of a recipe that distils. It refuses one that cannot teach on these photos.
+
+    Without `sees_batches` no photo is decoded for it, and the caller gives it other `inputs`.
+    """
     task = prepared.task
     run = teacher_of(recipe, task.name, prepared.dataset.classes)
     assert run is not None
@@ -31,7 +34,9 @@ def load_teacher(recipe: Recipe, prepared: PreparedData) -> Teacher:
     if multi_label != (Product.SEVERAL_LABELS in task.postprocess(prepared.dataset, trained.network).produces):
         kind = "multi-label" if multi_label else "not multi-label"
         raise EdgeplantError(f"The teacher {run.folder} is {kind}, unlike this data.")
-    if task.draws_whole_photos:
+    if not sees_batches:
+        inputs: _TeacherInputs = _students_batch
+    elif task.draws_whole_photos:
         inputs = _same_photos(trained, recipe, prepared)
     else:
         inputs = _enlarged_crops(trained, run, recipe, prepared)
@@ -41,11 +46,15 @@ def load_teacher(recipe: Recipe, prepared: PreparedData) -> Teacher:
     return Teacher(trained.network, rows=class_ids, inputs=inputs, multi_label=multi_label, blends=blends)
 
 
+def _students_batch(batch: Tensor, indices: np.ndarray, seed: int) -> Tensor:
+    return batch
+
+
 def _same_photos(teacher: TrainedModel, recipe: Recipe, prepared: PreparedData) -> _TeacherInputs:
     """The teacher sees the student's photos with the same augmentation, through its own preprocessing."""
     task = prepared.task
     if task.preprocess(recipe.model) == teacher.preprocess:
-        return lambda batch, indices, seed: batch
+        return _students_batch
     prepared.cache.preload(prepared.dataset.split("train"), [teacher.preprocess])
     pixels = prepared.pixels(teacher.preprocess)
     spec = task.make_train_spec(prepared.dataset, pixels, teacher.preprocess, recipe.train, recipe.model)

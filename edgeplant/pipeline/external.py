@@ -77,6 +77,13 @@ def read_external(
     return dataset
 
 
+def pool_of(folder: Path, dataset: Dataset) -> tuple[Sample, ...]:
+    """Read the unlabelled photos to distil on, less any that the dataset has in any split."""
+    in_train = {sample.digest for sample in dataset.split("train")}
+    held_out = {sample.digest for sample in dataset.samples} - in_train
+    return tuple(sample for sample in read_target(folder, held_out, role="pool") if sample.digest not in in_train)
+
+
 def target_of(folder: Path, dataset: Dataset) -> tuple[Sample, ...]:
     """Read the unlabelled photos to adapt to, less any that are in the dataset's val or test split."""
     return read_target(folder, {sample.digest for sample in dataset.samples if sample.split != "train"})

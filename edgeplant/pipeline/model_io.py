@@ -61,8 +61,8 @@ def new_network(task: Task, recipe: Recipe, classes: Sequence[str]) -> Network:
 
 
 def freeze_as_asked(network: Network, recipe: Recipe) -> None:
-    """Freeze the whole backbone for a linear probe, or its start for `train.freeze`. That moves it to the CPU."""
-    if recipe.train.mode == "linear-probe":
+    """Freeze the whole backbone for a probe, or its start for `train.freeze`. That moves it to the CPU."""
+    if recipe.train.mode != "finetune":
         network.cpu().freeze(None, recipe.model.imgsz)
     elif recipe.train.freeze:
         network.cpu().freeze(recipe.train.freeze, recipe.model.imgsz)
@@ -99,7 +99,9 @@ def load_run(run: Run, model: ModelSettings | None = None) -> TrainedModel:
 def public_part(recipe: Recipe) -> dict[str, Any]:
     """Return what a bundle keeps of a recipe. Bundles travel and paths are private, so of the data only the split."""
     kept: Any = {"seed": True, "model": True, "train": True, "adapt": True, "data": {"split", "group_by"}}
-    return recipe.model_dump(mode="json", include=kept, exclude={"train": {"init", "teacher"}, "adapt": {"target"}})
+    return recipe.model_dump(
+        mode="json", include=kept, exclude={"train": {"init", "teacher", "pool"}, "adapt": {"target"}}
+    )
 
 
 def _take_weights(network: Network, run: Run, model: ModelSettings, classes: Sequence[str]) -> None:

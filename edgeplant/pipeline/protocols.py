@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from edgeplant.pipeline.inference import Answers
     from edgeplant.store.recipe import Recipe
     from edgeplant.store.run import Run
+    from edgeplant.store.score import Score
     from edgeplant.tasks import BaseTask
     from edgeplant.training.hardware import Hardware
     from edgeplant.training.loop import TrainerCallbacks
@@ -25,6 +26,7 @@ class TrainResult:
     run: Run
     reused_weights: bool = False  # some came from an earlier training, so its time says little of what one costs
     notes: tuple[str, ...] = ()  # sentences on what it had to go without
+    shallower: Mapping[int, Score] = field(default_factory=dict)  # of a logistic probe: val, were it cut after a stage
 
 
 @dataclass(frozen=True)

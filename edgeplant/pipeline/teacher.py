@@ -17,6 +17,8 @@ def teacher_of(recipe: Recipe, task: str, classes: Sequence[str]) -> Run | None:
     if folder is None and recipe.train.distill:
         raise EdgeplantError("--distill needs a --teacher: a run, or a study.")
     if folder is None or recipe.train.distill == 0:
+        if recipe.train.pool:
+            raise EdgeplantError("--pool needs a --teacher to label its photos. A search finds one by itself.")
         return None
     run = read_run(run_for(folder))
     if run.task != task:

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import copy
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from edgeplant.compress import techniques
-from edgeplant.data.dataset import Dataset
+from edgeplant.data.dataset import Dataset, Sample
+from edgeplant.data.unlabelled import digest_of
 from edgeplant.pipeline.adapt_settings import AdaptResolver, unadapted
 from edgeplant.pipeline.adapter import adapt_run, begin_adapting
+from edgeplant.pipeline.classifier_training import ClassifierTraining
+from edgeplant.pipeline.data import learned_before
 from edgeplant.pipeline.distill import load_teacher
 from edgeplant.pipeline.export.exporter import NetworkExporter
+from edgeplant.pipeline.external import pool_of
+from edgeplant.pipeline.logistic_probe import fit_probe
 from edgeplant.pipeline.model_io import new_network
 from edgeplant.pipeline.photos import DecodedPhotos, PreparedData
 from edgeplant.pipeline.protocols import Trainer, TrainResult
@@ -19,10 +26,13 @@ from edgeplant.pipeline.run_folder import RunCache, begin, describe_run
 from edgeplant.pipeline.teacher import teacher_of
 from edgeplant.pipeline.validator import Validator
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.provenance import RunInfo
 from edgeplant.store import run as runs
 from edgeplant.store.adapt_settings import UNADAPTED
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.run import Run
+from edgeplant.tasks.classify.network import Classifier
+from edgeplant.training.activations import ActivationCache
 from edgeplant.training.hardware import Hardware
 from edgeplant.training.loop import TrainerCallbacks, best_epoch, fit
 from edgeplant.training.network import Network
@@ -41,6 +51,8 @@ class NetworkTrainer(Trainer):
         self._task = photos.task
         self._prepared_network: Network | None = None  # which `prepare` built, for the next training
         self._unadapted_runs = RunCache()  # from which other adaptations can start
+        self._activations: ActivationCache | None = None
+        self._pools: dict[Path, tuple[Sample, ...]] = {}
 
     def check_weights(self, recipe: Recipe) -> None:
         self._task.network(recipe.model, classes=2)
@@ -50,6 +62,10 @@ class NetworkTrainer(Trainer):
             raise EdgeplantError(
                 "linear-probe freezes the whole backbone, so train.freeze does not apply. Leave one out."
             )
+        if recipe.train.mode == "logistic" and (recipe.train.epochs != 1 or recipe.train.lr or recipe.train.teacher):
+            raise EdgeplantError("The mode logistic is fitted in one pass. Leave --epochs, --lr and --teacher out.")
+        if recipe.train.pool_limit and not recipe.train.pool:
+            raise EdgeplantError("train.pool_limit needs unlabelled photos. Give --pool PHOTOS.")
         for warning in self._photos.warnings(recipe):
             log.warning("%s", warning)
         techniques.warn_about_export(recipe)
@@ -76,7 +92,7 @@ class NetworkTrainer(Trainer):
         prepared = self._photos.prepared_for(recipe)
         network = self._starting_network(recipe)
         if recipe.adapt.target is None or recipe.adapt.method == UNADAPTED:
-            return TrainResult(_train_run(unadapted(recipe), prepared, network, out, hardware, val_chooses, callbacks))
+            return self._train_run(unadapted(recipe), prepared, network, out, hardware, val_chooses, callbacks)
 
         notes = self._resolver.notes(recipe)
         recipe = self._resolver.resolve(recipe, network)
@@ -85,15 +101,72 @@ class NetworkTrainer(Trainer):
         source_recipe = unadapted(recipe)
         source_folder = out / runs.UNADAPTED_RUN
         reused_weights = self._unadapted_runs.restore(source_recipe, source_folder)
-        source = _train_run(source_recipe, prepared, network, source_folder, hardware, val_chooses, callbacks)
+        source = self._train_run(source_recipe, prepared, network, source_folder, hardware, val_chooses, callbacks).run
         self._unadapted_runs.add(source_recipe, source_folder)
         # The source's val says little of an adaptation, so its epochs are not shown to the callbacks.
-        callbacks = TrainerCallbacks(callbacks.before_batch)
+        callbacks = TrainerCallbacks(callbacks.before_batch, is_out_of_time=callbacks.is_out_of_time)
         run = adapt_run(source, recipe, prepared, self._resolver.dino, out, hardware, val_chooses, callbacks)
         return TrainResult(run, reused_weights, notes)
 
     def for_splits(self, dataset: Dataset) -> NetworkTrainer:
         return NetworkTrainer(self._photos.for_splits(dataset), self._exporter, self._resolver)
+
+    def _train_run(
+        self,
+        recipe: Recipe,
+        prepared: PreparedData,
+        network: Network,
+        out: Path,
+        hardware: Hardware,
+        val_chooses: bool,
+        callbacks: TrainerCallbacks,
+    ) -> TrainResult:
+        dataset = prepared.dataset
+        is_logistic = recipe.train.mode == "logistic"
+        settings = recipe.train if is_logistic else with_defaults(recipe.train, network)
+        recipe = recipe.model_copy(update={"task": self._task.name, "train": settings})
+        pool = self._pool(recipe, prepared)
+        validator = Validator(recipe, prepared, network)
+        if self._task.draws_whole_photos:
+            assert isinstance(network, Classifier)
+            self._activations = self._activations or ActivationCache(recipe.train.cache_mb)
+            training = ClassifierTraining(recipe, prepared, network, pool, self._activations, hardware)
+            if is_logistic:
+                return _fit_probe(training, out, val_chooses)
+            frozen = training.frozen_stages()
+            spec = training.train_spec(frozen)
+            if frozen:
+                validator = replace(validator, infer=training.infer_from(frozen, network.run_after_frozen_stages))
+        else:
+            preprocess = self._task.preprocess(recipe.model)
+            spec = self._task.make_train_spec(dataset, prepared.pixels(preprocess), preprocess, settings, recipe.model)
+            spec = techniques.wrap_spec(spec, recipe, lambda: load_teacher(recipe, prepared))
+        if finished := _begin(recipe, dataset, pool, out):
+            return TrainResult(finished)
+        with techniques.training_context(network, recipe):
+            history = fit(
+                network,
+                spec,
+                validator.validate,
+                settings,
+                hardware,
+                recipe.seed,
+                out / runs.CHECKPOINT,
+                val_chooses=val_chooses,
+                callbacks=callbacks,
+                external=validator.external,
+            )
+        kept_epoch = best_epoch(history) if val_chooses else len(history)
+        return TrainResult(validator.finish(out, history, kept_epoch, _describe(dataset, pool, hardware), val_chooses))
+
+    def _pool(self, recipe: Recipe, prepared: PreparedData) -> tuple[Sample, ...]:
+        """The unlabelled photos that the recipe distils on, decoded. Their folder is read only once."""
+        folder = recipe.train.pool
+        if folder is None:
+            return ()
+        if folder not in self._pools:
+            self._pools[folder] = pool_of(folder, prepared.dataset)
+        return prepared.readable(self._pools[folder][: recipe.train.pool_limit], [self._task.preprocess(recipe.model)])
 
     def _starting_network(self, recipe: Recipe) -> Network:
         network = self._prepared_network
@@ -109,36 +182,24 @@ def _describe_start(recipe: Recipe) -> str:
     return "pretrained" if recipe.model.pretrained else "from random weights"
 
 
-def _train_run(
-    recipe: Recipe,
-    prepared: PreparedData,
-    network: Network,
-    out: Path,
-    hardware: Hardware,
-    val_chooses: bool,
-    callbacks: TrainerCallbacks,
-) -> Run:
-    task = prepared.task
-    dataset = prepared.dataset
-    recipe = recipe.model_copy(update={"task": task.name, "train": with_defaults(recipe.train, network)})
-    preprocess = task.preprocess(recipe.model)
-    spec = task.make_train_spec(dataset, prepared.pixels(preprocess), preprocess, recipe.train, recipe.model)
-    spec = techniques.wrap_spec(spec, recipe, lambda: load_teacher(recipe, prepared))
-    if finished := begin(recipe, dataset, out):
-        return finished
-    validator = Validator(recipe, prepared, network)
-    with techniques.training_context(network, recipe):
-        history = fit(
-            network,
-            spec,
-            validator.validate,
-            recipe.train,
-            hardware,
-            recipe.seed,
-            out / runs.CHECKPOINT,
-            val_chooses=val_chooses,
-            callbacks=callbacks,
-            external=validator.external,
-        )
-    kept_epoch = best_epoch(history) if val_chooses else len(history)
-    return validator.finish(out, history, kept_epoch, describe_run(dataset, hardware), val_chooses)
+def _fit_probe(training: ClassifierTraining, out: Path, val_chooses: bool) -> TrainResult:
+    dataset = training.prepared.dataset
+    if finished := begin(training.recipe, dataset, out):
+        return TrainResult(finished)
+    probe = fit_probe(training, val_chooses)
+    run = probe.validator.finish(out, [probe.epoch], 1, describe_run(dataset, training.hardware), val_chooses)
+    return TrainResult(run, shallower=probe.shallower)
+
+
+def _begin(recipe: Recipe, dataset: Dataset, pool: Sequence[Sample], out: Path) -> Run | None:
+    """Start a run that also learns from the pool's photos, or take up the one in `out`."""
+    earlier = learned_before(recipe) | {sample.digest for sample in pool}
+    return begin(recipe, dataset, out, earlier, _fingerprint(dataset, pool))
+
+
+def _describe(dataset: Dataset, pool: Sequence[Sample], hardware: Hardware) -> RunInfo:
+    return replace(describe_run(dataset, hardware), dataset=_fingerprint(dataset, pool))
+
+
+def _fingerprint(dataset: Dataset, pool: Sequence[Sample]) -> str:
+    return dataset.fingerprint() + digest_of(pool) if pool else dataset.fingerprint()

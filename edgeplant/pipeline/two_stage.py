@@ -130,7 +130,7 @@ class TwoStageTrainer(Trainer):
         callbacks: TrainerCallbacks | None = None,
     ) -> TrainResult:
         if callbacks is not None:  # a vote's score is not its parts', so their epochs are not shown
-            callbacks = TrainerCallbacks(callbacks.before_batch)
+            callbacks = TrainerCallbacks(callbacks.before_batch, is_out_of_time=callbacks.is_out_of_time)
         recipe = recipe.model_copy(update={"task": self._task.name})
         if finished := begin(recipe, self._photos.dataset, out):
             return TrainResult(finished)

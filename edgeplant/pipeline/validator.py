@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 
 from edgeplant.data.dataset import Sample
 from edgeplant.pipeline.inference import results_for_scoring
 from edgeplant.pipeline.photos import PreparedData
 from edgeplant.report.plots import training_curves
-from edgeplant.runtime.decode import SCORING_CONFIDENCE, Postprocess
+from edgeplant.runtime.decode import SCORING_CONFIDENCE, Outputs, Postprocess
 from edgeplant.runtime.files import write_atomic
 from edgeplant.runtime.provenance import RunInfo
 from edgeplant.runtime.results import Result
@@ -33,6 +34,8 @@ class Validator:
     recipe: Recipe
     prepared: PreparedData
     network: Network
+    # From photos and a batch size to the network's outputs, where there is a shorter way than through all of it.
+    infer: Callable[[Sequence[Sample], int], Iterator[Outputs]] | None = None
 
     @cached_property
     def untuned(self) -> Postprocess:
@@ -47,8 +50,14 @@ class Validator:
     ) -> list[Result]:
         """Answer decoded photos, keeping all that is found with a confidence over `floor`."""
         preprocess = self.prepared.task.preprocess(self.recipe.model)
+
+        def runner(inputs: Iterable[np.ndarray]) -> Iterator[Outputs]:
+            if self.infer:
+                return self.infer(samples, batch_size)
+            return self.network.infer(inputs, batch_size)
+
         return results_for_scoring(
-            runner=lambda inputs: self.network.infer(inputs, batch_size),
+            runner=runner,
             samples=samples,
             pixels=self.prepared.pixels(preprocess),
             preprocess=preprocess,
@@ -91,7 +100,7 @@ class Validator:
             best_epoch=kept_epoch,
             provenance=info.to_dict(),
         )
-        weights = {name: tensor.contiguous() for name, tensor in self.network.state_dict().items()}
+        weights = {name: tensor.cpu().contiguous() for name, tensor in self.network.state_dict().items()}
         write_atomic(out / runs.WEIGHTS, safetensors.torch.save(weights))
         adapted_after = info.adaptation.after_epoch if info.adaptation else None
         write_atomic(out / runs.CURVES, training_curves(history, kept_epoch, score.loss_name, adapted_after))

@@ -99,11 +99,13 @@ class ModelSettings(Section):
 class TrainSettings(Section):
     """How the network is trained."""
 
-    mode: Annotated[Literal["finetune", "linear-probe"], AnyCase] = "finetune"
+    mode: Annotated[Literal["finetune", "linear-probe", "logistic"], AnyCase] = "finetune"
     freeze: int = Field(default=0, ge=0)  # the backbone's first stages stay as they are
     init: FilePath | None = None  # a run to continue from
     teacher: FilePath | None = None  # a run to distil, or a study, for its most accurate
     distill: float | None = Field(default=None, ge=0, le=1)  # the teacher's share of the loss; None: 0.7 with one
+    pool: FilePath | None = None  # a folder of unlabelled photos, on which the teacher teaches too
+    pool_limit: int | None = Field(default=None, ge=1)  # use this many of them at most
     temperature: float = Field(default=4.0, gt=0, le=100)  # by which both sides' answers are softened
     qat: Annotated[bool | Literal["by-channel"], AnyCase] = False  # train under INT8's rounding
     epochs: int = Field(default=30, ge=1, le=100_000)
@@ -124,6 +126,12 @@ class TrainSettings(Section):
     # A segmenter trains on crops of its input, of this size. auto: the network's own choice.
     crop: Annotated[Crop, BeforeValidator(_parse_crop), PlainSerializer(_format_crop)] = "auto"
     limit: int | None = Field(default=None, ge=2)  # train on this many photos at most
+
+    @property
+    def caches_frozen_stages(self) -> bool:
+        """Whether a classifier may train on its frozen stages' stored outputs, for which photos are only flipped."""
+        own_augmentation = self.augmentations is not None or self.augment_preset != "default" or self.hsv_jitter > 0
+        return self.freeze > 0 and not own_augmentation and not self.qat
 
     @field_validator("augmentations", mode="before")
     @classmethod

@@ -23,6 +23,7 @@ from edgeplant.store.model_settings import ExportSettings, ModelSettings, TrainS
 from edgeplant.store.search_settings import SearchSettings
 from edgeplant.store.section import AnyCase, Section, normal_key, validate
 from edgeplant.store.shipped import shipped
+from edgeplant.store.study_paths import RUN_SETTINGS, located_path, stored_path
 from edgeplant.store.text import read_yaml
 
 FORMAT_VERSION = 1
@@ -94,6 +95,10 @@ class Recipe(Section):
     def save(self, path: Path, leave_out: tuple[str, ...] = ()) -> None:
         """Write every setting, defaults too, so that a later release with other defaults reads the same recipe."""
         values = self.model_dump(mode="json", exclude=set(leave_out))
+        train = values.get("train", {})
+        for key in RUN_SETTINGS:
+            if train.get(key):
+                train[key] = stored_path(Path(train[key]), path)
         write_atomic(path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 
 
@@ -152,6 +157,11 @@ def read_recipe(path: Path, overrides: Mapping[str, Any] | None = None) -> Recip
             del data["root"]
         elif isinstance(data["root"], str):
             data["root"] = _expand_root(data["root"], path)
+    train = values.get("train")
+    if isinstance(train, dict):
+        for key in RUN_SETTINGS:
+            if isinstance(train.get(key), str):
+                train[key] = located_path(train[key], path)
     return validate(Recipe, values, source=path, folder=path.parent).changed(overrides)
 
 

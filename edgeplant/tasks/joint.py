@@ -21,7 +21,7 @@ from edgeplant.tasks.base import Pixels, Task
 from edgeplant.tasks.classify.task import CLASSIFY
 from edgeplant.tasks.objects import families
 from edgeplant.tasks.objects.task import DETECT
-from edgeplant.tasks.settings import SCALING, TILING, foreign_keys, refuse_keys
+from edgeplant.tasks.settings import SCALING, TILING, foreign_keys, refuse_keys, refuse_logistic_mode
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,6 +54,7 @@ class Joint(Task):
         # What neither side accepts is left to the model's own task, whose message names the kind of model.
         of_either_side = CLASSIFY.accepts + DETECT.accepts
         refuse_keys(recipe, [key for key in foreign_keys(self) if key.startswith(of_either_side)], "the task joint")
+        refuse_logistic_mode(recipe, self, "the task joint")
         _task_of(recipe.model).check(recipe)
 
     def is_known_to_export(self, model: ModelSettings) -> bool:

@@ -24,6 +24,12 @@ def foreign_keys(task: BaseTask) -> list[str]:
 def refuse_foreign_keys(recipe: Recipe, task: BaseTask, subject: str) -> None:
     """Refuse any task-specific setting that the task does not accept. The message calls the task `subject`."""
     refuse_keys(recipe, foreign_keys(task), subject)
+    refuse_logistic_mode(recipe, task, subject)
+
+
+def refuse_logistic_mode(recipe: Recipe, task: BaseTask, subject: str) -> None:
+    if recipe.train.mode == "logistic" and not task.has_logistic_mode:
+        raise EdgeplantError(f"The mode logistic does not apply to {subject}. Use linear-probe.")
 
 
 def refuse_keys(recipe: Recipe, keys: Sequence[str], subject: str) -> None:

@@ -32,22 +32,29 @@ class Hardware:
     device: torch.device
     amp_dtype: torch.dtype | None  # None: all in FP32
     description: str
+    cpu_bfloat16: bool = False  # the device is a CPU with bfloat16 instructions, which `train.amp` lets it use
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.amp_dtype, enabled=self.amp_dtype is not None)
+
+    def frozen_autocast(self) -> torch.autocast:
+        """The context for layers that only run forwards, which on some CPUs too is quicker in bfloat16."""
+        if self.cpu_bfloat16:
+            return torch.autocast("cpu", torch.bfloat16)
+        return self.autocast()
 
 
 def choose_hardware(settings: TrainSettings) -> Hardware:
     """Return the GPU that `train.gpu` names, or else the first, or else the CPU."""
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if settings.gpu == "none":
-        return _cpu()
+        return _cpu(settings.amp)
     if settings.gpu == "auto":
         if gpus > 0:
             return _gpu(0, settings.amp)
         if advice := unused_gpu_advice():
             log.warning(advice)
-        return _cpu()
+        return _cpu(settings.amp)
     if settings.gpu >= gpus:
         remedy = unused_gpu_advice()
         if remedy is None:
@@ -56,10 +63,11 @@ def choose_hardware(settings: TrainSettings) -> Hardware:
     return _gpu(settings.gpu, settings.amp)
 
 
-def _cpu() -> Hardware:
+def _cpu(amp: bool) -> Hardware:
     threads = torch.get_num_threads()
     noun = "thread" if threads == 1 else "threads"
-    return Hardware(torch.device("cpu"), amp_dtype=None, description=f"the CPU, {threads} {noun}")
+    bfloat16 = amp and torch.cpu._is_avx512_bf16_supported()
+    return Hardware(torch.device("cpu"), None, description=f"the CPU, {threads} {noun}", cpu_bfloat16=bfloat16)
 
 
 def _gpu(index: int, amp: bool) -> Hardware:

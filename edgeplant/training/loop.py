@@ -52,6 +52,7 @@ class TrainerCallbacks:
     before_batch: Callable[[], object] = lambda: None
     after_epoch: Callable[[nn.Module, Sequence[Epoch]], object] = lambda *_: None
     on_giving_up: Callable[[str], object] = lambda _: None  # is told why
+    is_out_of_time: Callable[[], bool] = lambda: False  # the training then ends with its best epoch, once it has one
 
 
 @reusing_memory()
@@ -111,7 +112,7 @@ def fit(
             _save_checkpoint(checkpoint, stepper, history, best_weights)
         _log_epoch(epoch, settings.epochs, score, external_score)
         callbacks.after_epoch(network, history)
-    if val_chooses and len(history) < settings.epochs:
+    if val_chooses and len(history) < settings.epochs and _out_of_patience(history, settings.patience):
         log.info("Stopped early: val has not improved since epoch %d.", best_epoch(history))
     network.cpu()
     if best_weights:
@@ -176,6 +177,8 @@ def _train_epoch(
     with progress(f"Epoch {number}", len(jobs)) as advance:
         for index, (inputs, targets) in enumerate(batches):
             callbacks.before_batch()
+            if number > 1 and callbacks.is_out_of_time():
+                raise GiveUpError("the time ran out")
             done = (number - 1 + (index + 0.5) / len(jobs)) / settings.epochs
             total += stepper.step(inputs, targets, done) * len(inputs)
             advance(1)

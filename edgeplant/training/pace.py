@@ -12,7 +12,8 @@ from edgeplant.training.hardware import Hardware, reusing_memory
 from edgeplant.training.step import Loss, Stepper, Targets
 
 _MOST_STEPS = 5
-_ENOUGH_S = 0.3  # of steps after the first, which warms up
+_ENOUGH_S = 0.2  # of steps after the first, which warms up
+_LONG_STEP_S = 3.0  # beside which warming up takes little time
 
 
 @reusing_memory()
@@ -33,4 +34,6 @@ def seconds_per_input(
         start = time.perf_counter()
         stepper.step(inputs, targets, done=0.0)
         seconds.append(time.perf_counter() - start)
+        if seconds[-1] > _LONG_STEP_S and on.device.type == "cpu":
+            break
     return min(seconds) / len(inputs)

@@ -8,7 +8,9 @@ from edgeplant.compress.onnx_export import export_onnx
 from edgeplant.store.model_settings import ModelSettings
 from edgeplant.store.shipped import shipped
 from edgeplant.store.text import read_yaml
+from edgeplant.tasks.classify.foundation import FOUNDATION_MODELS
 from edgeplant.tasks.classify.network import Classifier
+from edgeplant.tasks.classify.task import CLASSIFY
 
 FAMILIES = read_yaml(shipped("recipes/spaces")["classify"])["space"]["model.name"]
 
@@ -16,7 +18,9 @@ FAMILIES = read_yaml(shipped("recipes/spaces")["classify"])["space"]["model.name
 @pytest.mark.parametrize(
     ("name", "stages", "imgsz"),
     [
-        *((name, stages, "48x32") for name in FAMILIES for stages in (1, 4, None)),
+        *((name, stages, "48x32") for name in FAMILIES if name not in FOUNDATION_MODELS for stages in (1, 4, None)),
+        ("dinov2-small", 1, "42x28"),
+        ("dinov2-base", 1, "42x28"),
         ("mobilenetv3_small_050", 3, 32),
         ("convnext_atto", 2, 32),
         ("vit_tiny_patch16_224", 2, "48x32"),
@@ -25,7 +29,7 @@ FAMILIES = read_yaml(shipped("recipes/spaces")["classify"])["space"]["model.name
 )
 def test_a_backbone_learns_in_every_weight_that_it_keeps_and_exports(name, stages, imgsz, tmp_path):
     model = ModelSettings(name=name, stages=stages, imgsz=imgsz, pretrained=False)
-    network = Classifier(model, 3).train()
+    network = CLASSIFY.network(model, 3).train()
     pixels = np.random.default_rng(0).integers(0, 256, (4, *model.imgsz[::-1], 3), np.uint8)
     network(torch.from_numpy(pixels)).sum().backward()
     assert [name for name, weight in network.named_parameters() if weight.grad is None] == []

@@ -45,7 +45,7 @@ class _Tapped(nn.Module):
         if not self.is_whole:
             return network.head(self.tap(network.cut_maps(pixels)).mean(dim=(2, 3)))
         maps = self.tap(network.backbone.forward_features(network.normalise(pixels)))
-        return network.head(network.backbone.forward_head(maps))
+        return network.head(network.pool(maps))
 
     def as_maps(self, given: Tensor) -> Tensor:
         """The layer's output as (batch, channels, height, width), also from channels last or a row of tokens."""

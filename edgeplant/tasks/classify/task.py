@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from edgeplant.data.dataset import Dataset, Sample
 from edgeplant.metrics.classification import best_thresholds, label_matrix, score_labels
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.decode.labels import thresholded
+from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.products import Product, Products
 from edgeplant.runtime.results import Result
@@ -21,6 +22,7 @@ from edgeplant.store.model_settings import ModelSettings, TrainSettings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.score import Score
 from edgeplant.tasks.base import Pixels, Task
+from edgeplant.tasks.classify.foundation import FOUNDATION_MODELS
 from edgeplant.tasks.settings import COMPRESSION, refuse_foreign_keys
 
 if TYPE_CHECKING:
@@ -38,8 +40,9 @@ class Classify(Task):
 
     name = "classify"
     metrics: tuple[str, ...] = ("accuracy", "macro_f1")
-    accepts: tuple[str, ...] = (*COMPRESSION, "adapt.", "external.", "confidence.")
+    accepts: tuple[str, ...] = (*COMPRESSION, "train.freeze", "train.pool", "adapt.", "external.", "confidence.")
     calibratable = True
+    has_logistic_mode = True
     draws_whole_photos = True
 
     def produces(self, model: ModelSettings, dataset: Dataset) -> Products:
@@ -51,8 +54,18 @@ class Classify(Task):
     def is_explainable(self, model: ModelSettings) -> bool:
         return True
 
+    def defaults(self, recipe: Recipe) -> Mapping[str, Any]:
+        return {"train.epochs": 1} if recipe.train.mode == "logistic" else {}
+
     def check(self, recipe: Recipe) -> None:
         refuse_foreign_keys(recipe, self, "a classifier")
+        if recipe.train.mode == "logistic":
+            untrained = ("model.prune", "train.freeze", "train.distill", "train.qat")
+            for key in untrained:
+                if recipe.flat()[key]:
+                    raise EdgeplantError(f"The mode logistic trains no layer, so {key} does not apply. Leave it out.")
+        if recipe.train.freeze and recipe.model.prune and not recipe.train.init:
+            raise EdgeplantError("Pruned stages have to train again, so train.freeze does not apply. Leave one out.")
 
     def view(self, dataset: Dataset) -> Dataset:
         if dataset.kind == "labels":
@@ -73,8 +86,11 @@ class Classify(Task):
         return Preprocess(model.imgsz, reduced_jpeg=model.reduced_jpeg, **model.light)
 
     def network(self, model: ModelSettings, classes: int) -> Network:
+        from edgeplant.tasks.classify.dinov2 import DinoClassifier
         from edgeplant.tasks.classify.network import Classifier
 
+        if model.name in FOUNDATION_MODELS:
+            return DinoClassifier(model, classes)
         return Classifier(model, classes)
 
     def make_train_spec(
