@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,11 +12,21 @@ import click
 
 from edgeplant import workflows
 from edgeplant.cli import options
-from edgeplant.cli.common import GATE_NOT_MET, PATH, Command, data_options, json_option, overrides, print_json
+from edgeplant.cli.common import (
+    GATE_NOT_MET,
+    PATH,
+    Command,
+    data_options,
+    json_option,
+    overrides,
+    print_json,
+    print_table,
+)
 from edgeplant.cli.scores import print_confidence
 
 if TYPE_CHECKING:
     from edgeplant.store.study import Study
+    from edgeplant.store.summaries import Estimate
     from edgeplant.store.trial import Trial
 
 
@@ -114,6 +125,8 @@ def _report(study: Study, out: Path, as_json: bool) -> None:
                 click.echo(f"Bundle: {folder / BEST}")
     if not as_json:
         click.echo(f"Report: {out / REPORT}")
+        for part, _, where in parts:
+            _print_side_by_side(part, where)
     for part, _, where in parts:
         if part.winner is None:
             _print_nearest_miss(part, where)
@@ -148,11 +161,62 @@ def _print_winner(study: Study, where: str, trials: int) -> None:
     what = "in the engine alone, answers unchecked" if trial.profile.engine_only else "a frame"
     energy = "" if trial.energy_mj is None else f", {trial.energy_mj:.3g} mJ"
     click.echo(f"  {trial.latency_ms:.3g} ms {what}{energy}, {trial.size_mb:.3g} MB")
-    for split, score in (("val", trial.score), ("test", study.test)):
-        if score:
-            click.echo(f"  {split} {score.describe(study.metric)}")
+    if trial.score:
+        click.echo(f"  val {trial.score.describe(study.metric)}")
+    if study.test:
+        has_copies = study.winner_summary and study.winner_summary.test_without_copies is not None
+        copies = ", with the copies of train photos" if has_copies else ""
+        click.echo(f"  test {study.test.describe(study.metric)}{copies}")
     if trial.transfer is not None:
         click.echo(f"  transfer {trial.transfer:.1%}, on the second dataset's val split")
+
+
+def _print_side_by_side(study: Study, where: str) -> None:
+    """Print the winner, the reference and the fastest usable model, what speed cost, and what to try."""
+    from edgeplant.store.score import metric_name
+
+    roles = study.roles()
+    if not roles:
+        return
+    models = [role.model for role in roles]
+    metric = metric_name(study.metric)
+    rows = [["trial", *(str(model.trial) for model in models)]]
+    rows.append(_score_row(f"val {metric}", [model.val_estimate for model in models]))
+    if any(model.test is not None for model in models):
+        rows.append(_score_row(f"test {metric}", [model.headline_test for model in models]))
+    if any(model.test_without_copies is not None for model in models):
+        rows.append(_score_row("  with the copies", [model.full_test for model in models]))
+    rows.append(["ms", *(f"{model.latency_ms:.3g}" for model in models)])
+    rows.append(["MB", *(f"{model.size_bytes / 1e6:.3g}" for model in models)])
+    click.echo()
+    print_table([where.strip(), *(role.title for role in roles)], rows)
+    click.echo()
+    for role in roles:
+        what = f"the same trial as the {role.same_as.lower()}" if role.same_as else role.model.description
+        if study.winner and not role.same_as and not role.model.timed_with_winner:
+            what += "; not timed again"
+        click.echo(f"{role.title} ({role.folder}/): {what}.")
+    if notice := study.copies_notice():
+        click.echo(notice)
+    if study.speed_cost:
+        click.echo(study.speed_cost.sentence)
+    for sentence in study.advice:
+        click.echo(sentence)
+
+
+def _score_row(title: str, estimates: Sequence[Estimate | None]) -> list[str]:
+    """A row such as `val accuracy, 40 photos | 92.5% (80-97)`, with each 95% interval in brackets."""
+    cells = []
+    for estimate in estimates:
+        if estimate is None:
+            cells.append("-")
+        elif estimate.interval is None:
+            cells.append(f"{estimate.value:.1%}")
+        else:
+            low, high = estimate.interval
+            cells.append(f"{estimate.value:.1%} ({100 * low:.0f}-{100 * high:.0f})")
+    images = next(estimate.images for estimate in estimates if estimate)
+    return [f"{title}, {images} photos", *cells]
 
 
 def _describe_settings(trial: Trial) -> str:

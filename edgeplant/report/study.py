@@ -6,17 +6,20 @@ import math
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from edgeplant.report.pages import data_uri, new_figure, plain_text, png_of, write_page
+from edgeplant.report.paths import paths_in, recipe_without_paths, without_paths
 from edgeplant.report.plots import score_picture
 from edgeplant.runtime.products import Product
 from edgeplant.runtime.progress import clock
 from edgeplant.store import study as studies
 from edgeplant.store.run import CURVES
 from edgeplant.store.score import metric_name
+from edgeplant.store.search_settings import SCORES
 from edgeplant.store.study import Study
 from edgeplant.store.trial import Trial
 
@@ -52,6 +55,8 @@ def write_report(study: Study, whole: Study, misses: Misses, algorithm: str, scr
         score = winner.score
     profile = winner.latest_profile if winner else next((t.profile for t in study.trials if t.profile), None)
     mistakes = study.folder / studies.MISTAKES
+    objective = study.recipe.search.objective
+    known_paths = [whole.folder.absolute(), *paths_in(whole.recipe), Path.home()]
 
     def in_study(name: str) -> str:
         folder = whole.folder if name == studies.RECIPE else study.folder
@@ -64,7 +69,7 @@ def write_report(study: Study, whole: Study, misses: Misses, algorithm: str, scr
         whole=whole,
         dataset=study.recipe.data.root.name if study.recipe.data.root else "",
         winner=winner,
-        settings=study.recipe.changed(winner.settings) if winner else None,
+        without_paths=lambda text: without_paths(text, known_paths),
         misses=misses,
         metric_name=metric_name,
         Product=Product,
@@ -79,10 +84,11 @@ def write_report(study: Study, whole: Study, misses: Misses, algorithm: str, scr
         in_study=in_study,
         algorithm=algorithm,
         screened=screened,
-        best_is=COSTS[study.recipe.search.objective][1],
+        cheapest_is=COSTS["latency" if objective in SCORES else objective][1],
+        best_is=COSTS[objective][1],
         heat_map=data_uri(heat_map(study, niches)) if niches.elites else None,
         to_devices=studies.DEVICES if study.folder == whole.folder else "..",
-        recipe_text=(whole.folder / studies.RECIPE).read_text(encoding="utf-8", errors="replace"),
+        recipe_text=recipe_without_paths(whole.recipe),
     )
 
 
@@ -91,11 +97,13 @@ def pareto_plots(study: Study, misses: Misses) -> bytes:
     """Val score against latency and against size, with the steps that the best trials make."""
     scored = [trial for trial in study.trials if trial.score]
     within = [trial for trial in scored if not misses[trial.number]]
+    reference = [study.trial(study.reference.trial)] if study.reference else []
     groups = (
         ("outside a limit", [t for t in scored if misses[t.number]], {"marker": "x", "color": "#c2523c"}),
         ("dominated", [t for t in within if t.number not in study.front], {"color": "#b4bcb7"}),
         ("on the front", [t for t in within if t.number in study.front], {"color": "#23794a"}),
         ("winner", [t for t in within if t.number == study.winner], {"marker": "*", "s": 260, "color": "#e8a013"}),
+        ("reference", reference, {"s": 200, "facecolors": "none", "edgecolors": "#2b5fa8"}),
     )
     limits = study.recipe.search.limits
     names = study.recipe.search.axes[1:] or ("latency",)
@@ -122,7 +130,7 @@ def pareto_plots(study: Study, misses: Misses) -> bytes:
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.grid(alpha=0.25)
     figure.axes[0].set_ylabel(f"Val {metric_name(study.metric)} (%)")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=7, frameon=False)
     return png_of(figure)
 
 

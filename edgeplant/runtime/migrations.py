@@ -18,6 +18,7 @@ Document = dict[str, Any]
 SETTINGS_ADDED_TO_RUNS: Mapping[str, Any] = {"model.reduced_jpeg": False}
 
 _OUTLINE_DIGEST = re.compile(r"\[\w*]")
+_RUN_IN_STUDY = re.compile(r".*/(work/run-\d+(?:/\w+)*)")
 _POSITION_LENGTH = 4  # particle, iteration, coordinates, device index
 _UNAIDED_PLAN = {"parent": None, "teacher": None, "further": False}
 
@@ -25,6 +26,12 @@ _UNAIDED_PLAN = {"parent": None, "teacher": None, "further": False}
 def is_same_data(stored: str, fingerprint: str) -> bool:
     """Whether a stored fingerprint is of this dataset. An old one lacks the parts in brackets, which cover outlines."""
     return stored in (fingerprint, _OUTLINE_DIGEST.sub("", fingerprint))
+
+
+def path_in_moved_study(stored: str) -> str | None:
+    """The end of an absolute path by which an old study's recipe names a run in its work/, such as `work/run-18`."""
+    match = _RUN_IN_STUDY.fullmatch(stored.replace("\\", "/"))
+    return match[1] if match else None
 
 
 def upgrade_manifest(manifest: Document) -> Document:
@@ -37,8 +44,15 @@ def upgrade_manifest(manifest: Document) -> Document:
 
 
 def upgrade_study(study: Document) -> Document:
-    """Upgrade a study.json from before a study could have several devices."""
-    return {"devices": {}, **study}
+    """Upgrade a study.json from before a study could have several devices, or had a reference (version 1)."""
+    devices = {name: _upgrade_outcome(outcome) for name, outcome in study.get("devices", {}).items()}
+    return {**_upgrade_outcome(study), "devices": devices}
+
+
+def _upgrade_outcome(outcome: Document) -> Document:
+    """Only the winner was scored on test, so nothing stands beside it until the study is extended."""
+    absent = {"reference": None, "fastest": None, "winner_summary": None, "speed_cost": None}
+    return {**absent, "advice": [], "why_lost": {}, **outcome}
 
 
 def upgrade_trial(trial: Document) -> Document:

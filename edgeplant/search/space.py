@@ -92,6 +92,12 @@ class Space:
                 settings[name] = value_at(variable, coordinate)
         return settings
 
+    def admits(self, settings: Settings) -> bool:
+        """Whether each of these names is a variable that can take its value."""
+        return all(
+            name in self.variables and value in values_of(self.variables[name]) for name, value in settings.items()
+        )
+
     def active(self, position: np.ndarray) -> np.ndarray:
         """(variables,) bool: which variables count at this position."""
         settings = self.decode(position)

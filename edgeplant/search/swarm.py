@@ -114,6 +114,13 @@ class Swarm:
             self._velocities[offer.particle] = offer.velocity
         return offer
 
+    def place(self, settings: Settings) -> Proposal | None:
+        """Put the next particle at the caller's own settings, to seed the swarm. None if they were proposed before."""
+        if repr(settings) in self._proposed:
+            return None
+        iteration, particle = divmod(self._asked, len(self._positions))
+        return self.recall(self.space.encode(settings), particle, iteration)
+
     def recall(self, position: np.ndarray, particle: int, iteration: int) -> Proposal:
         """A proposal that an earlier swarm made, as if this one had. Recall them in their order, telling each."""
         return self.take(Proposal(self.space.decode(position), particle, iteration, position, np.zeros_like(position)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from edgeplant.runtime.migrations import SETTINGS_ADDED_TO_RUNS, is_same_data
 from edgeplant.runtime.provenance import AdaptationInfo, RunInfo
 from edgeplant.store.recipe import Difference, Recipe, read_recipe
 from edgeplant.store.score import Score
+from edgeplant.store.study_paths import RUN_SETTINGS
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
@@ -28,8 +30,18 @@ UNADAPTED_RUN = "unadapted"  # inside a run of `train --uda`: the run that it wa
 EARLIER = "trained_on_before"
 
 SplitLists = dict[str, dict[str, str]]  # split -> photo name -> digest
-# What may change when a run resumes. `adapt.target` is known by its photos, and not by its path.
-_FREE_KEYS = ("description", "data.root", "train.gpu", "train.amp", "train.cache_mb", "adapt.target", "external.val")
+# What may change when a run resumes. `adapt.target` and `train.pool` are known by their photos, not their paths.
+_FREE_KEYS = (
+    "description",
+    "data.root",
+    "train.gpu",
+    "train.amp",
+    "train.cache_mb",
+    "train.pool",
+    "adapt.target",
+    "external.val",
+)
+_RUN_KEYS = tuple(f"train.{name}" for name in RUN_SETTINGS)
 _FREE_SECTIONS = ("export.", "search.", "confidence.")
 
 
@@ -114,6 +126,14 @@ def is_run(folder: Path) -> bool:
     return (folder / RECORD).is_file()
 
 
+def copy_run(source: Path, out: Path) -> None:
+    """Copy a run, with its recipes still naming the runs that it started from and was taught by."""
+    shutil.copytree(source, out)
+    for file in source.rglob(RECIPE):
+        recipe = read_recipe(file).with_defaults(SETTINGS_ADDED_TO_RUNS)
+        recipe.save(out / file.relative_to(source), leave_out=("search",))
+
+
 def changes_from(folder: Path, recipe: Recipe) -> list[Difference]:
     """Return the settings of `recipe` that forbid it to take up the run in `folder`.
 
@@ -122,7 +142,14 @@ def changes_from(folder: Path, recipe: Recipe) -> list[Difference]:
     wanted = recipe.flat()
     # A run cannot disagree about a setting that it does not know.
     stored = read_recipe(folder / RECIPE).with_defaults({key: wanted[key] for key in SETTINGS_ADDED_TO_RUNS})
-    return [each for each in stored.differences(recipe) if not _is_free(each.key)]
+    return [each for each in stored.differences(recipe) if not _is_free(each.key) and not _is_same_run(each)]
+
+
+def _is_same_run(difference: Difference) -> bool:
+    """Whether a difference is only between two spellings of one run's path."""
+    if difference.key not in _RUN_KEYS or not difference.old or not difference.new:
+        return False
+    return Path(difference.old).resolve() == Path(difference.new).resolve()
 
 
 def _is_free(key: str) -> bool:

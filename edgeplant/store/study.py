@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,21 @@ from edgeplant.runtime.migrations import upgrade_study, upgrade_trial
 from edgeplant.runtime.profile import Profile
 from edgeplant.store.recipe import Recipe, read_recipe
 from edgeplant.store.score import Score
+from edgeplant.store.study_paths import SEARCH_RECIPE
+from edgeplant.store.summaries import ModelSummary, SpeedCost
 from edgeplant.store.trial import Trial
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # of study.json, the lines of the log and work/progress.json
 RECORD = "study.json"
 LOG = "trials.jsonl"
 TABLE = "trials.csv"
 REPORT = "report.html"
-RECIPE = "search.yaml"
+RECIPE = SEARCH_RECIPE
 WINNER_RECIPE = "best.yaml"
 MISTAKES = "mistakes.png"
 BEST = "best"
+REFERENCE = "reference"
+FASTEST = "fastest"
 RUN = "run"
 FRONT = "front"
 MOST_ACCURATE = "most-accurate"
@@ -34,20 +38,50 @@ DEVICES = "devices"
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a study found for one device, in trial numbers."""
+    """What a study found for one device. The summaries are None in a study of format version 1."""
 
-    winner: int | None
+    winner: int | None  # trial numbers, here and in the next two
     nearest_miss: int | None
     front: tuple[int, ...]
-    test: Score | None
+    test: Score | None  # the winner's, on every test photo
+    reference: ModelSummary | None = None  # the most accurate trial, whatever the limits
+    fastest: ModelSummary | None = None  # the fastest usable one
+    winner_summary: ModelSummary | None = None
+    speed_cost: SpeedCost | None = None
+    advice: tuple[str, ...] = ()  # where accuracy was still rising, and what to try
+    why_lost: dict[int, str] = field(default_factory=dict)  # for every trial but the winner
 
     def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "test": self.test.to_dict() if self.test else None}
+        why_lost = {str(number): why for number, why in self.why_lost.items()}
+        return {**asdict(self), "test": self.test.to_dict() if self.test else None, "why_lost": why_lost}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Outcome:
-        test = Score.from_dict(stored["test"]) if stored["test"] else None
-        return cls(stored["winner"], stored["nearest_miss"], tuple(stored["front"]), test)
+        def summary(key: str) -> ModelSummary | None:
+            return ModelSummary.from_dict(stored[key]) if stored[key] else None
+
+        return cls(
+            winner=stored["winner"],
+            nearest_miss=stored["nearest_miss"],
+            front=tuple(stored["front"]),
+            test=Score.from_dict(stored["test"]) if stored["test"] else None,
+            reference=summary("reference"),
+            fastest=summary("fastest"),
+            winner_summary=summary("winner_summary"),
+            speed_cost=SpeedCost.from_dict(stored["speed_cost"]) if stored["speed_cost"] else None,
+            advice=tuple(stored["advice"]),
+            why_lost={int(number): why for number, why in stored["why_lost"].items()},
+        )
+
+
+@dataclass(frozen=True)
+class Role:
+    """The winner, the reference or the fastest usable model, as they are shown side by side."""
+
+    title: str
+    folder: str  # of its bundle, in the study
+    model: ModelSummary
+    same_as: str | None  # the title of an earlier role that is the same trial
 
 
 @dataclass(frozen=True)
@@ -66,6 +100,45 @@ class Study:
     notes: tuple[str, ...]  # what was left out or cut short
     provenance: dict[str, Any]  # the dataset's fingerprint and counts, the training hardware, the version
     devices: dict[str, Outcome] = field(default_factory=dict)  # empty if there is only one
+    # The rest are as in `Outcome`.
+    reference: ModelSummary | None = None
+    fastest: ModelSummary | None = None
+    winner_summary: ModelSummary | None = None
+    speed_cost: SpeedCost | None = None
+    advice: tuple[str, ...] = ()
+    why_lost: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(**{each.name: getattr(self, each.name) for each in fields(Outcome)})
+
+    def roles(self) -> list[Role]:
+        """Those of the winner, the reference and the fastest usable model that the study has, in that order."""
+        roles: list[Role] = []
+        for title, folder, model in (
+            ("Winner", BEST, self.winner_summary),
+            ("Reference", REFERENCE, self.reference),
+            ("Fastest usable", FASTEST, self.fastest),
+        ):
+            if model:
+                same_as = next((role.title for role in roles if role.model.trial == model.trial), None)
+                roles.append(Role(title, folder, model, same_as))
+        return roles
+
+    def copies_notice(self) -> str | None:
+        """Say how the headline test scores treat copies of train photos, or None if no test photo is one."""
+        copies = self.provenance.get("test_copies")
+        if not copies or not copies["images"]:
+            return None
+        count = copies["images"]
+        photos = self.provenance["photos"]["test"]
+        if count == photos:
+            return "Every test photo is a copy of a train photo, so the test scores say nothing of new photos."
+        text = "is a copy of a train photo" if count == 1 else "are copies of train photos"
+        text = f"{count} of the {photos} test photos {text}. The headline test scores leave copies out."
+        if not copies["near_duplicates"]:
+            text += " Only identical files were looked for; `edgeplant data audit` finds edited copies too."
+        return text
 
     def trial(self, number: int) -> Trial:
         return next(trial for trial in self.trials if trial.number == number)
@@ -82,10 +155,12 @@ class Study:
 
     def summary(self) -> dict[str, Any]:
         """What study.json holds."""
-        own = ("metric", "winner", "nearest_miss", "front", "seconds", "notes", "provenance")
         return {
-            **{key: getattr(self, key) for key in own},
-            "test": self.test.to_dict() if self.test else None,
+            "metric": self.metric,
+            **self.outcome.to_dict(),
+            "seconds": self.seconds,
+            "notes": self.notes,
+            "provenance": self.provenance,
             "finalists": {str(t.number): t.final_profile.to_dict() for t in self.trials if t.final_profile},
             "devices": {name: outcome.to_dict() for name, outcome in self.devices.items()},
         }
@@ -128,6 +203,9 @@ class Study:
             "memory_mb": trial.measure("memory"),
             "parameters": trial.parameters,
             "transfer": trial.transfer,
+            "reference": any(each.reference and each.reference.trial == trial.number for each in outcomes),
+            "fastest": any(each.fastest and each.fastest.trial == trial.number for each in outcomes),
+            "why_lost": next((each.why_lost[trial.number] for each in outcomes if trial.number in each.why_lost), None),
         }
 
 

@@ -21,6 +21,7 @@ class TrainingPlan:
     epochs: int
     parent: int | None = None  # whose weights it starts from
     teacher: int | None = None
+    photos: int | None = None  # the most train photos of a probe, or the most of the pool; None: all
     further: bool = False  # it goes on with its parent's own settings, whose place it takes if it is better
 
 
@@ -34,6 +35,8 @@ class TrainingResult:
     parameters: int | None = None
     flops: int | None = None
     stopped: bool = False  # as hopeless
+    cut_short: bool = False  # by the end of the budget, so it has its best epoch so far
+    shallower_errors: list[float] = field(default_factory=list)  # of a probe, were it cut after stage 1, 2 and so on
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 TRAININGS = 12  # a training's share of the budget is set so that about this many fit
 LEAST_EPOCHS = 6  # with fewer, a score says more about the schedule than about the model
+PROBE_SHARE = 0.3  # of the budget, that one logistic probe may take
 CHEAPEST_SHARE = 0.25  # of the candidates stay in the search, however dear they are
 _FEWEST_TRAININGS = 3
 _FIRST_OVERHEAD_S = 4.0
@@ -39,7 +40,7 @@ class Budget:
     @property
     def overhead_s(self) -> float:
         """What a trial takes besides training: export, quantization, scoring and timing."""
-        return statistics.fmean(self._overheads[-8:]) if self._overheads else _FIRST_OVERHEAD_S
+        return statistics.median(self._overheads[-8:]) if self._overheads else _FIRST_OVERHEAD_S
 
     def fit_to(self, epoch_costs_s: Sequence[float], most_epochs: int) -> None:
         """Set a training's share, given the cost of one epoch for each candidate.
@@ -59,13 +60,25 @@ class Budget:
         """An estimate, corrected by how far off the earlier ones were."""
         return estimated_s * (statistics.median(self._cost_ratios) if self._cost_ratios else 1.0)
 
-    def epochs_for(self, epoch_s: float, most_epochs: int, exactly: bool = False) -> int:
-        """How many epochs to train now, or 0 if too few still fit."""
+    def epochs_for(
+        self,
+        epoch_s: float,
+        most_epochs: int,
+        exactly: bool = False,
+        seconds: float | None = None,
+        setup_s: float = 0.0,
+    ) -> int:
+        """How many epochs to train now, or 0 if too few still fit.
+
+        `seconds` takes the place of a training's usual share, and `setup_s` is what it needs besides its epochs.
+        """
         real_s = self.real_s(epoch_s)
-        fit = int((self.left_s - self.overhead_s) / real_s)
+        setup_s = self.real_s(setup_s)
+        fit = int((self.left_s - self.overhead_s - setup_s) / real_s)
         if exactly:
             return most_epochs if fit >= most_epochs else 0
-        epochs = min(most_epochs, max(int(self.training_s / real_s), self.least_epochs), fit)
+        share_s = self.training_s if seconds is None else seconds - setup_s
+        epochs = min(most_epochs, max(int(min(share_s / real_s, most_epochs)), self.least_epochs), fit)
         return epochs if epochs >= min(self.least_epochs, most_epochs) else 0
 
     def note_training(self, estimated_s: float, real_s: float) -> None:

@@ -20,9 +20,11 @@ from edgeplant.tuning.budget import LEAST_EPOCHS, TRAININGS
 from edgeplant.tuning.executors.client import WorkerClient
 from edgeplant.tuning.executors.messages import TimeEpoch
 from edgeplant.tuning.notes import Notes
-from edgeplant.tuning.variables import Variables, choices_of
+from edgeplant.tuning.variables import Variables, choices_of, is_excluded
 
 SizeWH = tuple[int, int]
+_TELLING_PIXELS = 96**2
+_MOST_TIMED_PIXELS = 128**2  # or four times the smallest input's: a step on more takes long, and tells no more
 
 
 class Architecture(NamedTuple):
@@ -92,11 +94,14 @@ def measure_epoch_costs(variables: Variables, recipe: Recipe, worker: WorkerClie
     for key in sorted(key for key in variables if key.startswith("classifier.")):
         choices = choices_of(variables, recipe, key)
         others[key] = choices[(len(choices) - 1) // 2]  # a middling one stands for all
+    if recipe.train.mode == "logistic":
+        others["train.mode"] = "finetune"  # from which a probe's cost follows
     lines = {}
     problems = []
     for architecture in _architectures(variables, recipe):
         try:
-            lines[architecture] = _measure_line(architecture, sizes, others, recipe.search.budget, worker)
+            own = [size for size in sizes if not is_excluded(recipe, architecture.settings(size))]
+            lines[architecture] = _measure_line(architecture, own or sizes, others, recipe.search.budget, worker)
         except (ChildTimeoutError, DeviceError):
             raise
         except EdgeplantError as error:
@@ -134,11 +139,16 @@ def _measure_line(
     if not on_gpu:
         # In proportion to its pixels, a larger size is overestimated: little on a CPU, many times on a GPU.
         affordable_s = budget_s / TRAININGS / LEAST_EPOCHS
-        larger = [size for size in larger if math.prod(size) <= 1.5 * affordable_s / per_pixel_s]
+        most_pixels = 1.5 * affordable_s / per_pixel_s
+        if small_pixels < _TELLING_PIXELS:  # at which a step is mostly overhead
+            most_pixels = max(most_pixels, _TELLING_PIXELS)
+        larger = [
+            size for size in larger if math.prod(size) <= min(most_pixels, max(4 * small_pixels, _MOST_TIMED_PIXELS))
+        ]
     if largest := first_timed(reversed(larger)):
         large_pixels, large = largest
         slope = (large.seconds - small.seconds) / (large_pixels - small_pixels)
-        least = 0 if on_gpu else per_pixel_s / 3
+        least = 0 if on_gpu else per_pixel_s / 10
         per_pixel_s = float(np.clip(slope, least, per_pixel_s * 2))
     return CostLine(small.seconds - per_pixel_s * small_pixels, per_pixel_s, small.fixed_input_size)
 

@@ -138,13 +138,11 @@ class SearchLoop:
         return self.scheduler.recall(self._state.positions[-1], self._state.plan)
 
     def _set_reserve(self) -> None:
-        """Keep back the time that finishing takes, with each device's present winner."""
+        """Keep back the time that finishing takes, with each device's present winner and reference."""
         reserve_s = 0.0
         for device, runner in enumerate(self.runners):
-            leaders = selection.contenders(self.scheduler.trials_of(device), runner.recipe.search)
-            latency_ms = leaders[0].latency_ms if leaders else None
-            photo_s = self._decode_s + (latency_ms or 0.0) / 1000
-            reserve_s += finishing_s(runner.recipe, self._context.dataset, photo_s)
+            trials = self.scheduler.trials_of(device)
+            reserve_s += finishing_s(runner.recipe, self._context.dataset, trials, self._decode_s)
         self._budget.reserve_s = reserve_s
 
     def _delete_artifacts(self) -> None:

@@ -16,6 +16,7 @@ from edgeplant.runtime.units import format_size_wh, parse_size_wh
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.search_settings import VariableSettings
 from edgeplant.tasks import get_task
+from edgeplant.tasks.classify.foundation import FOUNDATION_MODELS
 from edgeplant.tuning.executors.client import WorkerClient
 from edgeplant.tuning.executors.messages import CheckWeights
 from edgeplant.tuning.notes import Notes
@@ -23,6 +24,8 @@ from edgeplant.tuning.variables import Variables, candidate_recipe, choices_of, 
 
 _STRIDE = 32
 _LEAST_SIDE = 64
+_USUAL_SIDE = 224  # which pretrained networks expect, however small the photos are
+_MOST_ENLARGED = 1.2
 
 
 def shaped_like_photos(
@@ -39,6 +42,30 @@ def shaped_like_photos(
         size_wh = [max(_LEAST_SIDE, _STRIDE * math.ceil(side * share / _STRIDE)) for share in filled]
         choices.append(format_size_wh(parse_size_wh(size_wh)))
     return variables | {"model.imgsz": VariableSettings.model_validate({"choices": choices, "ordered": True})}
+
+
+def for_classifier(variables: Variables, recipe: Recipe, dataset: Dataset) -> Variables:
+    """Leave out of the default space what would waste time on these photos and settings."""
+    if recipe.search.space is not None or not get_task(str(recipe.task)).has_logistic_mode:
+        return variables
+    if "model.name" in variables and "logistic" not in choices_of(variables, recipe, "train.mode"):
+        variables = without_choices(variables, "model.name", FOUNDATION_MODELS)
+    if "model.imgsz" in variables:
+        photo_side = np.median([max(sample.size_wh) for sample in dataset.split("train")])
+        sizes = choices_of(variables, recipe, "model.imgsz")
+        enlarging = [size for size in sizes if max(parse_size_wh(size)) > max(_USUAL_SIDE, _MOST_ENLARGED * photo_side)]
+        if len(enlarging) < len(sizes):
+            variables = without_choices(variables, "model.imgsz", enlarging)
+    if recipe.train.pool and "train.distill" in variables:
+        variables = without_choices(variables, "train.distill", [0.0])
+    return variables
+
+
+def for_hardware(variables: Variables, recipe: Recipe, on_gpu: bool) -> Variables:
+    """Without a GPU, leave out of the default space the foundation models that need one."""
+    if on_gpu or recipe.search.space is not None or "model.name" not in variables:
+        return variables
+    return without_choices(variables, "model.name", [name for name, row in FOUNDATION_MODELS.items() if row.needs_gpu])
 
 
 def for_device(variables: Variables, recipe: Recipe, target: DeviceTarget, notes: Notes) -> Variables:

@@ -16,7 +16,7 @@ from edgeplant.devices.survey import Survey
 from edgeplant.pipeline.data import leak_warnings
 from edgeplant.pipeline.export.confidence import check_confidence, gives_one_label
 from edgeplant.pipeline.export.device_target import DeviceTarget
-from edgeplant.pipeline.external import read_external, target_of
+from edgeplant.pipeline.external import pool_of, read_external, target_of
 from edgeplant.pipeline.teacher import teacher_of
 from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.errors import EdgeplantError, suggest
@@ -67,7 +67,11 @@ def _plan(
     recipe = recipe.changed({"task": task.name, "search.limits.min_recall": _min_recall(recipe, dataset)})
     notes.add(*leak_warnings(dataset, recipe))
     _check_search(recipe, task, dataset)
+    if recipe.search.space is None and (recipe.train.init or recipe.adapt.target):
+        # These start from a network that is fine-tuned whole.
+        recipe = recipe.with_defaults({"train.mode": "finetune", "train.freeze": 0})
     variables = narrowing.shaped_like_photos(variables_for(recipe, overrides), recipe, dataset, link.device.camera)
+    variables = narrowing.for_classifier(variables, recipe, dataset)
     _check_field_photos(recipe, variables, task, dataset, overrides, notes)
     if target:
         if task.parts and not link.capabilities.runs_votes:
@@ -131,6 +135,8 @@ def _check_search(recipe: Recipe, task: BaseTask, dataset: Dataset) -> None:
     search = recipe.search
     if ALGORITHMS[search.algorithm].keeps_niches and len(set(search.axes[1:3]) - set(SCORES)) < 2:
         raise EdgeplantError(f"{search.algorithm} lays its grid over two costs. List two in search.objectives.")
+    if recipe.train.pool:
+        pool_of(recipe.train.pool, dataset)
     if recipe.train.teacher:
         teacher_of(recipe, task.name, dataset.classes)
     if search.metric not in (None, *task.metrics):

@@ -11,7 +11,7 @@ from edgeplant.store.search_settings import SearchSettings
 from edgeplant.store.trial import Trial
 from edgeplant.tuning import selection
 from edgeplant.tuning.weights_pool import WeightsPool
-from edgeplant.tuning.winner import FINALISTS
+from edgeplant.tuning.winner import FINALISTS, by_graph
 from edgeplant.tuning.work_folder import WorkFolder
 
 
@@ -32,8 +32,9 @@ def delete_artifacts(
 ) -> None:
     """Delete the runs and bundles that are of no more use, and past `search.max_disk_mb` the less useful too.
 
-    The finalists, the latest and the most accurate weights, and the `pinned` trainings stay whatever their size. A run
-    keeps those that it started from and was taught by, without which its recipe could not be repeated.
+    The finalists, the best trial inside the limits, the bundles of the reference and of the fastest usable trial, the
+    latest and the most accurate weights, and the `pinned` trainings stay whatever their size. A run keeps those that
+    it started from and was taught by, without which its recipe could not be repeated.
     """
     usable = pool.usable()
     if not usable:
@@ -53,8 +54,14 @@ def delete_artifacts(
         trials = device.trials
         settings = device.settings
         contenders = selection.contenders(trials, settings)
-        for trial in contenders[:FINALISTS]:
-            kept |= all_of(trial)
+        for finalist, *_ in by_graph(contenders)[:FINALISTS]:
+            kept |= all_of(finalist)
+        if best := selection.best_feasible(trials, settings.limits):  # the last to fall out of the tolerance
+            kept |= all_of(best)
+        wanted += [all_of(trial) for trial in selection.possible_winners(trials, settings)]
+        fastest = selection.possible_fastest(trials, settings)
+        kept |= {work.bundle(trial.number) for trial in (*selection.possible_references(trials), *fastest[:1])}
+        wanted += [{work.bundle(trial.number)} for trial in fastest]
         front = selection.front(trials, settings.limits, settings.axes)
         promising = [trial for trial in trials if selection.is_promising(trial, trials, settings)]
         wanted += [{work.bundle(trial.number)} for trial in (*front, *selection.elites(trials, settings).values())]

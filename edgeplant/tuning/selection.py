@@ -1,4 +1,4 @@
-"""Limits, the front and the winner, from a study's trials."""
+"""Limits, the front, the winner and the reference, from a study's trials."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from edgeplant.store.search_settings import SCORES, Limits, SearchSettings
 from edgeplant.store.trial import Trial
 
 PROMISING_POINTS = 1.5  # beyond the tolerance: weights that score this well are tried on every engine and precision
+USABLE_SHARE = 0.75  # of the reference's val score, which the fastest usable model must have
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Miss:
 
     what: str
     amount: float  # positive, and relative to the limit, so that different misses can be added
+    limit: str  # the limit's name, such as `4 ms limit`
 
 
 def misses(trial: Trial, limits: Limits) -> list[Miss]:
@@ -35,17 +37,19 @@ def misses(trial: Trial, limits: Limits) -> list[Miss]:
         ("size", trial.size_mb, limits.max_size_mb, "MB"),
     ):
         if value is not None and limit is not None and value > limit:
-            found.append(Miss(f"{name} {value:.3g} {unit} is over {limit:g} {unit}", math.log(value / limit)))
+            what = f"{name} {value:.3g} {unit} is over {limit:g} {unit}"
+            found.append(Miss(what, math.log(value / limit), f"{limit:g} {unit} limit"))
     if trial.score:
         for row in trial.score.per_class:
             wanted = limits.min_recall.get(row.name, 0.0)
             recall = row.recall or 0.0
             if wanted - recall > 1e-9:
-                found.append(Miss(f"recall of {row.name} {recall:.1%} is under {wanted:.1%}", 1 - recall / wanted))
+                what = f"recall of {row.name} {recall:.1%} is under {wanted:.1%}"
+                found.append(Miss(what, 1 - recall / wanted, f"{100 * wanted:g}% limit on the recall of {row.name}"))
     gate = trial.gate_result
     if gate and not gate.passed:
-        what = f"it lost {gate.drop_points:.1f} points against FP32, over {gate.max_drop_points:g}"
-        found.append(Miss(what, gate.excess_points / 100))
+        what = f"it failed its gate: it lost {gate.drop_points:.1f} points against FP32, over {gate.max_drop_points:g}"
+        found.append(Miss(what, gate.excess_points / 100, f"{gate.max_drop_points:g}-point gate"))
     return found
 
 
@@ -84,13 +88,13 @@ def scalarizer(settings: SearchSettings) -> Scalarizer:
     def weighted(_: np.ndarray, points: np.ndarray) -> np.ndarray:
         return (points * units) @ np.array([weights.get(name, 0.0) for name in names])
 
-    def within_tolerance(known: np.ndarray, points: np.ndarray) -> np.ndarray:
+    def past_tolerance(known: np.ndarray, points: np.ndarray) -> np.ndarray:
         """A point beyond the tolerance weighs as two doublings, and so does one by which the best is left behind."""
         behind = 100 * (points[:, 0] - known[:, 0].min())
         beyond = np.sign(behind) * np.maximum(np.abs(behind) - settings.tolerance, 0)
         return (points * units)[:, names.index(settings.objective)] + 2 * beyond
 
-    return weighted if weights else within_tolerance
+    return weighted if weights else past_tolerance
 
 
 def feasible(trials: Sequence[Trial], limits: Limits) -> list[Trial]:
@@ -116,6 +120,35 @@ def elites(trials: Sequence[Trial], settings: SearchSettings) -> dict[Niche, Tri
     return best
 
 
+def best_feasible(trials: Sequence[Trial], limits: Limits) -> Trial | None:
+    """The most accurate trial inside the limits, from which the tolerance counts."""
+    return min(feasible(trials, limits), key=_accuracy_rank, default=None)
+
+
+def points_below(trial: Trial, other: Trial) -> float:
+    """By how many points a trial's val score is below another's."""
+    return 100 * (_value(other) - _value(trial))
+
+
+def within_tolerance(trials: Sequence[Trial], settings: SearchSettings) -> list[Trial]:
+    """The trials inside the limits that are within `tolerance` of the best of them; with `weights`, all of them."""
+    scored = [trial for trial in feasible(trials, settings.limits) if trial.value is not None and trial.score]
+    if settings.weights:
+        return scored
+    best = max(map(_value, scored), default=0.0)
+    return [trial for trial in scored if 100 * (best - _value(trial)) <= settings.tolerance + 1e-9]
+
+
+def weighted_cost(trial: Trial, settings: SearchSettings) -> float:
+    """What the winner has least of, by the trial's latest timing: the objective, or the sum under `weights`."""
+    weights = settings.weights or {settings.objective: 1.0}
+    total = 0.0
+    for name, weight in weights.items():
+        value = minimised(trial, name, final=True)
+        total += math.inf if value is None else weight * value * _unit(name)
+    return total
+
+
 def contenders(trials: Sequence[Trial], settings: SearchSettings) -> list[Trial]:
     """The trials that may win, the likeliest first.
 
@@ -123,22 +156,85 @@ def contenders(trials: Sequence[Trial], settings: SearchSettings) -> list[Trial]
     get there by luck, so its val loss, which weighs every photo, must also be near the lowest among them. With
     `weights`, their sum alone decides.
     """
-    scored = [trial for trial in feasible(trials, settings.limits) if trial.value is not None and trial.score]
+    scored = within_tolerance(trials, settings)
     if scored and not settings.weights:
-        best = max(map(_value, scored))
-        scored = [trial for trial in scored if 100 * (best - _value(trial)) <= settings.tolerance + 1e-9]
         lowest = min(map(_loss, scored))
         scored = [trial for trial in scored if _loss(trial) <= lowest + settings.loss_tolerance]
-    weights = settings.weights or {settings.objective: 1.0}
+    return sorted(scored, key=lambda trial: (weighted_cost(trial, settings), *_accuracy_rank(trial)))
 
-    def weighted_cost(trial: Trial) -> float:
-        total = 0.0
-        for name, weight in weights.items():
-            value = minimised(trial, name, final=True)
-            total += math.inf if value is None else weight * value * _unit(name)
-        return total
 
-    return sorted(scored, key=lambda trial: (weighted_cost(trial), -_value(trial), _loss(trial)))
+def possible_winners(trials: Sequence[Trial], settings: SearchSettings) -> list[Trial]:
+    """The trials that may yet win if a later one raises the best score, the cheapest first.
+
+    They are within the tolerance, and no cheaper one is as good in both val score and val loss.
+    """
+    found: list[Trial] = []
+    near = within_tolerance(trials, settings)
+    for trial in sorted(near, key=lambda each: (weighted_cost(each, settings), *_accuracy_rank(each))):
+        if not any(_value(cheaper) >= _value(trial) and _loss(cheaper) <= _loss(trial) for cheaper in found):
+            found.append(trial)
+    return found
+
+
+def possible_references(trials: Sequence[Trial]) -> list[Trial]:
+    """The reference, and the trials that would take its place in turn.
+
+    An export that failed its gate is no reference once another of its weights has passed. So the list goes from the
+    most accurate down to the first that passed.
+    """
+    complete = [trial for trial in trials if trial.state == "complete"]
+    sound_weights = {trial.trained_in for trial in complete if _passed_gate(trial)}
+    found: list[Trial] = []
+    for trial in sorted(complete, key=lambda each: (*_accuracy_rank(each), each.measure("latency") or math.inf)):
+        if _passed_gate(trial):
+            return [*found, trial]
+        if trial.trained_in not in sound_weights:
+            found.append(trial)
+    return found
+
+
+def reference(trials: Sequence[Trial]) -> Trial | None:
+    """The most accurate complete trial on val, whatever the limits. Of equals, it has the lower val loss."""
+    return next(iter(possible_references(trials)), None)
+
+
+def cost_name(settings: SearchSettings) -> str:
+    """The objective by which one trial is cheaper than another. Latency stands in for one that is a score."""
+    return "latency" if settings.objective in SCORES else settings.objective
+
+
+def cheapest_first(trials: Sequence[Trial], settings: SearchSettings) -> list[Trial]:
+    """Sort trials by the objective, in their latest timing. Of equals, the more accurate comes first."""
+
+    def cost(trial: Trial) -> float:
+        value = minimised(trial, cost_name(settings), final=True)
+        return math.inf if value is None else value
+
+    return sorted(trials, key=lambda trial: (cost(trial), *_accuracy_rank(trial)))
+
+
+def usable(trials: Sequence[Trial], settings: SearchSettings, best: Trial) -> list[Trial]:
+    """The trials that passed their gate and have most of the score of the reference `best`, the cheapest first."""
+    least = USABLE_SHARE * _value(best) - 1e-9
+    found = [trial for trial in trials if trial.state == "complete" and _passed_gate(trial) and _value(trial) >= least]
+    return cheapest_first(found, settings)
+
+
+def possible_fastest(trials: Sequence[Trial], settings: SearchSettings) -> list[Trial]:
+    """The fastest usable trial, and those that would take its place in turn as the reference's score rises."""
+    best = reference(trials)
+    if best is None:
+        return []
+    found: list[Trial] = []
+    for trial in usable(trials, settings, best):
+        if not found or _value(trial) > _value(found[-1]):
+            found.append(trial)
+    return found
+
+
+def fastest_usable(trials: Sequence[Trial], settings: SearchSettings) -> Trial | None:
+    """The cheapest trial that passed its gate and has three quarters of the reference's score, whatever the limits."""
+    return next(iter(possible_fastest(trials, settings)), None)
 
 
 def is_promising(trial: Trial, trials: Sequence[Trial], settings: SearchSettings) -> bool:
@@ -159,6 +255,15 @@ def nearest_miss(trials: Sequence[Trial], limits: Limits) -> Trial | None:
 def _unit(objective: str) -> float:
     """The factor that turns a minimised objective into points of score, or into doublings of cost."""
     return 100 if objective in SCORES else 1 / math.log(2)
+
+
+def _passed_gate(trial: Trial) -> bool:
+    return trial.gate_result is None or trial.gate_result.passed
+
+
+def _accuracy_rank(trial: Trial) -> tuple[float, float]:
+    """A sort key that puts the most accurate first, and of equals the one with the lower val loss."""
+    return -_value(trial), _loss(trial)
 
 
 def _value(trial: Trial) -> float:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from edgeplant.runtime.child import ChildTimeoutError
 from edgeplant.runtime.errors import EdgeplantError
@@ -14,20 +16,21 @@ from edgeplant.runtime.progress import clock
 from edgeplant.store import study as studies
 from edgeplant.store.recipe import Recipe, read_recipe
 from edgeplant.tasks import get_task
-from edgeplant.tuning.cost_model import CostModel
+from edgeplant.tuning.budget import PROBE_SHARE
+from edgeplant.tuning.cost_model import FORWARD, CostModel
 from edgeplant.tuning.epoch_costs import Architecture, EpochCosts, SizeWH, measure_epoch_costs
 from edgeplant.tuning.executors import Executor
 from edgeplant.tuning.executors.client import WorkerClient, WorkerContext
 from edgeplant.tuning.executors.messages import LoadPhotos
 from edgeplant.tuning.loop import SearchLoop
-from edgeplant.tuning.narrowing import with_available_weights
+from edgeplant.tuning.narrowing import for_hardware, with_available_weights
 from edgeplant.tuning.notes import Notes
 from edgeplant.tuning.planning import DevicePlan
 from edgeplant.tuning.scheduling.scheduler import DeviceSpace, Scheduler
 from edgeplant.tuning.stages import is_export_key
 from edgeplant.tuning.state import ResumeState
 from edgeplant.tuning.trial_runner import TrialRunner
-from edgeplant.tuning.variables import Variables, is_excluded, with_variables
+from edgeplant.tuning.variables import Variables, choices_of, is_excluded, with_variables
 from edgeplant.tuning.weights_pool import WeightsPool
 
 log = logging.getLogger("edgeplant")
@@ -49,7 +52,10 @@ def start_loop(
     recipe = plans[0].recipe
     variables = plans[0].variables
     if state.has_begun:
-        variables = read_recipe(folder / studies.RECIPE).search.space or {}  # in which its positions lie
+        stored = read_recipe(folder / studies.RECIPE).search
+        variables = stored.space or {}  # in which its positions lie
+        plans = [replace(plan, recipe=_with_exclusions(plan.recipe, stored.exclude)) for plan in plans]
+        recipe = plans[0].recipe
         if (folder / studies.LOG).exists():
             studies.drop_cut_line(folder)
         notes.add(f"The search was resumed after {clock(state.seconds)}.")
@@ -58,7 +64,7 @@ def start_loop(
         variables = _measure_costs(variables, recipe, executor.worker, state)
         assert state.costs is not None
         notes.lines += state.notes
-        decode_s = _load_photos(worker, _fit_to_budget(state.costs, recipe, context, notes))
+        decode_s = _load_photos(worker, _fit_to_budget(state.costs, recipe, variables, context, notes))
     except ChildTimeoutError as error:
         if not state.has_begun or state.costs is None:  # otherwise there is time only to finish
             raise EdgeplantError("The budget ran out before the first trial. Raise --budget.") from error
@@ -87,6 +93,10 @@ def study_recipe(recipes: Sequence[Recipe]) -> Recipe:
     return recipes[0].changed({"search.device": [recipe.search.device for recipe in recipes]})
 
 
+def _with_exclusions(recipe: Recipe, rules: Sequence[Mapping[str, Any]]) -> Recipe:
+    return recipe.changed({"search.exclude": [*rules, *(rule for rule in recipe.search.exclude if rule not in rules)]})
+
+
 def _measure_costs(variables: Variables, recipe: Recipe, worker: WorkerClient, state: ResumeState) -> Variables:
     """Put the epochs' costs in `state`, unless it has them for this hardware. Returns the variables that are left."""
     hardware = worker.start()
@@ -95,6 +105,7 @@ def _measure_costs(variables: Variables, recipe: Recipe, worker: WorkerClient, s
     log.info("Loading the networks and timing a few training steps, to plan the budget.")
     notes = Notes()
     if not state.has_begun:
+        variables = for_hardware(variables, recipe, hardware.gpu)
         variables = with_available_weights(variables, recipe, worker, notes)
     state.costs = measure_epoch_costs(variables, recipe, worker, notes)
     state.hardware = hardware
@@ -102,7 +113,9 @@ def _measure_costs(variables: Variables, recipe: Recipe, worker: WorkerClient, s
     return variables
 
 
-def _fit_to_budget(costs: EpochCosts, recipe: Recipe, context: WorkerContext, notes: Notes) -> list[SizeWH]:
+def _fit_to_budget(
+    costs: EpochCosts, recipe: Recipe, variables: Variables, context: WorkerContext, notes: Notes
+) -> list[SizeWH]:
     """Fit a training's share to the budget, and return the input sizes to keep in memory."""
     budget = context.budget
     table = {
@@ -114,7 +127,12 @@ def _fit_to_budget(costs: EpochCosts, recipe: Recipe, context: WorkerContext, no
         raise EdgeplantError("search.exclude leaves no network at any input size. Exclude less.")
     if recipe.search.fit:
         budget.fit_to(list(table.values()), recipe.train.epochs)
-    kept = [candidate for candidate, epoch_s in table.items() if budget.affords(epoch_s)]
+    has_probes = "logistic" in choices_of(variables, recipe, "train.mode")
+    kept = [
+        candidate
+        for candidate, epoch_s in table.items()
+        if budget.affords(epoch_s) or (has_probes and FORWARD * epoch_s <= PROBE_SHARE * budget.seconds)
+    ]
     if len(kept) < len(table):
         notes.add(
             f"{len(table) - len(kept)} of {len(table)} combinations of network and input size train too slowly for "

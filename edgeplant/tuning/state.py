@@ -33,8 +33,9 @@ _FREE = (
     "search.device",
     "search.ray",
     "search.max_disk_mb",
-    "search.transfer",  # this and the next are known by their photos
+    "search.transfer",  # this and the next two are known by their photos
     "adapt.target",
+    "train.pool",
     "train.gpu",
     "train.cache_mb",
 )
@@ -135,10 +136,11 @@ def open_state(folder: Path, recipe: Recipe, dataset: str, devices: list[DeviceI
     known = _read_state(folder)
     if not known.has_begun:
         return fresh
+    # The default space's exclusions may have changed with it, and the study keeps to its own.
     differences = [
         str(Difference(key, before, fresh.settings.get(key)))
         for key, before in known.settings.items()
-        if before != fresh.settings.get(key)
+        if before != fresh.settings.get(key) and not (key == "search.exclude" and recipe.search.space is None)
     ]
     if not is_same_data(known.dataset, dataset):
         differences.append("the dataset's photos, labels or split have changed")

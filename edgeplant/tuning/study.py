@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import math
 import shutil
@@ -15,7 +16,7 @@ from edgeplant import __version__
 from edgeplant.data.dataset import Dataset
 from edgeplant.data.unlabelled import digest_of
 from edgeplant.pipeline.data import other_inputs, read_for_training
-from edgeplant.pipeline.external import target_of
+from edgeplant.pipeline.external import pool_of, target_of
 from edgeplant.report.study import Niches, write_report
 from edgeplant.runtime.child import Child
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
@@ -27,16 +28,16 @@ from edgeplant.store import study as studies
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.run import CHECKPOINT, WEIGHTS
 from edgeplant.store.study import Study
-from edgeplant.tasks import get_task
 from edgeplant.tuning import selection
 from edgeplant.tuning import state as states
 from edgeplant.tuning.budget import Budget
+from edgeplant.tuning.copies import find_copies
 from edgeplant.tuning.disk import DiskFullError, is_disk_full
 from edgeplant.tuning.executors import Executor
 from edgeplant.tuning.executors.client import WorkerContext
 from edgeplant.tuning.executors.local import SubprocessClient, SubprocessExecutor, spawn_worker
 from edgeplant.tuning.executors.ray import ray_executor
-from edgeplant.tuning.finalize import finalize, publish, scores_on_device
+from edgeplant.tuning.finalize import finalize, publish, scores_on_device, study_metric
 from edgeplant.tuning.loop import SearchLoop
 from edgeplant.tuning.notes import Notes
 from edgeplant.tuning.planning import DevicePlan, plan_devices
@@ -99,6 +100,8 @@ def _fingerprint(recipe: Recipe, datasets: Sequence[Dataset]) -> str:
     fingerprint = "".join(dataset.fingerprint() for dataset in datasets)
     if recipe.adapt.target:
         fingerprint += digest_of(target_of(recipe.adapt.target, datasets[0]))
+    if recipe.train.pool:
+        fingerprint += digest_of(pool_of(recipe.train.pool, datasets[0]))
     return fingerprint
 
 
@@ -146,8 +149,9 @@ def _finish(folder: Path, loop: SearchLoop, context: WorkerContext, state: Resum
         notes.add("It had ended before, so an earlier winner has been scored on test too.")
     staging = context.work.staging
     shutil.rmtree(staging, ignore_errors=True)
+    copies = functools.cache(lambda: find_copies(dataset, recipe.search.budget, notes))
     results = [
-        finalize(loop.scheduler.trials_of(index), runner, staging / str(index), notes)
+        finalize(loop.scheduler.trials_of(index), runner, staging / str(index), notes, copies)
         for index, runner in enumerate(runners)
     ]
     first = results[0].outcome
@@ -155,11 +159,8 @@ def _finish(folder: Path, loop: SearchLoop, context: WorkerContext, state: Resum
         folder=folder,
         recipe=recipe,
         trials=tuple(sorted((trial for result in results for trial in result.trials), key=lambda trial: trial.number)),
-        metric=recipe.search.metric or get_task(str(recipe.task)).main_metric(dataset),
-        winner=first.winner,
-        nearest_miss=first.nearest_miss,
-        front=first.front,
-        test=first.test,
+        metric=study_metric(recipe, dataset),
+        **vars(first),
         seconds=context.budget.elapsed_s,
         notes=tuple(dict.fromkeys(notes.lines)),
         provenance={
@@ -169,6 +170,7 @@ def _finish(folder: Path, loop: SearchLoop, context: WorkerContext, state: Resum
             "skipped": len(dataset.skipped),
             "hardware": state.hardware.description,
             "tested_on_device": bool(first.test) and scores_on_device(runners[0]),
+            "test_copies": copies().to_dict() if any(result.outcome.reference for result in results) else None,
             "edgeplant": __version__,
         },
         devices={runner.name: result.outcome for runner, result in zip(runners, results, strict=True) if runner.name},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import shutil
 import time
 from collections.abc import Sequence
@@ -119,7 +120,12 @@ class TrialRunner:
         recipe = self.pool.recipe_for(settings)
         width, height = recipe.model.imgsz
         epochs = "1 epoch" if plan.epochs == 1 else f"{plan.epochs} epochs"
-        parts = [f"{Architecture.of(recipe.model)} at {width}x{height} for {epochs}", *techniques.describe(recipe)]
+        network = f"{Architecture.of(recipe.model)} at {width}x{height}"
+        if recipe.train.mode == "logistic":
+            return f"a linear head on a frozen {network}"
+        parts = [f"{network} for {epochs}", *techniques.describe(recipe)]
+        if recipe.train.freeze:
+            parts.append(f"frozen to stage {recipe.train.freeze}")
         if plan.parent:
             parts.append(f"from trial {plan.parent}")
         if plan.teacher:
@@ -184,7 +190,8 @@ class TrialRunner:
             raise EdgeplantError(f"{recipe.model.name} cannot be exported to {export.engine} in {export.precision}.")
         limits = recipe.search.limits
         proven = keys.export in self.graphs.exportable or get_task(str(recipe.task)).is_known_to_export(recipe.model)
-        if keys.speed not in self.graphs.timings and (limits.max_latency_ms or limits.max_size_mb or not proven):
+        is_limited = (limits.max_latency_ms or limits.max_size_mb) and math.isfinite(job.limit_slack)
+        if keys.speed not in self.graphs.timings and (is_limited or not proven):
             self.graphs.exportable.setdefault(keys.export, proven)  # which stays if the draft fails
             (profile,) = self.measure([self._export_draft(job.proposal.settings)], TIMING_S, check=False)
             self.graphs.timings[keys.speed] = Timing(profile, trial=None)

@@ -27,6 +27,8 @@ _NOT_SEARCHABLE = (
     "train.augmentations",
     "train.init",
     "train.teacher",
+    "train.pool",
+    "train.pool_limit",
     "classifier.healthy_crops",
     "export.cpu_kind",
     "adapt.target",
@@ -66,10 +68,11 @@ def variables_for(recipe: Recipe, flags: Collection[str]) -> Variables:
     _check_searchable(variables, values)
     variables = {name: variable for name, variable in variables.items() if name not in fixed}
     resolved = {}
-    for name, variable in variables.items():
+    for name, variable in list(variables.items()):
         when = {normal_key(other): _as_read(recipe, other, wanted) for other, wanted in variable.when.items()}
         if not all(holds(wanted, values[other]) for other, wanted in when.items() if other not in variables):
-            continue  # a fixed setting rules it out
+            del variables[name]  # a fixed setting rules it out, so it is fixed for those that depend on it
+            continue
         _as_read(recipe, name, values_of(variable))  # which refuses a range that leaves what the key can take
         choices = _as_read(recipe, name, variable.choices) if variable.choices else None
         when = {other: wanted for other, wanted in when.items() if other in variables}

@@ -13,6 +13,7 @@ from edgeplant.search.space import Settings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.trial import TrainingPlan, TrainingRecord, TrainingResult, Trial
 from edgeplant.tuning.executors import TrainingFailure, TrainingOutcome
+from edgeplant.tuning.executors.messages import TrainReport
 from edgeplant.tuning.stages import training_key, training_settings
 from edgeplant.tuning.work_folder import WorkFolder
 
@@ -87,6 +88,8 @@ class WeightsPool:
 
     def add(self, trial: int, settings: Settings, plan: TrainingPlan, outcome: TrainingOutcome) -> Training:
         """Record a training that has just ended. A failed one's folder is removed."""
+        if isinstance(outcome, TrainReport) and outcome.cut_short:
+            plan = replace(plan, epochs=outcome.epochs)
         record = TrainingRecord(plan, plan.epochs + self._inherited_epochs(settings, plan))
         if isinstance(outcome, TrainingFailure):
             return self._store(Training(trial, settings, record, outcome.reason))
@@ -97,6 +100,8 @@ class WeightsPool:
             parameters=outcome.parameters,
             flops=outcome.flops,
             stopped=outcome.stopped,
+            cut_short=outcome.cut_short,
+            shallower_errors=list(outcome.shallower_errors),
         )
         failure = None
         if outcome.stopped:

@@ -77,4 +77,8 @@ def test_the_command_that_made_a_run_finds_it_finished(folder, dataset, tmp_path
 @for_each("path", *RECIPES)
 def test_a_recipe_opens_with_every_value_that_it_states(path, tmp_path):
     read_recipe(path).save(tmp_path / "recipe.yaml")
-    assert changed_values(read_yaml(path), read_yaml(tmp_path / "recipe.yaml")) == []
+    stated = read_yaml(path)
+    study = next((folder for folder in path.parents if (folder / "study.json").exists()), None)
+    if study and (parent := stated["train"].get("init")):  # which is found where the study is now
+        stated["train"]["init"] = str(study.resolve() / "work" / Path(parent).name)
+    assert changed_values(stated, read_yaml(tmp_path / "recipe.yaml")) == []

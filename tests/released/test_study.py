@@ -41,6 +41,14 @@ def test_a_study_opens_whole(folder):
     assert winner.gate["passed"] is True
     assert winner.profile.device["name"]
     assert study.provenance["photos"]["train"] > 0
+    assert (study.reference, study.roles()) == (None, [])
+
+
+@for_each("folder", "study")
+def test_the_winners_recipe_trains_from_the_run_in_the_studys_own_work_folder(folder, tmp_path):
+    overrides = {"data.root": folder.parent / "synthetic-leaves", "train.epochs": 1}
+    run = workflows.train(folder / "best.yaml", tmp_path / "run", overrides)
+    assert run.recipe.train.init.parent == folder / "work"
 
 
 @for_each("folder", "study")
@@ -66,6 +74,13 @@ def test_a_study_extends_by_a_trial_in_its_own_space(folder, cli, tmp_path):
 
     missing = missing_keys(read_json(folder / "study.json"), read_json(study / "study.json"))
     assert [key for key in missing if not key.startswith("finalists.")] == []  # the finalists may be other trials
-    assert read_study(study).winner is not None
+    extended = read_study(study)
+    assert extended.winner is not None
+    assert extended.reference.val == max(trial.value or 0 for trial in extended.trials)
+    assert read_json(study / "study.json")["format_version"] == 2
+    assert read_yaml(study / "best.yaml")["train"]["init"].startswith("work/run-")
+    page = (study / "report.html").read_text()
+    assert "/home/grower" not in page
+    assert str(folder.parent) not in page
     assert (study / "report.html").is_file()
     cli("predict", study / "best", folder.parent / "photos")

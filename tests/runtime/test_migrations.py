@@ -40,9 +40,17 @@ def test_a_present_manifest_keeps_its_own_values():
     assert upgraded(migrations.upgrade_manifest, manifest) == manifest
 
 
-def test_an_old_study_has_no_outcomes_by_device():
-    assert upgraded(migrations.upgrade_study, {"winner": 3}) == {"winner": 3, "devices": {}}
-    assert upgraded(migrations.upgrade_study, {"devices": {"pi": {}}}) == {"devices": {"pi": {}}}
+def test_an_old_study_has_no_outcomes_by_device_and_no_reference():
+    absent = dict.fromkeys(("reference", "fastest", "winner_summary", "speed_cost")) | {"advice": [], "why_lost": {}}
+    assert upgraded(migrations.upgrade_study, {"winner": 3}) == {"winner": 3, "devices": {}, **absent}
+    assert upgraded(migrations.upgrade_study, {"devices": {"pi": {}}}) == {"devices": {"pi": absent}, **absent}
+    assert upgraded(migrations.upgrade_study, {"reference": {"trial": 2}})["reference"] == {"trial": 2}
+
+
+def test_an_old_studys_path_to_its_own_run_is_known_by_its_end():
+    assert migrations.path_in_moved_study("/home/me/work/study/work/run-18") == "work/run-18"
+    assert migrations.path_in_moved_study("/study/work/run-2/unadapted") == "work/run-2/unadapted"
+    assert migrations.path_in_moved_study("/home/me/work/my-run") is None
 
 
 def test_an_old_trial_that_trained_takes_its_val_error_from_its_bundle():

@@ -1,6 +1,5 @@
 """A scheduler whose jobs are answered from a formula, on a clock that only its trainings move."""
 
-import math
 from dataclasses import replace
 
 from edgeplant.data.dataset import Dataset
@@ -24,7 +23,10 @@ class Simulation:
     """`accuracy` maps a candidate's recipe to its val score. Its latency in ms is the side of its input."""
 
     def __init__(self, folder, dataset: Dataset, space, accuracy=lambda recipe: 0.9, devices=1, **settings):
-        recipe = Recipe().changed({"task": "classify", "model.imgsz": 32, "train.epochs": 10, "search.space": space})
+        """With None for `space` it is the default one, in which a network's cost goes by its depth."""
+        recipe = Recipe().changed({"task": "classify", "train.epochs": 10, "search.space": space})
+        if space is not None:
+            recipe = recipe.changed({"model.imgsz": 32})
         recipe = recipe.changed({key.replace("__", "."): value for key, value in settings.items()})
         variables = variables_for(recipe, [])
         self.recipe = with_variables(recipe, variables)
@@ -33,7 +35,7 @@ class Simulation:
         self.work = WorkFolder(folder)
         self.pool = WeightsPool(self.recipe, self.work)
         lines = {
-            Architecture(name, stages): CostLine(0.0, PIXEL_S, fixed_input_size=False)
+            Architecture(name, stages): CostLine(0.0, PIXEL_S * (1 if space else (stages or 4) / 8), False)
             for name in choices_of(variables, recipe, "model.name")
             for stages in choices_of(variables, recipe, "model.stages")
         }
@@ -52,13 +54,18 @@ class Simulation:
         recipe = self.pool.recipe_for(settings)
         self.budget.started -= TRIAL_S
         if job.plan:
-            self.budget.started -= job.plan.epochs * PIXEL_S * math.prod(recipe.model.imgsz)
+            self.budget.started -= self.costs.training_s(recipe, job.plan.epochs)
             self.work.run(number).mkdir()
             outcome = outcome or report(self.accuracy(recipe) + 0.001 * job.plan.further, job.plan.epochs)
+            if recipe.train.mode == "logistic":
+                cuts = [recipe.changed({"model.stages": stage}) for stage in range(1, recipe.model.stages or 4)]
+                outcome = replace(outcome, shallower_errors=[1 - self.accuracy(cut) for cut in cuts])
+                self.costs.observe(recipe, None, outcome)
             training = self.pool.add(number, settings, job.plan, outcome)
         else:
             training = self.pool.find(settings)
-        done = trial(number, self.accuracy(recipe), recipe.model.imgsz[0], settings=settings, trained_in=training.trial)
+        logged = settings | {"train.epochs": training.record.plan.epochs}
+        done = trial(number, self.accuracy(recipe), recipe.model.imgsz[0], settings=logged, trained_in=training.trial)
         if training.failure:
             done = replace(done, state="failed", value=None, score=None, gate=None, profile=None)
         self.scheduler.tell(job, done)

@@ -12,7 +12,7 @@ from edgeplant import EdgeplantError, workflows
 from edgeplant.runtime.errors import DeviceError
 from edgeplant.store import study as studies
 from edgeplant.store.study import read_study, read_trials
-from edgeplant.tuning import loop
+from edgeplant.tuning import loop, selection
 from tests.support.recipes import write_recipe
 from tests.support.scenes import until
 
@@ -47,7 +47,10 @@ def test_a_search_goes_on_after_a_kill_and_a_full_disk_and_is_extended(leaves, t
     assert len({(trial.settings["model.imgsz"], trial.settings["model.prune"]) for trial in longer.trials}) == 6
     assert all(trial.training["teacher"] for trial in longer.trials[1:])
     assert any(trial.training["parent"] for trial in longer.trials)
-    assert len(list(out.glob("work/bundle-*"))) <= 4
+    kept = {int(path.name.removeprefix("bundle-")) for path in out.glob("work/bundle-*")}
+    fastest = selection.fastest_usable(read_trials(out), longer.recipe.search)
+    assert len(kept - {longer.reference.trial, fastest.number}) <= 4
+    out = out.rename(tmp_path / "moved")
     again = workflows.train(out / "best.yaml", tmp_path / "again")
     assert again.unexported_val.loss == pytest.approx(longer.trial(longer.winner).training["val_loss"], rel=1e-3)
     with pytest.raises(EdgeplantError, match=r"train.lr was 0.004 and is now 0.1"):

@@ -46,6 +46,8 @@ def test_the_study_holds_the_winner_the_front_and_the_table(study):
         "best",
         "run",
         "front",
+        "reference",
+        "fastest",
         "most-accurate",
         "work",
         "best.yaml",
@@ -72,6 +74,20 @@ def test_the_study_holds_the_winner_the_front_and_the_table(study):
     assert json.dumps(read_study(study.folder).summary()) == json.dumps(study.summary())
 
 
+def test_the_reference_and_the_fastest_usable_model_ship_as_they_were_scored(study):
+    stored = json.loads((study.folder / "study.json").read_text())["reference"]
+    assert stored.keys() >= {"trial", "val", "test", "latency_ms", "size_bytes"}
+    assert stored["val"] == max(trial.value for trial in study.trials)
+    for role in study.roles():
+        manifest = read_manifest(study.folder / role.folder)
+        assert manifest.scores["test"]["metrics"]["accuracy"] == role.model.test
+        assert manifest.size_bytes(study.folder / role.folder) == role.model.size_bytes
+        assert role.model.timed_with_winner
+    assert len(study.roles()) == 3
+    with (study.folder / "trials.csv").open() as file:
+        assert all(bool(row["why_lost"]) != (row["winner"] == "True") for row in csv.DictReader(file))
+
+
 def test_the_winners_recipe_makes_the_same_model(study, tmp_path):
     run = workflows.train(study.folder / "best.yaml", tmp_path / "run")
     workflows.export(run.folder, tmp_path / "bundle")
@@ -91,6 +107,8 @@ def test_the_report_stands_alone_and_keeps_names_as_text(study):
     assert [source[:15] for source in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:image/png;"] * 4
     assert "=&lt;img src=x&gt; $a^$" in page
     assert study.test.describe() in page
+    assert str(study.folder.parent) not in page
+    assert "The most accurate on val" in page
     assert study.trial(study.winner).profile.device["cpu"] in page
 
 
@@ -103,6 +121,16 @@ def test_with_nothing_feasible_nothing_is_trained_and_the_nearest_miss_is_shown(
     assert "is over 0.01 MB" in result.stderr
     assert not (study.folder / "best").exists()
     assert "No winner" in (study.folder / "report.html").read_text()
+
+
+def test_with_no_winner_the_reference_is_still_tested_and_shown(cli, leaves, tmp_path):
+    recipe = write_recipe(tmp_path, leaves, {"model.imgsz": [16], "export.precision": ["fp32"]}, epochs=1)
+    recalls = [word for folder in (leaves / "val").iterdir() for word in ("--min-recall", f"{folder.name}=1")]
+    printed = cli("search", recipe, "--out", tmp_path / "study", *recalls, code=3).stdout
+    study = read_study(tmp_path / "study")
+    assert (study.winner, study.test, study.speed_cost, study.reference.test_images) == (None, None, None, 40)
+    assert "Reference (reference/): resnet18 to stage 1" in printed
+    assert study.reference.description in (study.folder / "report.html").read_text()
 
 
 def test_a_trial_that_fails_its_gate_does_not_win_and_one_that_is_hopeless_is_stopped(leaves, tmp_path, monkeypatch):
@@ -172,6 +200,7 @@ def test_a_killed_or_hung_worker_costs_one_trial_and_no_late_failure_costs_the_w
     assert study.winner == 3
     page = (study.folder / "report.html").read_text()
     assert all(text in page for text in ("interrupted", "not timed again", "1 of these 41 test photos"))
+    assert (study.test.images, study.reference.test_without_copies_images) == (41, 40)
 
 
 def test_a_family_without_weights_is_dropped_and_with_none_the_search_stops(cli, leaves, tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from edgeplant.store.search_settings import Limits, SearchSettings
 from edgeplant.store.trial import Trial
-from edgeplant.tuning.selection import contenders, front, nearest_miss
+from edgeplant.tuning.selection import contenders, fastest_usable, front, nearest_miss, reference
 from tests.support.trials import trial
 
 
@@ -40,3 +40,22 @@ def test_the_front_is_over_score_latency_and_size():
     assert [
         each.number for each in front([*trials, Trial(5, 0, 0, {}, "failed")], Limits(), SearchSettings().axes)
     ] == [1, 2, 4]
+
+
+def test_the_reference_is_the_most_accurate_and_of_equals_has_the_lower_loss():
+    trials = [trial(1, 0.8, ms=1), trial(2, 0.9, ms=5, loss=0.3), trial(3, 0.9, ms=50, loss=0.2)]
+    assert reference([*trials, Trial(4, 0, 0, {}, "failed")]).number == 3
+    assert reference([Trial(1, 0, 0, {}, "dropped")]) is None
+
+
+def test_an_export_that_failed_its_gate_is_the_reference_only_until_its_weights_pass():
+    trials = [trial(1, 0.8, ms=1), trial(2, 0.9, ms=5, drop=3)]
+    assert reference(trials).number == 2
+    assert reference([*trials, trial(3, 0.89, ms=9, trained_in=2)]).number == 3
+
+
+def test_the_fastest_usable_passed_its_gate_and_has_three_quarters_of_the_references_score():
+    trials = [trial(1, 0.8, ms=9, mb=0.1), trial(2, 0.59, ms=1), trial(3, 0.7, ms=2, drop=3), trial(4, 0.6, ms=3)]
+    assert fastest_usable(trials, SearchSettings(limits={"max_latency_ms": 1})).number == 4
+    assert fastest_usable(trials, SearchSettings(objective="score")).number == 4
+    assert fastest_usable(trials, SearchSettings(objective="size")).number == 1

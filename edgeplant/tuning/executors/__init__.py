@@ -21,6 +21,7 @@ class TrainingOrder:
     settings: Settings  # dotted recipe keys, with its epochs and the paths of its parent and teacher
     rivals: tuple[Curve, ...]  # it is stopped early if it falls far behind one of these
     timeout_s: float  # after which its worker counts as hung
+    deadline_s: float | None = None  # after which it ends with its best epoch so far
 
 
 @dataclass(frozen=True)

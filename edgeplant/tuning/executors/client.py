@@ -65,7 +65,7 @@ class WorkerClient(ABC):
     def train(self, order: TrainingOrder, folder: Path) -> TrainingOutcome:
         """Train into `folder`. A fault that is not the candidate's is raised."""
         try:
-            return self.call(Train(order.settings, folder, order.rivals), order.timeout_s)
+            return self.call(Train(order.settings, folder, order.rivals, order.deadline_s), order.timeout_s)
         except DeviceError:
             raise
         except EdgeplantError as error:

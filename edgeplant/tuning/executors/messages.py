@@ -36,6 +36,8 @@ class TrainReport:
     seconds: float
     reused_work: bool  # it resumed a checkpoint or took a part from an earlier run, so its time says little
     notes: tuple[str, ...] = ()  # what it had to leave out
+    cut_short: bool = False  # by its deadline
+    shallower_errors: tuple[float, ...] = ()  # of a probe, were it cut after stage 1, 2 and so on
 
 
 class Request(Generic[Answer]):
@@ -97,6 +99,7 @@ class Train(Request[TrainReport]):
     settings: dict[str, Any]
     folder: Path
     rivals: tuple[Curve, ...] = ()
+    deadline_s: float | None = None
     answer_type = TrainReport
 
 

@@ -22,7 +22,7 @@ from edgeplant.runtime.agent.lock import device_lock
 from edgeplant.runtime.child import ChildTimeoutError, ignore_news
 from edgeplant.runtime.errors import DeviceError, EdgeplantError, require
 from edgeplant.store import run as runs
-from edgeplant.store.recipe import read_recipe
+from edgeplant.store.recipe import Recipe, read_recipe
 from edgeplant.store.study import run_for
 from edgeplant.tuning.executors.client import WorkerClient, WorkerContext
 from edgeplant.tuning.executors.messages import CheckWeights, Reply, Request, Start, TimeEpoch, Train
@@ -30,7 +30,7 @@ from edgeplant.tuning.executors.messages import CheckWeights, Reply, Request, St
 Files = dict[str, bytes]  # by path within a folder
 START_S = 120.0  # for Ray to find an actor a place, and for that to import torch
 _PART_BYTES = 32_000_000
-_TARGET = "target"
+_UNLABELLED = {"adapt.target": "target", "train.pool": "pool"}  # each key's folder on a node
 _RUN_KEYS = ("train.init", "train.teacher")
 _WITH_SETTINGS = (CheckWeights, TimeEpoch, Train)
 
@@ -65,8 +65,7 @@ class Actor:
     def start(self, job: bytes) -> Reply:
         """Start the worker on a pickled recipe and dataset, whose photos it has received."""
         recipe, dataset = pickle.loads(job)
-        if recipe.adapt.target:
-            recipe = recipe.changed({"adapt.target": self._folder / _TARGET})
+        recipe = recipe.changed({key: self._folder / _UNLABELLED[key] for key in _unlabelled_folders(recipe)})
         path = self._folder / "job.pickle"
         path.write_bytes(pickle.dumps((recipe, _moved(dataset, self._folder))))
         return self._worker.reply_to(Start(path, self._folder / "scratch"))
@@ -112,7 +111,7 @@ class RayWorkerClient(WorkerClient):
         version = self._get_at_start(self._actor.version.remote())
         if version != __version__:
             raise DeviceError(f"A Ray node has edgeplant {version}, and this is {__version__}. Install the same.")
-        for part in _photos_in_parts(dataset, recipe.adapt.target):
+        for part in _photos_in_parts(dataset, recipe):
             self._get_at_start(self._actor.receive.remote(part))
         return self._get_at_start(self._actor.start.remote(pickle.dumps((recipe, dataset))))
 
@@ -131,10 +130,9 @@ class RayWorkerClient(WorkerClient):
     def _restore_paths(self, run: Path, paths: Mapping[str, str]) -> None:
         """Have a run's recipes name this machine's folders, in place of the node's."""
         for file in run.rglob(runs.RECIPE):
-            own: dict[str, Any] = dict(paths)
-            if read_recipe(file).adapt.target:
-                own["adapt.target"] = self.context.recipe.adapt.target
-            read_recipe(file, own).save(file, leave_out=("search",))
+            here = _unlabelled_folders(self.context.recipe)
+            unlabelled = {key: here[key] for key in _unlabelled_folders(read_recipe(file))}
+            read_recipe(file, {**paths, **unlabelled}).save(file, leave_out=("search",))
 
     def _is_alive(self) -> bool:
         return self._actor is not None
@@ -205,11 +203,18 @@ def _moved(dataset: Dataset, folder: Path) -> Dataset:
     return replace(dataset, samples=tuple(samples))
 
 
-def _photos_in_parts(dataset: Dataset, target: Path | None) -> Iterator[Files]:
+def _unlabelled_folders(recipe: Recipe) -> dict[str, Path]:
+    """The folders of unlabelled photos that a recipe names, by key."""
+    values = recipe.flat()
+    return {key: Path(values[key]) for key in _UNLABELLED if values[key]}
+
+
+def _photos_in_parts(dataset: Dataset, recipe: Recipe) -> Iterator[Files]:
     """The files that a node needs, a few megabytes at a time."""
     names = list(_names_on_node(dataset).items())
-    if target:
-        names += [(each.path, f"{_TARGET}/{each.digest}{each.path.suffix}") for each in target_of(target, dataset)]
+    for key, folder in _unlabelled_folders(recipe).items():
+        photos = target_of(folder, dataset)
+        names += [(each.path, f"{_UNLABELLED[key]}/{each.digest}{each.path.suffix}") for each in photos]
     part: Files = {}
     size = 0
     for path, name in names:

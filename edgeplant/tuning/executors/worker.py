@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -66,6 +66,18 @@ class _EarlyStopper:
             raise _HopelessError
 
 
+@dataclass
+class _Deadline:
+    """Tells a training whether its time has run out, and remembers if it said so."""
+
+    at: float | None  # by `time.monotonic`
+    was_met: bool = False
+
+    def __call__(self) -> bool:
+        self.was_met = self.at is not None and time.monotonic() > self.at
+        return self.was_met
+
+
 class _Session:
     """A worker's recipe, photos and models, from `Start` on."""
 
@@ -92,8 +104,8 @@ class _Session:
             case messages.ExportDraft(settings, folder):
                 self.pipeline.exporter.draft(candidate_recipe(self.recipe, settings), folder).save()
                 return None
-            case messages.Train(settings, folder, rivals):
-                return self._train(candidate_recipe(self.recipe, settings), folder, rivals)
+            case messages.Train(settings, folder, rivals, deadline_s):
+                return self._train(candidate_recipe(self.recipe, settings), folder, rivals, deadline_s)
             case messages.Export(settings, run, folder):
                 return self._export(candidate_recipe(self.recipe, settings), run, folder)
         raise TypeError(f"A worker takes no {type(request).__name__}.")
@@ -117,12 +129,14 @@ class _Session:
             photos.load(recipes)
         return list(photos.dataset.skipped[known:])
 
-    def _train(self, recipe: Recipe, folder: Path, rivals: Sequence[Curve]) -> TrainReport:
+    def _train(self, recipe: Recipe, folder: Path, rivals: Sequence[Curve], deadline_s: float | None) -> TrainReport:
         started = time.monotonic()
         resumed = folder.exists()
         photos = self.pipeline.photos
-        stopper = _EarlyStopper(recipe, recipe.search.metric or photos.task.main_metric(photos.dataset), rivals)
-        callbacks = TrainerCallbacks(before_batch=self._before_batch, after_epoch=stopper)
+        metric = recipe.search.metric or photos.task.main_metric(photos.dataset)
+        stopper = _EarlyStopper(recipe, metric, rivals)
+        deadline = _Deadline(None if deadline_s is None else started + deadline_s)
+        callbacks = TrainerCallbacks(before_batch=self._before_batch, after_epoch=stopper, is_out_of_time=deadline)
         try:
             result = self.pipeline.trainer.train(recipe, folder, self.hardware, callbacks=callbacks)
         except _HopelessError:
@@ -149,6 +163,8 @@ class _Session:
             epochs=run.adaptation.after_epoch if run.adaptation else len(run.history),
             reused_work=resumed or result.reused_weights,
             notes=result.notes,
+            cut_short=deadline.was_met,
+            shallower_errors=tuple(1 - score.metrics[metric] for score in result.shallower.values()),
         )
 
     def _export(self, recipe: Recipe, run: Path, folder: Path) -> float | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from edgeplant.tuning.stages import is_export_key, training_key, training_settin
 OFFERS = 12  # of the swarm's moves, among which the acquisition function chooses
 NEIGHBOURS = 8  # of the present winner, which are offered beside them
 MOST_EXPORTS = 8  # of one training, while there is anything else to try
+MOST_SPEED_UP = 4  # that another engine or precision might bring
 REPEATED_EXPORTS = 3  # of a training's exports, that are made again when it has trained on
 
 
@@ -33,7 +35,13 @@ class Sampler:
     """Proposes candidates for one device."""
 
     def __init__(
-        self, space: Space, settings: SearchSettings, candidates: CandidateFilter, particles: int, seed: int
+        self,
+        space: Space,
+        settings: SearchSettings,
+        candidates: CandidateFilter,
+        particles: int,
+        seed: int,
+        accuracy_first: bool = False,
     ) -> None:
         algorithm = ALGORITHMS[settings.algorithm]
         self.swarm = algorithm.start(space, particles, seed, selection.scalarizer(settings))
@@ -41,7 +49,11 @@ class Sampler:
         self.candidates = candidates
         self.trials: list[Trial] = []
         self.proposals: dict[int, Proposal] = {}  # by trial
-        self._acquisition = Acquisition(space, settings, seed) if algorithm.screens_with(settings.screen) else None
+        self._acquisition = (
+            Acquisition(space, settings, seed, accuracy_first and not algorithm.keeps_niches)
+            if algorithm.screens_with(settings.screen)
+            else None
+        )
         self._export_variables = [name for name in space.variables if is_export_key(name)]
         self._training_variables = [name for name in space.variables if not is_export_key(name)]
         self._first_trial: dict[str, Trial] = {}  # by `training_key`
@@ -66,7 +78,7 @@ class Sampler:
         offers += self._variations()
         settings = [offer.settings for offer in offers]
         seconds = [self.candidates.seconds_for(each) for each in settings]
-        best = int(self._acquisition.scores(self.swarm, settings, seconds).argmax())
+        best = int(self._acquisition.scores(self.swarm, settings, seconds, self.trials).argmax())
         return self.swarm.take(offers[best])
 
     def propose_new_weights(self, wanted: Accept) -> Proposal | None:
@@ -91,8 +103,8 @@ class Sampler:
         key = training_key(proposal.settings)
         if trial.score and key not in self._first_trial:
             self._first_trial[key] = trial
-            if self._is_promising(trial):
-                self._follow_ups.append(self._on_other_engines(proposal))
+            # The latest first: an opening's last weights are its best, and may spare the others their exports.
+            self._follow_ups.appendleft(self._on_other_engines(trial, proposal))
 
     def enqueue_weights(self, proposal: Proposal) -> None:
         """Queue a trial of the weights that another device's swarm asked for."""
@@ -120,7 +132,18 @@ class Sampler:
         self._follow_ups.append(filter(is_due, [self.proposals[trial.number] for trial in earlier[:REPEATED_EXPORTS]]))
 
     def _is_promising(self, trial: Trial) -> bool:
-        return selection.is_promising(trial, self.trials, self.settings)
+        most_ms = self.settings.limits.max_latency_ms
+        if most_ms and (trial.latency_ms or 0.0) > MOST_SPEED_UP * most_ms:
+            return False
+        return selection.is_promising(trial, self.trials, self.settings) and not self._is_outclassed(trial)
+
+    def _is_outclassed(self, trial: Trial) -> bool:
+        """Whether the winner so far is as accurate, and cheaper than any export of these weights could be."""
+        leaders = selection.contenders(self.trials, self.settings)
+        if not leaders or self.settings.weights or selection.points_below(leaders[0], trial) > self.settings.tolerance:
+            return False
+        name = selection.cost_name(self.settings)
+        return (trial.measure(name) or 0.0) > MOST_SPEED_UP * (leaders[0].measure(name) or math.inf)
 
     def _is_worth_running(self, settings: Settings) -> bool:
         """While there is more to try, weights get few exports, and only one if they score far below the best."""
@@ -147,17 +170,23 @@ class Sampler:
                 return
             yield neighbour
 
-    def _on_other_engines(self, proposal: Proposal) -> Iterator[Proposal]:
-        """The same weights on each other engine and precision: seconds, beside the minutes that training took."""
+    def _on_other_engines(self, trial: Trial, proposal: Proposal) -> Iterator[Proposal]:
+        """The same weights on each other engine and precision, if they are still promising when their turn comes."""
+        if not self._is_promising(trial):
+            return
         key = training_key(proposal.settings)
         tried = {_engine_and_precision(p.settings) for p in self.proposals.values() if training_key(p.settings) == key}
 
         def accept(settings: Settings) -> bool:
             return _engine_and_precision(settings) not in tried and self.candidates.can_run(settings)
 
-        while sibling := self.swarm.vary(proposal, self._export_variables, accept):
-            tried.add(_engine_and_precision(sibling.settings))
-            yield sibling
+        def on_same_engine(settings: Settings) -> bool:
+            return settings.get("export.engine") == proposal.settings.get("export.engine") and accept(settings)
+
+        for wanted in (on_same_engine, accept):  # another precision changes more than another engine
+            while sibling := self.swarm.vary(proposal, self._export_variables, wanted):
+                tried.add(_engine_and_precision(sibling.settings))
+                yield sibling
 
     def _another_export(self) -> Proposal | None:
         """The likeliest winner's weights with export settings not yet tried, for when no more training fits."""

@@ -22,17 +22,20 @@ from edgeplant.tuning.epoch_costs import Architecture
 from edgeplant.tuning.executors import TrainingOrder
 from edgeplant.tuning.graph_cache import GraphCache, GraphKeys, is_far_outside
 from edgeplant.tuning.job import Job
+from edgeplant.tuning.scheduling.opening import Opening
 from edgeplant.tuning.scheduling.sampler import CandidateFilter, Sampler
 from edgeplant.tuning.scheduling.training_plans import TrainingPlanner
 from edgeplant.tuning.stages import training_key
 from edgeplant.tuning.state import TrialPosition
-from edgeplant.tuning.variables import candidate_recipe, is_excluded, refusal_of
+from edgeplant.tuning.variables import candidate_recipe, choices_of, is_excluded, refusal_of
 from edgeplant.tuning.weights_pool import WeightsPool
 
 TEACHERS = 3  # uncompressed networks that come first, where compression is searched
 TEACHERS_SLACK = 8  # a teacher need not be within the limits itself, only near enough for its students to be
 FURTHER_FROM = 0.75  # the share of the budget from which finalists get the epochs that they lack
 FURTHER_TRAININGS = 2  # for each device
+PROMOTE_EVERY = 4  # short trainings
+PROMOTION_SHARE = 0.12  # of the budget, for a longer one
 _CACHED_CANDIDATES = 20_000
 
 
@@ -47,8 +50,9 @@ class DeviceSpace:
 class Scheduler:
     """Hands out jobs, and is told how each trial went. It runs nothing, and writes nothing.
 
-    Devices take turns, each with a swarm of its own. The order of preference is: further exports of weights that are
-    there already; late in the budget, more epochs for a finalist; early on, a teacher; and the swarm's next move.
+    Devices take turns, each with a swarm of its own. The order of preference is: a classifier's opening; further
+    exports of weights that are there already; late in the budget, more epochs for a finalist, and before that now and
+    again for a leader; early on, a teacher; and the swarm's next move.
     """
 
     def __init__(
@@ -58,7 +62,9 @@ class Scheduler:
         self._pool = pool
         self._budget = budget
         self._planner = TrainingPlanner(pool, costs, budget)
+        self._accuracy_first = "logistic" in choices_of(pool.recipe.search.space or {}, pool.recipe, "train.mode")
         self._samplers = [self._new_sampler(index, particles) for index in range(len(devices))]
+        self._openings = [Opening(device.recipe, pool, self._planner, budget) for device in devices]
         self._turns = itertools.cycle(range(len(devices)))
         self._most_trials = pool.recipe.search.trials or math.inf
         self._trial_count = 0
@@ -71,7 +77,9 @@ class Scheduler:
         """What to run next where trainings run one at a time, or None if nothing more can be run."""
         if not self._has_trials_left():
             return None
-        return self._follow_up() or self._new_job()
+        # The opening shows which weights are worth more exports. A second device is owed them at once.
+        opening = self._open(0) if len(self._devices) == 1 and not self._is_late() else None
+        return opening or self._follow_up() or self._new_job()
 
     def next_job_beside_cluster(self, worker_is_idle: bool) -> Job | None:
         """What to run next, or None for now. An idle worker gets a training first; without one, only exports run."""
@@ -120,6 +128,8 @@ class Scheduler:
         proposal = swarm.recall(np.array(position.coordinates), position.particle, position.iteration)
         if plan and not plan.further and self._pool.find(proposal.settings):
             plan = None
+        if self._pool.recipe_for(proposal.settings).train.mode == "logistic":
+            return Job(position.device, proposal, plan, limit_slack=math.inf)
         return self._job(position.device, proposal, plan)
 
     def allow_again(self, job: Job) -> None:
@@ -141,6 +151,12 @@ class Scheduler:
     def _has_trials_left(self) -> bool:
         return self._trial_count + len(self._in_flight) < self._most_trials
 
+    def _share_spent(self) -> float:
+        return max(self._budget.elapsed_s / self._budget.seconds, self._trial_count / self._most_trials)
+
+    def _is_late(self) -> bool:
+        return self._share_spent() >= FURTHER_FROM or self._trial_count + 1 == self._most_trials
+
     def _follow_up(self) -> Job | None:
         for device, sampler in enumerate(self._samplers):
             if proposal := sampler.follow_up():
@@ -148,10 +164,10 @@ class Scheduler:
         return None
 
     def _new_job(self) -> Job | None:
-        spent = max(self._budget.elapsed_s / self._budget.seconds, self._trial_count / self._most_trials)
-        late = spent >= FURTHER_FROM or self._trial_count + 1 == self._most_trials
+        spent = self._share_spent()
         for device in itertools.islice(self._turns, len(self._devices)):
-            job = self._train_further(device) if late else None
+            job = self._train_further(device) if self._is_late() else None
+            job = job or self._open(device) or self._promote(device)
             if job:
                 return job
             proposal = self._propose_teacher(device) if spent < FURTHER_FROM / 2 else None
@@ -163,12 +179,45 @@ class Scheduler:
                 return job
         return None
 
+    def _open(self, device: int) -> Job | None:
+        """The next of the opening trials that can run, which also seed the swarm."""
+        sampler = self._samplers[device]
+        for move in self._openings[device].moves(sampler.trials):
+            slack = math.inf if move.ignores_limits else 1
+            plan = self._planner.plan(move.settings, move.seconds)
+            if not plan.epochs or self._pool.find(move.settings) or not self._is_possible(device, move.settings, slack):
+                continue
+            if proposal := sampler.swarm.place(move.settings):
+                return Job(device, proposal, plan, slack)
+        return None
+
+    def _promote(self, device: int) -> Job | None:
+        """Successive halving: after every few short trainings, the best of those that could win trains on."""
+        if not self._accuracy_first:
+            return None
+        trainings = [each for each in self._pool.by_trial.values() if each.record.plan.epochs > 1]
+        since = list(itertools.takewhile(lambda each: not each.record.plan.further, reversed(trainings)))
+        if len(since) < PROMOTE_EVERY or any(job.plan and job.plan.further for job in self._in_flight):
+            return None
+        seconds = min(PROMOTION_SHARE * self._budget.seconds, self._budget.left_s - 4 * self._budget.overhead_s)
+        return self._further_job(device, seconds)
+
     def _train_further(self, device: int) -> Job | None:
+        """One of the last trainings, which share what is left of the budget."""
+        if self._further_left[device] <= 0:
+            return None
+        left_s = self._budget.left_s - 4 * self._budget.overhead_s  # for its exports
+        job = self._further_job(device, left_s / self._further_left[device] / len(self._devices))
+        if job:
+            self._further_left[device] -= 1
+        return job
+
+    def _further_job(self, device: int, seconds: float) -> Job | None:
         """More epochs for a cheaper trial that they might bring within the tolerance, or for the winner so far."""
         sampler = self._samplers[device]
         settings = sampler.settings
         contenders = selection.contenders(sampler.trials, settings)
-        if not contenders or self._further_left[device] <= 0:
+        if not contenders:
             return None
 
         def cost(trial: Trial) -> float:
@@ -180,15 +229,12 @@ class Scheduler:
             if cost(trial) < cost(contenders[0]) and selection.is_promising(trial, sampler.trials, settings)
         ]
         cheaper.sort(key=lambda trial: -(trial.value or 0.0))
-        left_s = self._budget.left_s - 4 * self._budget.overhead_s  # for its exports
-        seconds = left_s / self._further_left[device] / len(self._devices)
         for trial in (*cheaper[:1], contenders[0], *cheaper[1:]):
             proposal = sampler.proposals[trial.number]
             training = self._pool.find(proposal.settings)
             if training is None or not self._can_run(device, proposal.settings):
                 continue
             if plan := self._planner.plan_further(training, seconds):
-                self._further_left[device] -= 1
                 return self._job(device, proposal, plan)
         return None
 
@@ -237,26 +283,27 @@ class Scheduler:
 
     def _can_run(self, device: int, settings: Settings) -> bool:
         """Whether a candidate makes sense, is not known to fail, and fits in what is left of the budget."""
-        if self._budget.left_s < self._budget.overhead_s:
+        if self._pool.find(settings) is None and not self._planner.plan(settings).epochs:
+            return False
+        return self._is_possible(device, settings, self._limit_slack())
+
+    def _is_possible(self, device: int, settings: Settings, limit_slack: float) -> bool:
+        """Like `_can_run`, whatever its training would take."""
+        if self._budget.left_s < self._planner.trial_seconds(settings, plan=None):
             return False
         if any(training_key(job.proposal.settings) == training_key(settings) for job in self._in_flight):
-            return False
-        training = self._pool.find(settings)
-        if training is None and not self._planner.plan(settings).epochs:
             return False
         space = self._devices[device]
         keys = self._graph_keys(device, tuple(settings.items()))
         if keys is None or space.graphs.is_known_to_fail(keys):
             return False
-        if training:
+        if training := self._pool.find(settings):
             return self._pool.is_usable(training)
         timing = space.graphs.timings.get(keys.speed)
-        return timing is None or not is_far_outside(timing.profile, space.recipe.search.limits, self._limit_slack())
+        return timing is None or not is_far_outside(timing.profile, space.recipe.search.limits, limit_slack)
 
     def _seconds_for(self, settings: Settings) -> float:
-        plan = self._plan(settings)
-        training_s = self._planner.seconds_for(settings, plan) if plan else 0.0
-        return self._budget.overhead_s + training_s
+        return self._planner.trial_seconds(settings, self._plan(settings))
 
     def _graph_keys_of(self, device: int, items: tuple[tuple[str, object], ...]) -> GraphKeys | None:
         """A candidate's keys, or None if it is excluded or its settings do not go together."""
@@ -269,4 +316,7 @@ class Scheduler:
     def _new_sampler(self, device: int, particles: int) -> Sampler:
         recipe = self._devices[device].recipe
         candidates = CandidateFilter(functools.partial(self._can_run, device), self._seconds_for)
-        return Sampler(Space(recipe.search.space or {}), recipe.search, candidates, particles, recipe.seed + device)
+        seed = recipe.seed + device
+        return Sampler(
+            Space(recipe.search.space or {}), recipe.search, candidates, particles, seed, self._accuracy_first
+        )
