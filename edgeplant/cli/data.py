@@ -62,7 +62,12 @@ def convert(source: str, to: str, out: Path, as_json: bool, **flags: Any) -> Non
 @data.command(cls=Command)
 @click.argument("source", metavar="DATA")
 @_out_option
-@click.option("--margin", default=0.1, show_default=True, help="Added on each side, as a share of the lesion's size.")
+@click.option("--finder", metavar="BUNDLE", type=PATH, help="Cut the lesions that it finds, named as their leaf is.")
+@click.option(
+    "--margin",
+    type=float,
+    help="Added on each side, as a share of the lesion's size.  [default: 0.1, or with --finder 0.25]",
+)
 @click.option("--min-size", default=8, show_default=True, help="Leave out lesions with a side under this many pixels.")
 @click.option("--healthy", default=0, metavar="N", help="Also cut N crops of healthy tissue from each photo.")
 @click.option("--healthy-class", metavar="NAME", help="The class of those crops.  [default: healthy]")
@@ -71,7 +76,8 @@ def convert(source: str, to: str, out: Path, as_json: bool, **flags: Any) -> Non
 def crops(
     source: str,
     out: Path,
-    margin: float,
+    finder: Path | None,
+    margin: float | None,
     min_size: int,
     healthy: int,
     healthy_class: str | None,
@@ -86,6 +92,7 @@ def crops(
         min_size=min_size,
         healthy=healthy,
         healthy_class=healthy_class,
+        finder=finder,
         overrides=overrides(flags),
     )
     if as_json:

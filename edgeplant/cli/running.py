@@ -64,7 +64,13 @@ def predict(
 @click.argument("finder", metavar="LESION_BUNDLE", type=PATH)
 @click.argument("classifier", metavar="CLASSIFIER_BUNDLE", type=PATH)
 @options.out_option("bundle")
-@click.option("--weight", type=options.one_of("count", "area"), help="What a lesion's vote weighs. Default: count.")
+@click.option(
+    "--weight",
+    type=options.one_of("evidence", "count", "area"),
+    default="evidence",
+    show_default=True,
+    help="What a lesion's vote weighs: its probabilities times its side, 1, or its pixels.",
+)
 @click.option("--margin", type=click.FloatRange(0, 10), help="Around a crop, as a share of the lesion's size.")
 @click.option("--min-size", type=click.FloatRange(0, 1), help="Of a lesion, as a share of the photo's longer side.")
 @click.option("--healthy", metavar="CLASS", help="The classifier's healthy class, if it has another name.")

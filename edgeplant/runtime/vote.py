@@ -12,6 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from edgeplant.runtime.decode.tiles import box_areas, once_each
+from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.results import Boxes, Result
 from edgeplant.runtime.stage import Stage
 
@@ -23,6 +24,7 @@ HEALTHY = "healthy"
 FINDER = "finder"
 CLASSIFIER = "classifier"
 _NEGATIONS = ("not", "non", "un")
+WEIGHTS = ("count", "area", "evidence")  # what a lesion's vote weighs
 MAX_LESIONS = 200  # in one photo; the largest are classified
 LEAST_LEAF = 0.01  # of the frame, that a segmenter must call leaf to have seen one
 
@@ -68,13 +70,13 @@ def crop_box(
 class Vote:
     """The rules by which a leaf's lesions are cut out, and elect its disease."""
 
-    weight: str = "count"  # or `area`
+    weight: str = "count"  # one of WEIGHTS
     margin: float = 0.25  # added on each side of the square around a lesion, as a share of its side
     # Of the photo's or tile's longer side: a lesion with less area than that squared is a speck.
     min_size: float = 0.025
 
     def __post_init__(self) -> None:
-        if self.weight not in ("count", "area") or not (0 <= self.margin <= 10 and 0 <= self.min_size <= 1):
+        if self.weight not in WEIGHTS or not (0 <= self.margin <= 10 and 0 <= self.min_size <= 1):
             raise ValueError(f"this release cannot vote with {self}")
 
     def between(self, stages: Iterable[Stage]) -> Callable[..., Result]:
@@ -82,18 +84,22 @@ class Vote:
         finder, classifier = stages
         return partial(self._predict, finder, classifier)
 
+    def lesions(self, found: Result, preprocess: Preprocess, photo_wh: tuple[int, int]) -> Boxes:
+        """The lesions that vote, of those in the result of a finder with this preprocessing."""
+        view_wh = photo_wh if preprocess.tile_wh is None else preprocess.tile_wh
+        return _without_specks(_lesions(found), least_area=(self.min_size * max(view_wh)) ** 2)
+
     def _predict(self, finder: Stage, classifier: Stage, bgr: np.ndarray, image: str | None = None) -> Result:
         found = finder(bgr)
         photo_wh = (bgr.shape[1], bgr.shape[0])
-        view_wh = photo_wh if finder.preprocess.tile_wh is None else finder.preprocess.tile_wh
-        lesions = _without_specks(_lesions(found), least_area=(self.min_size * max(view_wh)) ** 2)
+        lesions = self.lesions(found, finder.preprocess, photo_wh)
         rows = []
         for xyxy in lesions.xyxy.tolist():
             left, top, right, bottom = crop_box(xyxy, self.margin, photo_wh, square=True)
             rows.append(classifier(bgr[top:bottom, left:right]).probabilities)
         by_lesion = np.reshape(rows, (-1, len(classifier.classes)))
         labelled = Boxes(lesions.xyxy, by_lesion.max(axis=1), by_lesion.argmax(axis=1), lesions.masks)
-        votes, probabilities = self._tally(labelled, classifier.classes)
+        votes, probabilities = self._tally(labelled, by_lesion, classifier.classes)
         labels = tuple(votes)[:1]
         # Only a leaf with no lesion is healthy. Where every lesion is judged healthy, the two models disagree.
         healthy = [index for index, name in enumerate(classifier.classes) if is_healthy(name)]
@@ -111,16 +117,27 @@ class Vote:
             votes=votes,
         )
 
-    def _tally(self, lesions: Boxes, classes: tuple[str, ...]) -> tuple[dict[str, int], np.ndarray]:
-        """Return each disease's votes, the winner first, and each class's share of the votes times its confidence."""
+    def _tally(
+        self, lesions: Boxes, by_lesion: np.ndarray, classes: tuple[str, ...]
+    ) -> tuple[dict[str, int], np.ndarray]:
+        """Return each disease's votes, the winner first, and each class's share of the votes times its confidence.
+
+        `by_lesion` has the classifier's probabilities, (lesions, classes).
+        """
         weights = _areas(lesions) if self.weight == "area" else np.ones(len(lesions), int)
         is_healthy_class = np.array([is_healthy(name) for name in classes])
         weights[is_healthy_class[lesions.class_id]] = 0
         votes = np.bincount(lesions.class_id, weights, minlength=len(classes))
-        confident_votes = np.bincount(lesions.class_id, weights * lesions.confidence, minlength=len(classes))
-        ranking = np.lexsort((-confident_votes, -votes)).tolist()
-        ranked_votes = {classes[index]: int(votes[index]) for index in ranking if votes[index] > 0}
-        return ranked_votes, confident_votes / max(1, votes.sum())
+        if self.weight == "evidence":
+            # By its side, a large lesion outweighs a few spots, and a burnt tip does not outweigh a dozen.
+            sides = weights * np.sqrt(_areas(lesions))
+            shares = np.where(votes > 0, sides @ by_lesion, 0.0) / max(1.0, sides.sum())
+            ranking = np.argsort(-shares, kind="stable")
+        else:
+            confident_votes = np.bincount(lesions.class_id, weights * lesions.confidence, minlength=len(classes))
+            shares = confident_votes / max(1, votes.sum())
+            ranking = np.lexsort((-confident_votes, -votes))
+        return {classes[index]: int(votes[index]) for index in ranking.tolist() if votes[index] > 0}, shares
 
 
 def _likeliest(class_ids: list[int], classifier: Stage, bgr: np.ndarray) -> int:

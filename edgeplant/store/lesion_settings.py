@@ -43,7 +43,7 @@ class ClassifierSettings(Section):
 class VoteSettings(Section):
     """How a photo's lesions are cut out and counted. The fields are those of `Vote`."""
 
-    weight: Annotated[Literal["count", "area"], AnyCase] = "count"
+    weight: Annotated[Literal["count", "area", "evidence"], AnyCase] = "count"
     margin: float = Field(default=Vote.margin, ge=0, le=10)
     min_size: Share = Vote.min_size
 

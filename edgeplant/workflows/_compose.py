@@ -16,4 +16,6 @@ def compose(
 
     Nothing is scored: the new bundle's gate has passed if both of theirs have.
     """
-    return compose_bundles(Path(finder).expanduser(), Path(classifier).expanduser(), Path(out), vote or Vote(), healthy)
+    if vote is None:
+        vote = Vote(weight="evidence")
+    return compose_bundles(Path(finder).expanduser(), Path(classifier).expanduser(), Path(out), vote, healthy)

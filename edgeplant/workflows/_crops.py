@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from edgeplant.data.crops import CropSettings
+from edgeplant.data.load import load_dataset
 from edgeplant.data.writers.crops import Cropped, write_crops
+from edgeplant.pipeline.found_lesions import with_found_lesions
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.vote import Vote
 from edgeplant.store.recipe import resolve_recipe
 
 
@@ -17,17 +20,29 @@ def crops(
     data: str | Path,
     out: str | Path,
     *,
-    margin: float = CropSettings.margin,
+    margin: float | None = None,
     min_size: int = CropSettings.min_size,
     healthy: int = 0,
     healthy_class: str | None = None,
+    finder: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Cropped:
-    """Write each box, polygon or mask region as SPLIT/CLASS/PHOTO_X_Y_WIDTH_HEIGHT.png. See `CropSettings`."""
+    """Write each box, polygon or mask region as SPLIT/CLASS/PHOTO_X_Y_WIDTH_HEIGHT.png. See `CropSettings`.
+
+    With a `finder`, which is a bundle, the crops are of the lesions that it finds, cut as a vote cuts them and named as
+    their leaf is. The margin's default is then the vote's.
+    """
+    if finder is not None and healthy:
+        raise EdgeplantError("With --finder, the healthy crops come from the healthy leaves. Leave --healthy out.")
     if healthy_class is not None and not healthy:
         raise EdgeplantError("--healthy-class names the healthy crops, and none are asked for. Add --healthy N.")
-    settings = CropSettings(margin=margin, min_size=min_size, healthy=healthy)
+    if margin is None:
+        margin = CropSettings.margin if finder is None else Vote.margin
+    settings = CropSettings(margin=margin, min_size=min_size, healthy=healthy, square=finder is not None)
     if healthy_class is not None:
         settings = replace(settings, healthy_class=healthy_class)
     source = resolve_recipe(data, overrides).data
-    return write_crops(source, Path(out), settings, healthy_class_given=healthy_class is not None)
+    dataset = load_dataset(source)
+    if finder is not None:
+        dataset = with_found_lesions(dataset, Path(finder).expanduser())
+    return write_crops(dataset, source, Path(out), settings, healthy_class_given=healthy_class is not None)

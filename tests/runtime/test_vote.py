@@ -21,6 +21,18 @@ def test_most_lesions_win_or_most_area_and_healthy_crops_cast_no_vote(finder):
     assert caption(counted).startswith("rust (votes: rust 2, miner 1)")
 
 
+@pytest.mark.parametrize("finder", ["segment", "detect"])
+@pytest.mark.parametrize(
+    ("spots", "label", "confidence"),
+    [(4, "miner", 0.9 * 30 / (30 + 40)), (5, "rust", 0.6 * 50 / (30 + 50))],
+)
+def test_evidence_is_each_lesions_probability_times_its_side(finder, spots, label, confidence):
+    lesions = [("miner", 90, 30), ("Healthy", 99, 30), *[("rust", 60, 10)] * spots]
+    result = diagnose(lesions, finder, weight="evidence")
+    assert (result.label, result.votes) == (label, {"miner": 1, "rust": spots})
+    assert result.confidence == pytest.approx(confidence)
+
+
 @pytest.mark.parametrize(("first", "second"), [("rust", "miner"), ("miner", "rust")])
 def test_confidence_breaks_a_tie(first, second):
     assert diagnose([(first, 70, 30), (second, 80, 10)]).label == second
@@ -39,8 +51,9 @@ def test_confidence_breaks_a_tie(first, second):
         ([("Healthy", 99, 20)], {}, "unclassifiable"),
     ],
 )
-def test_without_a_vote_only_a_clean_leaf_is_healthy(finder, lesions, others, label):
-    document = diagnose(lesions, finder, **others).to_dict()
+@pytest.mark.parametrize("weight", ["count", "evidence"])
+def test_without_a_vote_only_a_clean_leaf_is_healthy(finder, lesions, others, label, weight):
+    document = diagnose(lesions, finder, weight=weight, **others).to_dict()
     assert (document["label"], document["confidence"] is None) == (label, label == "unclassifiable")
 
 

@@ -52,12 +52,13 @@ class _Tally:
     damaged: list[Skipped] = field(default_factory=list)
 
 
-def write_crops(source: DataSettings, out: Path, settings: CropSettings, *, healthy_class_given: bool) -> Cropped:
-    """Cut the dataset that `source` describes into the new folder `out`.
+def write_crops(
+    dataset: Dataset, source: DataSettings, out: Path, settings: CropSettings, *, healthy_class_given: bool
+) -> Cropped:
+    """Cut a dataset, which was read from `source`, into the new folder `out`.
 
     Healthy crops may join a class that the dataset already has only if the user named it (`healthy_class_given`).
     """
-    dataset = load_dataset(source)
     classes = _crop_classes(dataset, settings, healthy_class_given)
     folders = class_folders(classes)
     on_leaf = any(map(is_leaf, dataset.classes))
@@ -119,7 +120,8 @@ def _crop_classes(dataset: Dataset, settings: CropSettings, healthy_class_given:
     """Return the classes of the crops, or raise the reason why there can be none."""
     if dataset.kind == "labels":
         raise EdgeplantError(
-            f"{dataset.root} has only whole-photo labels ({dataset.format}). Crops need boxes, polygons or masks."
+            f"{dataset.root} has only whole-photo labels ({dataset.format}). Crops need boxes, polygons or masks, "
+            "or a --finder."
         )
     classes = [name for name in dataset.classes if is_lesion(name)]
     if others := [name for name in dataset.classes if not is_lesion(name)]:

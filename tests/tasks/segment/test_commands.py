@@ -13,6 +13,7 @@ from edgeplant import EdgeplantError, workflows
 from edgeplant.data.class_maps import class_map
 from edgeplant.data.load import load_dataset
 from edgeplant.runtime.manifest import read_manifest
+from edgeplant.runtime.vote import crop_box
 from edgeplant.store.data_settings import DataSettings
 from tests.support.base_install import base_install
 from tests.support.portable import assert_builds_a_plan
@@ -122,6 +123,23 @@ def test_compose_joins_engines_stands_alone_and_is_scored_on_leaf_labels(cli, ex
     rows = {row["name"]: row for row in report["per_class"]}
     assert (rows["healthy"]["right"], sum(rows["rust"][key] for key in ("unclassifiable", "right", "wrong"))) == (2, 6)
     assert report["trained_on"] == 8
+
+
+def test_a_finders_own_crops_are_named_as_their_leaves_and_cut_as_a_vote_cuts(cli, exported, bundle_of, tmp_path):
+    rng = np.random.default_rng(7)
+    for label, spots in (("rust", 4), ("healthy", 0)):
+        (tmp_path / "leaves" / "test" / label).mkdir(parents=True)
+        cv2.imwrite(str(tmp_path / "leaves" / "test" / label / f"{label}.png"), draw_leaf(rng, spots)[0])
+    arguments = ["data", "crops", tmp_path / "leaves", "--out", tmp_path / "crops", "--finder"]
+    assert "takes a bundle for" in cli(*arguments, bundle_of(), code=1).stderr
+    assert "Leave --healthy out" in cli(*arguments, exported("segment"), "--healthy", 1, code=1).stderr
+    cut = json.loads(base_install(*arguments, exported("segment"), "--json").stdout)
+
+    assert workflows.compose(exported("segment"), bundle_of(), tmp_path / "vote").vote.weight == "evidence"
+    lesions = edgeplant.load(tmp_path / "vote").predict(tmp_path / "leaves/test/rust/rust.png").boxes.xyxy
+    assert cut["classes_by_split"] == {"test": {"healthy": 1, "rust": len(lesions)}}
+    voted = {crop_box(xyxy, 0.25, (112, 80), square=True)[:2] for xyxy in lesions.tolist()}
+    assert {tuple(map(int, file.stem.split("_")[1:3])) for file in tmp_path.glob("crops/test/rust/*")} == voted
 
 
 def test_compose_refuses_what_cannot_vote_and_can_name_the_healthy_class(cli, exported, bundle_of, tmp_path):
