@@ -22,15 +22,24 @@ from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.study import read_study
 
 DATA, WORK = Path(os.environ["EDGEPLANT_DATA"]), Path(__file__).parent / "work"
-LEAVES, SYMPTOMS = DATA / "coffee-leaves" / "predominant.csv", WORK / "coffee-symptoms" / "study"
+LEAVES, SYMPTOMS = DATA / "coffee-leaves" / "predominant.csv", WORK / "coffee-symptoms" / "coffee-symptoms-0"
+SEGMENTER = WORK / "coffee-lesions" / "study"
 WHOLE_LEAF = {"model.stages": 3, "model.imgsz": "256x128", "train.epochs": 8, "export.engine": "openvino"}
-DISEASES = {name: name for name in ("cercospora", "miner", "phoma", "rust")}
+DISEASES = ("cercospora", "miner", "phoma", "rust")
+FOUND_CROPS = {
+    "model.name": "mobilenetv2_100",
+    "model.stages": 3,
+    "model.imgsz": 64,
+    "train.epochs": 7,
+    "train.imbalance": "none",
+    "export.precision": "fp32",
+}
 
 
 def segmenter() -> dict[str, object]:
-    if not (folder := WORK / "coffee-lesions" / "study").exists():
-        workflows.search(DATA / "coffee-lesions", folder, {"search.budget": "30m"})
-    study = read_study(folder)
+    if not SEGMENTER.exists():
+        workflows.search(DATA / "coffee-lesions", SEGMENTER, {"search.budget": "20m"})
+    study = read_study(SEGMENTER)
     assert study.test and study.winner
     winner = study.trial(study.winner)
     return {
@@ -46,9 +55,9 @@ def trained(name: str, data: Path, overrides: dict[str, object]) -> Path:
     return bundle
 
 
-def composed(name: str, classifier: Path, weight: str = "count") -> Path:
+def composed(name: str, classifier: Path, weight: str = "evidence") -> Path:
     if not (bundle := WORK / "coffee-leaves" / name).exists():
-        workflows.compose(WORK / "coffee-lesions" / "study" / "best", classifier, bundle, Vote(weight))
+        workflows.compose(SEGMENTER / "best", classifier, bundle, Vote(weight))
     return bundle
 
 
@@ -68,11 +77,13 @@ def diagnosis(bundle: Path, leaves: Sequence[Sample]) -> dict[str, object]:
 
 
 def votes() -> dict[str, object]:
-    diseases_only = trained("diseases-only", SYMPTOMS / "best.yaml", {"data.label_map": DISEASES})
+    if not (crops := WORK / "coffee-leaves" / "found-crops").exists():
+        workflows.crops(LEAVES, crops, finder=SEGMENTER / "best")
+    taught_by_finder = trained("found", crops, FOUND_CROPS)
     bundles = [
         composed("vote", SYMPTOMS / "best"),
-        composed("vote-by-area", SYMPTOMS / "best", "area"),
-        composed("vote-without-healthy", diseases_only),
+        composed("vote-by-count", SYMPTOMS / "best", "count"),
+        composed("vote-on-found-crops", taught_by_finder),
         trained("whole-leaf", LEAVES, WHOLE_LEAF),
     ]
     leaves = load_dataset(resolve_recipe(LEAVES).data).split("test")

@@ -13,7 +13,8 @@ import numpy as np
 import edgeplant  # noqa: F401  (turns the libraries' telemetry off)
 
 Photos = Sequence[tuple[Path, int]]
-EPOCHS, SIDE = 5, 224
+EPOCHS = 5
+SIDE = 224
 MEAN = np.float32([0.485, 0.456, 0.406])[:, None, None] * 255
 SCALE = 1 / (np.float32([0.229, 0.224, 0.225])[:, None, None] * 255)
 
@@ -26,7 +27,7 @@ def prepare(bgr: np.ndarray) -> np.ndarray:
     return planes[None]
 
 
-def build(train: Photos, val: Photos, model_file: Path) -> None:
+def build(train: Photos, val: Photos, model_file: Path, epochs: int = EPOCHS) -> None:
     """Fine-tune, keep the epoch with the best val accuracy, quantize, and save OpenVINO's files."""
     import nncf
     import openvino as ov
@@ -44,9 +45,10 @@ def build(train: Photos, val: Photos, model_file: Path) -> None:
     model = timm.create_model("resnet18", pretrained=True, num_classes=int(y.max()) + 1)
     model = model.to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.01)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=EPOCHS * -(-len(x) // 32))
-    best, weights = -1.0, {}
-    for epoch in range(EPOCHS):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=max(1, epochs) * -(-len(x) // 32))
+    best = -1.0
+    weights = model.eval().state_dict()
+    for epoch in range(epochs):
         model.train()
         for batch in torch.randperm(len(x)).split(32):
             flipped = torch.stack([image.flip([d for d in (1, 2) if torch.rand(1) < 0.5]) for image in x[batch]])
