@@ -1,4 +1,4 @@
-"""The lesions that a finder sees on labelled leaves, from which a vote's classifier can learn. It needs no torch."""
+"""The lesions that a finder sees on labelled leaves, from which a vote's classifier can learn."""
 
 from __future__ import annotations
 

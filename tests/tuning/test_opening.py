@@ -7,6 +7,7 @@ import pytest
 from edgeplant.data.load import load_dataset
 from edgeplant.runtime.units import parse_size_wh
 from edgeplant.store.recipe import resolve_recipe
+from edgeplant.tuning.scheduling.scheduler import FURTHER_FROM
 from tests.support.simulation import Simulation
 
 BACKBONES = ["resnet18", "efficientnet_lite0", "mobilenetv2_100", "mobilenetv3_small_100", "mobilenetv4_conv_small"]
@@ -103,7 +104,9 @@ def test_only_a_trained_network_is_pruned(simulate):
     assert all(job.plan.parent for job in pruned)
 
 
-def test_a_short_training_earns_a_longer_one_before_the_end(simulate):
-    trainings = simulate(trials=150, search__budget=7200, search__full_epochs=40)
-    first = next(index for index, (_, job) in enumerate(trainings) if job.plan.further)
-    assert first < len(trainings) / 2
+def test_a_short_training_earns_a_longer_one_before_the_end(leaves, tmp_path):
+    dataset = load_dataset(resolve_recipe(leaves).data)
+    settings = {"search__trials": 150, "search__budget": 7200, "search__full_epochs": 40}
+    jobs = Simulation(tmp_path, dataset, None, hard_photos, **settings).run()
+    first = next(index for index, job in enumerate(jobs) if job.plan and job.plan.further)
+    assert first < FURTHER_FROM * 150 - 1

@@ -30,7 +30,7 @@ def test_the_demo_needs_no_download_says_that_it_is_synthetic_and_resumes_after_
     result = cli("demo")
     assert len(read_study(tmp_path / "edgeplant-demo" / "study").trials) == 2
     assert "synthetic" in result.stdout
-    assert "synthetic" in (tmp_path / result.stdout.rpartition("Report: ")[2].strip()).read_text()
+    assert "synthetic" in (tmp_path / result.stdout.rpartition("Report: ")[2].splitlines()[0]).read_text()
     assert edgeplant.load("edgeplant-demo/study/best").classes == ("blight", "healthy", "mildew", "rust")
     assert demo.default_folder().name == "edgeplant-demo-2"  # since that one is finished
 

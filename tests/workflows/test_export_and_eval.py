@@ -34,7 +34,7 @@ def test_calibration_reads_train_evenly_and_a_bad_one_fails_the_gate(cli, run, l
 
     def on_flat_grey(source, target, calibration, inputs, floats):
         used.extend(inputs)
-        quantize(source, target, calibration, [np.full_like(inputs[0], (124, 116, 104))])
+        quantize(source, target, calibration, [np.full_like(inputs[0], (124, 116, 104))], floats)
 
     monkeypatch.setattr(onnxruntime_converter, "quantize", on_flat_grey)
     out = tmp_path / "bundle"

@@ -133,7 +133,7 @@ def test_a_finders_own_crops_are_named_as_their_leaves_and_cut_as_a_vote_cuts(cl
     arguments = ["data", "crops", tmp_path / "leaves", "--out", tmp_path / "crops", "--finder"]
     assert "takes a bundle for" in cli(*arguments, bundle_of(), code=1).stderr
     assert "Leave --healthy out" in cli(*arguments, exported("segment"), "--healthy", 1, code=1).stderr
-    cut = json.loads(base_install(*arguments, exported("segment"), "--json").stdout)
+    cut = json.loads(cli(*arguments, exported("segment"), "--json").stdout)
 
     assert workflows.compose(exported("segment"), bundle_of(), tmp_path / "vote").vote.weight == "evidence"
     lesions = edgeplant.load(tmp_path / "vote").predict(tmp_path / "leaves/test/rust/rust.png").boxes.xyxy
