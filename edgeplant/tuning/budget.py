@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 TRAININGS = 12  # a training's share of the budget is set so that about this many fit
 LEAST_EPOCHS = 6  # with fewer, a score says more about the schedule than about the model
-PROBE_SHARE = 0.3  # of the budget, that one logistic probe may take
+PROBE_SHARE = 0.35  # of the budget, that one logistic probe may take
 CHEAPEST_SHARE = 0.25  # of the candidates stay in the search, however dear they are
 _FEWEST_TRAININGS = 3
 _FIRST_OVERHEAD_S = 4.0

@@ -34,7 +34,7 @@ BACKBONES_SHARE = 0.08  # for the other probes together
 LARGE_END_SHARE = 0.1  # where a small network is as good as any
 LIKELY_WINNER_SHARE = 0.3  # for the large end otherwise
 LARGER_PROBE_SHARE = 0.1
-LEADING_PROBE_SHARE = 0.3  # for a larger input of a probe that leads by far
+LEADING_PROBE_SHARE = 0.4  # for a larger input of a probe that leads by far
 
 PROBE_SIDES = (128, 224)  # the least and the most for a convolutional backbone: it is ranked as well as at any larger
 SMALL_ENDS = ((1, 48), (2, 64))  # stages, and input side
@@ -155,7 +155,7 @@ class Opening:
         larger = [size for size in self._sizes(best.model.name) if _side(size) > max(best.model.imgsz)]
         if best.train.mode == "logistic" and best.model.stages is None and larger:
             settings = self._probe(best.model.name, larger[0], precision="fp32")
-            most_s = min(share * self._budget.seconds, self._budget.left_s / 2)
+            most_s = min(share * self._budget.seconds, 2 / 3 * self._budget.left_s)
             if self._pool.find(settings) is None and self._seconds(settings) <= most_s:
                 yield OpeningMove(settings)
 
