@@ -16,6 +16,7 @@ INVERSE_PENALTIES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 DEFAULT_INVERSE_PENALTY = 0.01  # where no val may choose
 _STEPS = 60
 _SCALE_FLOOR = 0.1  # of the mean spread: a feature that hardly varies would get a weight too large for INT8
+_LEAST_SCALE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,18 @@ class LinearHead:
         return functional.linear(features, self.weight, self.bias)
 
 
+def feature_scale(features: Tensor) -> Tensor:
+    """What to divide each column of (photos, features) by, so that all spread about alike."""
+    spread = features.std(dim=0)
+    return spread + _SCALE_FLOOR * spread.mean() + _LEAST_SCALE
+
+
 def fit_logistic(
     features: Tensor, truth: Tensor, loss: Loss, val_loss: Callable[[LinearHead], float] | None
 ) -> LinearHead:
     """Fit (photos, features) to (photos, classes) by the task's `loss`, with the penalty that `val_loss` likes best."""
     mean = features.mean(dim=0)
-    spread = features.std(dim=0)
-    scale = spread + _SCALE_FLOOR * spread.mean() + 1e-12
+    scale = feature_scale(features)
     standardised = (features - mean) / scale
     weight = torch.zeros(truth.shape[1], features.shape[1], requires_grad=True)
     bias = torch.zeros(truth.shape[1], requires_grad=True)
