@@ -45,6 +45,7 @@ class CostModel:
         self._dino_has_run = False  # after which the worker remembers its features
         self._train_photos = len(dataset.split("train"))
         self._probed: set[tuple[str, SizeWH]] = set()  # whole backbones whose features the worker has, at every depth
+        self._pass_ratios: dict[str, float] = {}  # by backbone: the real over the estimated time of its last probe
         self._teachers: set[tuple[str, SizeWH]] = set()  # whose answers it has
 
     def epoch_s(self, recipe: Recipe, teacher: Recipe | None = None) -> float:
@@ -120,7 +121,8 @@ class CostModel:
     def observe(self, recipe: Recipe, teacher: Recipe | None, report: TrainReport) -> None:
         """Learn from what a training really took, unless that says nothing of what others will take."""
         if recipe.train.mode == "logistic":
-            if recipe.model.stages is None:
+            if recipe.model.stages is None and _features_key(recipe) not in self._probed and not report.reused_work:
+                self._pass_ratios[recipe.model.name] = max(0.0, report.seconds - _FIT_S) / self._pass_s(recipe)
                 self._probed.add(_features_key(recipe))
         elif self.first_use_s(recipe):
             self._dino_has_run = True
@@ -146,8 +148,12 @@ class CostModel:
     def _probe_s(self, recipe: Recipe) -> float:
         if _features_key(recipe) in self._probed:
             return _FIT_S
+        return _FIT_S + self._pass_ratios.get(recipe.model.name, 1.0) * self._pass_s(recipe)
+
+    def _pass_s(self, recipe: Recipe) -> float:
+        """A probe's pass over its photos, by the few timed steps. Those can be off by a third."""
         photos = (self.probe_photos() or self._train_photos) + len(self._dataset.split("val"))
-        return _FIT_S + FORWARD * self._whole_epoch_s(recipe) * photos / self._train_photos
+        return FORWARD * self._whole_epoch_s(recipe) * photos / self._train_photos
 
     def _looks_once(self, recipe: Recipe, teacher: Recipe) -> bool:
         """Whether the teacher's answers are stored, as `pipeline.classifier_training` decides."""

@@ -59,7 +59,8 @@ class Simulation:
             outcome = outcome or report(self.accuracy(recipe) + 0.001 * job.plan.further, job.plan.epochs)
             if recipe.train.mode == "logistic":
                 cuts = [recipe.changed({"model.stages": stage}) for stage in range(1, recipe.model.stages or 4)]
-                outcome = replace(outcome, shallower_errors=[1 - self.accuracy(cut) for cut in cuts])
+                errors = [1 - self.accuracy(cut) for cut in cuts]
+                outcome = replace(outcome, shallower_errors=errors, seconds=self.costs.epoch_s(recipe))
                 self.costs.observe(recipe, None, outcome)
             training = self.pool.add(number, settings, job.plan, outcome)
         else:

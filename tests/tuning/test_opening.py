@@ -1,6 +1,7 @@
 """How a search of the default space for classifiers begins, in searches that are simulated."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +10,7 @@ from edgeplant.runtime.units import parse_size_wh
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.tuning.scheduling.scheduler import FURTHER_FROM
 from tests.support.simulation import Simulation
+from tests.support.trials import report
 
 BACKBONES = ["resnet18", "efficientnet_lite0", "mobilenetv2_100", "mobilenetv3_small_100", "mobilenetv4_conv_small"]
 
@@ -95,6 +97,14 @@ def test_a_slow_probe_gets_no_more_exports_once_a_small_network_equals_it(leaves
     large = [job for job in jobs if parse_size_wh(job.proposal.settings["model.imgsz"])[0] > 4 * 48]
     assert large
     assert all(job.plan for job in large)
+
+
+def test_a_probes_real_time_corrects_the_estimate_for_its_larger_inputs(leaves, tmp_path):
+    search = Simulation(tmp_path, load_dataset(resolve_recipe(leaves).data), None)
+    probe = {"model.name": "dinov2-small", "train.mode": "logistic"}
+    small, large = (search.recipe.changed(probe | {"model.imgsz": side}) for side in (112, 168))
+    search.costs.observe(small, None, replace(report(0.9), seconds=1002))
+    assert search.costs.epoch_s(large) == pytest.approx(2 + 1000 * (168 / 112) ** 2, rel=0.05)
 
 
 def test_only_a_trained_network_is_pruned(simulate):
