@@ -88,15 +88,19 @@ def write_qdq(
     floats: Sequence[str],
     *,
     operators: Sequence[str],
+    float_nodes: Sequence[str] = (),
     activation_type: quantization.QuantType,
     extra_options: Mapping[str, object],
 ) -> None:
-    """Write a graph with Q/DQ nodes around the `operators`, but for the layers `floats` and both ends of the model."""
+    """Write a graph with Q/DQ nodes around the `operators`, where they are not to stay in float.
+
+    That goes for the layers `floats`, the single `float_nodes` and both ends of the model.
+    """
     model = onnx.load(onnx_file)
     inline_shared_weights(model.graph)
     add_pre_process_metadata(model)  # torch has already folded batch norm and constants, which is that step's job
     layers = layers_of(model.graph)
-    in_float = [node for layer in floats for node in layers[layer]]
+    in_float = [*float_nodes, *(node for layer in floats for node in layers[layer])]
     percentile = calibration.method == "percentile"
     with contextlib.redirect_stdout(io.StringIO()):  # the percentile calibrator prints as it goes
         quantization.quantize_static(

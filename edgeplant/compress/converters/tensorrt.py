@@ -11,6 +11,7 @@ import onnx
 from onnxruntime import quantization
 
 from edgeplant.compress.converters import onnxruntime as onnxruntime_converter
+from edgeplant.compress.converters import tensorrt_fusions
 from edgeplant.compress.presets import Calibration
 from edgeplant.compress.source import ExportSource
 
@@ -41,7 +42,7 @@ def quantize(
     inputs: Sequence[np.ndarray],
     floats: Sequence[str],
 ) -> None:
-    """Write signed, symmetric INT8, with float biases and weights, and a pair of Q and DQ nodes before each input."""
+    """Write signed, symmetric INT8, with float biases and weights, and Q/DQ nodes where they let layers fuse."""
     onnxruntime_converter.write_qdq(
         source.onnx_file,
         target,
@@ -49,6 +50,7 @@ def quantize(
         inputs,
         floats,
         operators=_QUANTIZED,
+        float_nodes=tensorrt_fusions.nodes_to_leave_in_float(onnx.load(source.onnx_file).graph),
         activation_type=quantization.QuantType.QInt8,
         extra_options={
             "WeightSymmetric": True,
@@ -58,3 +60,7 @@ def quantize(
             "OpTypesToExcludeOutputQuantization": list(_QUANTIZED),
         },
     )
+    model = onnx.load(target)
+    tensorrt_fusions.fuse_residual_additions(model.graph)
+    tensorrt_fusions.share_concat_scales(model.graph)
+    onnx.save(model, target)
