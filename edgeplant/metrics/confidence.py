@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from edgeplant.metrics.intervals import wilson
 from edgeplant.runtime.colours import Colours, green_of
@@ -44,6 +44,16 @@ def fit_temperature(logits: np.ndarray, truth: np.ndarray) -> float:
         return float(-(targets * log_softmax(logits / math.exp(exponent), axis=1)).sum())
 
     return math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES), method="bounded").x)
+
+
+def helpful_temperature(logits: np.ndarray, truth: np.ndarray) -> float:
+    """The fitted temperature, or 1 if that would raise the calibration error, as a few sure mistakes can make it."""
+    right = logits.argmax(axis=1) == truth
+
+    def calibration_error(temperature: float) -> float:
+        return reliability(softmax(logits / temperature, axis=1).max(axis=1), right).calibration_error
+
+    return min((1.0, fit_temperature(logits, truth)), key=calibration_error)
 
 
 def fit_threshold(confidence: np.ndarray, right: np.ndarray, max_error: float) -> Threshold:

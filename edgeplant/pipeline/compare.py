@@ -111,6 +111,7 @@ def _entry(name: str, evaluation: Evaluation, manifest: Manifest, profile: Profi
         score=evaluation.score,
         profile=profile,
         history=tuple(Epoch(**epoch) for epoch in info.history),
+        gate_passed=manifest.gate_passed if evaluation.exported else None,
     )
 
 

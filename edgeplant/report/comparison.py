@@ -38,6 +38,7 @@ class Entry:
     score: Score
     profile: Profile
     history: tuple[Epoch, ...]
+    gate_passed: bool | None = None  # None for a run
 
     @property
     def input_size(self) -> str:
@@ -126,12 +127,15 @@ class Comparison:
             "flops": entry.flops,
             "size_bytes": profile.size_bytes,
             **{f"latency_ms_{percentile}": value for percentile, value in profile.latency_ms.items()},
+            "gate_passed": entry.gate_passed,
         }
 
     def _cells(self, entry: Entry) -> list[str]:
         score = entry.score
         profile = entry.profile
         name = entry.name if entry.exported else f"{entry.name} (unexported)"
+        if entry.gate_passed is False:
+            name += " (failed its gate)"
         engine = f"{profile.engine} {profile.precision.upper()}"
         cells = [name, entry.model, entry.input_size, engine, str(score.images)]
         for key in self.metrics:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.calibration import calibration_curve
 
-from edgeplant.metrics.confidence import fit_temperature, fit_threshold, reliability
+from edgeplant.metrics.confidence import fit_temperature, fit_threshold, helpful_temperature, reliability
 
 
 def test_the_temperature_undoes_a_known_overconfidence():
@@ -40,3 +40,12 @@ def test_a_threshold_answers_the_most_that_keeps_the_error_rate(photos, max_erro
     threshold = fit_threshold(confidence, right, max_error)
     assert threshold.met == bool(keeps)
     assert not keeps or np.array_equal(confidence >= threshold.confidence, confidence >= min(keeps))
+
+
+def test_a_temperature_is_kept_only_if_it_lowers_the_calibration_error():
+    margins = np.array([np.log(4)] * 100 + [30.0])  # 80% sure and 80% right, but for one mistake beyond all doubt
+    logits = np.column_stack([margins, np.zeros(101)])
+    truth = np.array([0] * 80 + [1] * 21)
+    assert fit_temperature(logits, truth) > 2
+    assert helpful_temperature(logits, truth) == 1
+    assert helpful_temperature(3 * logits[:100], truth[:100]) == pytest.approx(3, rel=0.05)

@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 
 from edgeplant.report.comparison import Comparison, Entry, write_comparison
 from edgeplant.report.tables import latex_table, markdown_table
@@ -47,3 +48,9 @@ def test_a_comparison_keeps_the_metrics_that_all_share_and_marks_what_is_unexpor
     assert (stored["models"][0]["accuracy_low"], stored["models"][0]["latency_ms_p50"]) == (0.5, 1.234)
     with (tmp_path / "comparison.csv").open(newline="") as file:
         assert next(csv.reader(file)) == list(stored["models"][0])
+
+
+def test_a_bundle_that_failed_its_gate_is_marked():
+    entries = [replace(entry("int8", True, make_score()), gate_passed=passed) for passed in (True, False)]
+    _, rows = Comparison("leaves", "test", tuple(entries)).table()
+    assert [row[0] for row in rows] == ["int8", "int8 (failed its gate)"]

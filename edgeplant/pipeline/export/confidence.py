@@ -13,7 +13,7 @@ from scipy.special import softmax
 from edgeplant.data.dataset import Dataset, Sample, Skipped
 from edgeplant.data.load import log_skipped
 from edgeplant.data.pixels import prepare_each
-from edgeplant.metrics.confidence import fit_colours, fit_temperature, fit_threshold, reliability
+from edgeplant.metrics.confidence import fit_colours, fit_threshold, helpful_temperature, reliability
 from edgeplant.pipeline.export.staged import StagedBundle
 from edgeplant.runtime.colours import palette_of
 from edgeplant.runtime.decode import Postprocess
@@ -93,7 +93,7 @@ def _fit(
 ) -> tuple[Postprocess, ConfidenceFit]:
     truth = np.array([stage.classes.index(sample.labels[0]) for sample in answers.samples])
     right = answers.logits.argmax(axis=1) == truth
-    temperature = fit_temperature(answers.logits, truth) if settings.temperature else 1.0
+    temperature = helpful_temperature(answers.logits, truth) if settings.temperature else 1.0
     postprocess = replace(stage.postprocess, temperature=temperature)
     confidence = _confidence(answers.logits, temperature)
     unsure = None
