@@ -98,10 +98,12 @@ def edits() -> bool:
 
 def flips() -> bool:
     """Flip 5% of coffee-symptoms' labels to another class at random. Features ignore labels, so seeds share them."""
+    from edgeplant.store.model_settings import TrainSettings
     from edgeplant.training.features import load_extractor
+    from edgeplant.training.hardware import choose_hardware
 
     dataset = dataset_named("coffee-symptoms")
-    features = load_extractor(PHOTO_SIDE)(pictures_of(items_of(dataset)))
+    features = load_extractor(PHOTO_SIDE, choose_hardware(TrainSettings()).device)(pictures_of(items_of(dataset)))
     duplicates = find_duplicates(dataset.samples).sets
 
     def doubted(samples: list[Sample]) -> set[str]:

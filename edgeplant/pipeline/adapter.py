@@ -78,7 +78,6 @@ def adapt_run(
     if collapse:
         kept = f"those of epoch {len(epochs)}" if epochs else "those from before"
         log.warning("Adaptation stopped, since %s. The weights kept are %s.", collapse, kept)
-    network.cpu()
 
     source_epochs = len(source.history)
     adaptation = AdaptationInfo(

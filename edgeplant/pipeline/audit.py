@@ -19,7 +19,7 @@ from edgeplant.metrics.label_noise import LabelCheck, check_labels, items_of, pi
 from edgeplant.report.audit import Audit, write_audit_page
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import write_document
-from edgeplant.store.data_settings import DataSettings
+from edgeplant.store.recipe import Recipe
 from edgeplant.store.writing import staged_folder
 
 FORMAT_VERSION = 1
@@ -33,8 +33,9 @@ CROP_SIDE = 96
 FeatureExtractor = Callable[[Iterable[np.ndarray]], np.ndarray]  # BGR pictures -> (pictures, features)
 
 
-def audit_dataset(settings: DataSettings, out: Path, *, label_check: bool, imgsz: int | None) -> Audit:
-    """Audit the dataset that `settings` describe, in the split that training will use, and write the folder `out`."""
+def audit_dataset(recipe: Recipe, out: Path, *, label_check: bool, imgsz: int | None) -> Audit:
+    """Audit the dataset of a recipe, in the split that training will use, and write the folder `out`."""
+    settings = recipe.data
     dataset = assign_groups(load_dataset(settings, make_split=False), settings.group_by)
     checks_labels = label_check and dataset.kind != "masks"
     if imgsz and not checks_labels:
@@ -44,7 +45,7 @@ def audit_dataset(settings: DataSettings, out: Path, *, label_check: bool, imgsz
         extract = None
         if checks_labels:
             default_side = PHOTO_SIDE if dataset.kind == "labels" else CROP_SIDE
-            extract = _load_extractor(imgsz or default_side)
+            extract = _load_extractor(imgsz or default_side, recipe)
 
         duplicates = find_duplicates(dataset.samples)
         if len(duplicates.skipped) == len(dataset.samples):
@@ -66,10 +67,11 @@ def audit_dataset(settings: DataSettings, out: Path, *, label_check: bool, imgsz
     return audit
 
 
-def _load_extractor(side: int) -> FeatureExtractor:
+def _load_extractor(side: int, recipe: Recipe) -> FeatureExtractor:
     from edgeplant.training.features import load_extractor  # torch is slow to import
+    from edgeplant.training.hardware import choose_hardware
 
-    return load_extractor(side)
+    return load_extractor(side, choose_hardware(recipe.train).device)
 
 
 def _check_labels(dataset: Dataset, duplicates: Duplicates, extract: FeatureExtractor | None) -> LabelCheck:

@@ -61,11 +61,11 @@ def new_network(task: Task, recipe: Recipe, classes: Sequence[str]) -> Network:
 
 
 def freeze_as_asked(network: Network, recipe: Recipe) -> None:
-    """Freeze the whole backbone for a probe, or its start for `train.freeze`. That moves it to the CPU."""
+    """Freeze the whole backbone for a probe, or its start for `train.freeze`."""
     if recipe.train.mode != "finetune":
-        network.cpu().freeze(None, recipe.model.imgsz)
+        network.freeze(None, recipe.model.imgsz)
     elif recipe.train.freeze:
-        network.cpu().freeze(recipe.train.freeze, recipe.model.imgsz)
+        network.freeze(recipe.train.freeze, recipe.model.imgsz)
 
 
 def load_run(run: Run, model: ModelSettings | None = None) -> TrainedModel:

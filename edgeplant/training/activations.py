@@ -13,6 +13,7 @@ from edgeplant.data.dataset import Sample
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.progress import track
 from edgeplant.training.hardware import Hardware
+from edgeplant.training.memory import map_batches
 
 FLIPS: tuple[tuple[int, ...], ...] = ((), (0,), (1,), (0, 1))  # the axes along which each view of a photo is flipped
 _BATCH_SIZE = 32
@@ -108,8 +109,12 @@ class FrozenOutputs:
                     each.rows.update(zip(batch, rows, strict=True))
         return torch.stack([computed[key] if key in computed else table.rows[key] for key in keys]).float()
 
-    @torch.no_grad()
     def _compute(self, inputs: Sequence[np.ndarray]) -> list[Tensor]:
+        parts = map_batches(self._run_layers, inputs, len(inputs))
+        return [torch.cat(outputs) for outputs in zip(*parts, strict=True)]
+
+    @torch.no_grad()
+    def _run_layers(self, inputs: Sequence[np.ndarray]) -> list[Tensor]:
         with self._hardware.frozen_autocast():
             outputs = self._layers(torch.from_numpy(np.stack(inputs)).to(self._hardware.device))
         return [output.half().cpu() for output in outputs]

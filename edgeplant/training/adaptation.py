@@ -20,6 +20,7 @@ from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.results import Result
 from edgeplant.training.dino import DinoEncoder
 from edgeplant.training.loop import Batch, GiveUpError, TrainSpec
+from edgeplant.training.memory import map_batches
 from edgeplant.training.network import Network
 from edgeplant.training.step import count_batches
 
@@ -98,14 +99,17 @@ def take_statistics(network: Network, target: Unlabelled, at_once: int) -> None:
         norm.reset_running_stats()
         norm.train()
         norm.momentum = None  # a plain mean over the batches
-    for group in np.array_split(chosen, count_batches(len(chosen), at_once)):
-        members = [windows[position] for position in group]
+
+    def look_at(members: list[tuple[Sample, int]]) -> None:
         pixels = np.stack([target.pixels(sample)[index] for sample, index in members])
         batch = torch.from_numpy(pixels).to(device)
         if network.outputs_are_rows:  # only its backbone takes a batch
             network.stages(batch)
         else:
             network(batch)
+
+    for group in np.array_split(chosen, count_batches(len(chosen), at_once)):
+        list(map_batches(look_at, [windows[position] for position in group], len(group)))
     for norm, momentum in momenta.items():
         norm.eval()
         norm.momentum = momentum

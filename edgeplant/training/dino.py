@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from edgeplant.data.dataset import Sample
 from edgeplant.data.pixels import prepare_each
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.preprocess import Preprocess
+from edgeplant.training.memory import map_batches
 from edgeplant.training.network import Normalise
 
 MODEL = "vit_small_patch14_dinov2.lvd142m"
@@ -61,20 +62,20 @@ class DinoEncoder:
         self.load()
         config = timm.data.resolve_model_data_config(self._network)
         normalise = Normalise(config["mean"], config["std"]).to(device)
-        rows = []
-        batch: list[np.ndarray] = []
+
+        def features(batch: list[np.ndarray]) -> np.ndarray:
+            tokens = self._network.forward_features(normalise(torch.from_numpy(np.stack(batch)).to(device)))
+            return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1).half().cpu().numpy()
+
         self._network.to(device)
         try:
-            for sample, prepared in prepare_each(samples, [_PREPROCESS], "Showing photos to DINOv2"):
-                if not isinstance(prepared, list):
-                    raise EdgeplantError(f"{sample.path} can no longer be read: {prepared.reason}.")
-                batch += prepared
-                if len(batch) == _BATCH_SIZE or sample is samples[-1]:
-                    pixels = torch.from_numpy(np.concatenate(batch)).to(device)
-                    tokens = self._network.forward_features(normalise(pixels))
-                    features = torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
-                    rows.append(features.half().cpu().numpy())
-                    batch.clear()
+            return np.concatenate(list(map_batches(features, _inputs(samples), _BATCH_SIZE)))
         finally:
             self._network.cpu()
-        return np.concatenate(rows)
+
+
+def _inputs(samples: Sequence[Sample]) -> Iterator[np.ndarray]:
+    for sample, prepared in prepare_each(samples, [_PREPROCESS], "Showing photos to DINOv2"):
+        if not isinstance(prepared, list):
+            raise EdgeplantError(f"{sample.path} can no longer be read: {prepared.reason}.")
+        yield prepared[0][0]

@@ -17,7 +17,7 @@ MODEL = "resnet18.a1_in1k"
 _BATCH_SIZE = 32
 
 
-def load_extractor(side: int) -> Callable[[Iterable[np.ndarray]], np.ndarray]:
+def load_extractor(side: int, device: torch.device) -> Callable[[Iterable[np.ndarray]], np.ndarray]:
     """Return a function from BGR pictures of any size to (pictures, features) float32.
 
     Every stage is pooled, not only the last: lesions differ in colour and texture, which the early stages hold.
@@ -29,7 +29,6 @@ def load_extractor(side: int) -> Callable[[Iterable[np.ndarray]], np.ndarray]:
             f"The label check needs the pretrained weights of timm/{MODEL}, which could not be had "
             f"({type(error).__name__}). Connect to huggingface.co once, or give --no-label-check."
         ) from error
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     network = network.eval().to(device)
     config = timm.data.resolve_model_data_config(network)
     mean = 255 * torch.tensor(config["mean"], device=device)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import logging
 import platform
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ from edgeplant.store.model_settings import TrainSettings
 
 log = logging.getLogger("edgeplant")
 _AMPERE = 8  # the compute capability of the RTX 30 series
+# Cards on which training in float16 is known to give NaN.
+_UNSAFE_IN_FLOAT16 = re.compile(r"\b(GTX 16[356]0|T(400|550|600|1000|1200|2000)|K40m)\b", re.IGNORECASE)
 # The parameters of mallopt, from glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
@@ -50,9 +53,10 @@ def choose_hardware(settings: TrainSettings) -> Hardware:
     if settings.gpu == "none":
         return _cpu(settings.amp)
     if settings.gpu == "auto":
-        if gpus > 0:
+        advice = _too_old_advice(0) if gpus > 0 else unused_gpu_advice()
+        if gpus > 0 and advice is None:
             return _gpu(0, settings.amp)
-        if advice := unused_gpu_advice():
+        if advice:
             log.warning(advice)
         return _cpu(settings.amp)
     if settings.gpu >= gpus:
@@ -60,7 +64,21 @@ def choose_hardware(settings: TrainSettings) -> Hardware:
         if remedy is None:
             remedy = "Leave --gpu out to choose automatically."
         raise EdgeplantError(f"GPU {settings.gpu} was asked for, but torch sees {gpus} (numbered from 0). {remedy}")
+    if advice := _too_old_advice(settings.gpu):
+        raise EdgeplantError(advice)
     return _gpu(settings.gpu, settings.amp)
+
+
+def _too_old_advice(index: int) -> str | None:
+    """Say what to do if this torch has no kernels for a GPU that it sees. torch itself only warns."""
+    built_for = [int(found[1]) for name in torch.cuda.get_arch_list() if (found := re.match(r"sm_(\d+)", name))]
+    major, minor = torch.cuda.get_device_capability(index)
+    if not built_for or 10 * major + minor >= min(built_for):
+        return None
+    return (
+        f"GPU {index}, {torch.cuda.get_device_name(index)}, is too old for this torch. "
+        f"Install a build for compute capability {major}.{minor}: see pytorch.org."
+    )
 
 
 def _cpu(amp: bool) -> Hardware:
@@ -73,7 +91,7 @@ def _cpu(amp: bool) -> Hardware:
 def _gpu(index: int, amp: bool) -> Hardware:
     device = torch.device("cuda", index)
     name = f"GPU {index}, {torch.cuda.get_device_name(device)}"
-    if not amp:
+    if not amp or _UNSAFE_IN_FLOAT16.search(name):
         return Hardware(device, amp_dtype=None, description=f"{name}, in FP32")
     # bfloat16 cannot overflow, but runs natively only from Ampere on.
     capability, _ = torch.cuda.get_device_capability(device)

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import replacing
-from edgeplant.runtime.machine import default_threads
+from edgeplant.runtime.machine import usable_cpus
 from edgeplant.runtime.progress import clock, progress
 from edgeplant.store.model_settings import TrainSettings
 from edgeplant.store.run import Epoch
@@ -29,6 +29,7 @@ from edgeplant.training.step import Loss, Stepper, Targets, count_batches
 
 log = logging.getLogger("edgeplant")
 CHECKPOINT_VERSION = 1
+_MOST_LOADER_THREADS = 16
 Batch = tuple[Tensor, Targets]
 
 
@@ -68,7 +69,7 @@ def fit(
     callbacks: TrainerCallbacks | None = None,
     external: Callable[[int], Score] | None = None,
 ) -> list[Epoch]:
-    """Train, and leave `network` on the CPU with the weights of the epoch whose val loss was lowest.
+    """Train, and leave `network` on the device with the weights of the epoch whose val loss was lowest.
 
     `validate` scores the network as it stands, with so many inputs at a time. So does `external`, for the record.
     Without `val_chooses`, val is only reported: training runs to the end and keeps its last weights.
@@ -94,7 +95,7 @@ def fit(
             callbacks.on_giving_up(str(reason))
             break
         if not math.isfinite(train_loss + score.loss):
-            raise EdgeplantError(f"Training diverged in epoch {number}. Lower --lr from {stepper.peak_lr:g}.")
+            raise _divergence(stepper, number)
         external_score = external(stepper.at_once) if external else None
         epoch = Epoch(
             number,
@@ -114,7 +115,6 @@ def fit(
         callbacks.after_epoch(network, history)
     if val_chooses and len(history) < settings.epochs and _out_of_patience(history, settings.patience):
         log.info("Stopped early: val has not improved since epoch %d.", best_epoch(history))
-    network.cpu()
     if best_weights:
         network.load_state_dict(best_weights)
     return history
@@ -140,6 +140,13 @@ def oversampled(truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     rarity = (truth / np.maximum(truth.sum(axis=0), 1)).max(axis=1)  # of each input's rarest label
     rarity[rarity == 0] = 1 / max(1, (rarity == 0).sum())  # inputs with no label count as one more class
     return rng.choice(len(truth), len(truth), p=rarity / rarity.sum())
+
+
+def _divergence(stepper: Stepper, epoch: int) -> EdgeplantError:
+    remedy = f"Lower --lr from {stepper.peak_lr:g}"
+    if stepper.scaler.is_enabled():
+        remedy += ", or give --no-amp, since float16 overflows on some GPUs"
+    return EdgeplantError(f"Training diverged in epoch {epoch}. {remedy}.")
 
 
 def _out_of_patience(history: Sequence[Epoch], patience: int) -> bool:
@@ -173,16 +180,21 @@ def _train_epoch(
     jobs = list(zip(groups, seeds, strict=True))
     batches = _batches(spec, jobs, prefetch=stepper.hardware.device.type == "cuda")
     stepper.network.train()
-    total = 0.0
+    losses = []
     with progress(f"Epoch {number}", len(jobs)) as advance:
         for index, (inputs, targets) in enumerate(batches):
             callbacks.before_batch()
             if number > 1 and callbacks.is_out_of_time():
                 raise GiveUpError("the time ran out")
             done = (number - 1 + (index + 0.5) / len(jobs)) / settings.epochs
-            total += stepper.step(inputs, targets, done) * len(inputs)
+            losses.append(stepper.step(inputs, targets, done))
             advance(1)
-    return total / len(order)
+    values = torch.stack(losses).cpu().double().numpy()
+    sizes = np.array([len(group) for group in groups])
+    is_finite = np.isfinite(values)
+    if stepper.scaler.is_enabled() and is_finite.any():  # in float16 a batch may overflow, and the scaler skips it
+        return float(np.average(values[is_finite], weights=sizes[is_finite]))
+    return float(np.average(values, weights=sizes))
 
 
 def _batches(spec: TrainSpec, jobs: Sequence[tuple[np.ndarray, int]], prefetch: bool) -> Iterator[Batch]:
@@ -190,14 +202,20 @@ def _batches(spec: TrainSpec, jobs: Sequence[tuple[np.ndarray, int]], prefetch: 
     if not prefetch:
         yield from (spec.batch(*job) for job in jobs)
         return
-    threads = default_threads()
+    threads = min(len(usable_cpus()), _MOST_LOADER_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         coming: deque[Future[Batch]] = deque()
         for job in jobs:
-            coming.append(pool.submit(spec.batch, *job))
+            coming.append(pool.submit(_pinned_batch, spec, *job))
             if len(coming) > threads:
                 yield coming.popleft().result()
         yield from (future.result() for future in coming)
+
+
+def _pinned_batch(spec: TrainSpec, indices: np.ndarray, seed: int) -> Batch:
+    """Make a batch in pinned memory, from which a GPU can copy while it works on the one before."""
+    inputs, targets = spec.batch(indices, seed)
+    return inputs.pin_memory(), tuple(target.contiguous().pin_memory() for target in targets)
 
 
 def _save_checkpoint(path: Path, stepper: Stepper, history: Sequence[Epoch], best_weights: dict[str, Tensor]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from edgeplant.runtime.decode import Outputs
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.training.memory import map_batches
 
 
 def blank_batch(size_wh: tuple[int, int]) -> Tensor:
@@ -46,7 +46,8 @@ class Network(nn.Module):
 
     def freeze(self, stages: int | None, size_wh: tuple[int, int]) -> None:
         """Keep the backbone's first stages, or all, from learning: every weight that their outputs depend on."""
-        outputs = self.eval().stages(blank_batch(size_wh))
+        device = next(self.parameters()).device
+        outputs = self.eval().stages(blank_batch(size_wh).to(device))
         if stages is not None and stages > len(outputs):
             raise EdgeplantError(f"The backbone has {len(outputs)} stages, so train.freeze cannot be {stages}.")
         weights = [weight for weight in self.parameters() if weight.requires_grad]
@@ -65,18 +66,19 @@ class Network(nn.Module):
         """Yield each input's FP32 outputs, as an engine would give them, from whichever device holds the network."""
         device = next(self.eval().parameters()).device
         batch_size = 1 if self.outputs_are_rows else at_once
-        remaining = iter(inputs)
-        while batch := list(islice(remaining, batch_size)):
-            with torch.no_grad():
-                outputs = self(torch.from_numpy(np.stack(batch)).to(device))
+
+        @torch.no_grad()
+        def run(batch: list[np.ndarray]) -> list[Outputs]:
+            outputs = self(torch.from_numpy(np.stack(batch)).to(device))
             if isinstance(outputs, Tensor):
                 outputs = [outputs]
             arrays = [tensor.cpu().numpy() for tensor in outputs]
             if self.outputs_are_rows:
-                yield arrays
-            else:
-                for row in range(len(batch)):
-                    yield [array[row : row + 1] for array in arrays]
+                return [arrays]
+            return [[array[row : row + 1] for array in arrays] for row in range(len(batch))]
+
+        for answers in map_batches(run, inputs, batch_size):
+            yield from answers
 
     def load_partial_weights(self, weights: Mapping[str, Tensor], rows_of: Sequence[int | None]) -> float:
         """Start from a relative's weights, and return the share of our own that it gave, the classes' rows aside.

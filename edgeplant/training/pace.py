@@ -32,7 +32,7 @@ def seconds_per_input(
     seconds: list[float] = []
     while len(seconds) < _MOST_STEPS and sum(seconds[1:]) < _ENOUGH_S:
         start = time.perf_counter()
-        stepper.step(inputs, targets, done=0.0)
+        stepper.step(inputs, targets, done=0.0).item()  # which waits for a GPU
         seconds.append(time.perf_counter() - start)
         if seconds[-1] > _LONG_STEP_S and on.device.type == "cpu":
             break

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.model_settings import TrainSettings
 from edgeplant.training.hardware import Hardware
+from edgeplant.training.memory import is_out_of_memory, release_gpu_memory
 
 log = logging.getLogger("edgeplant")
 Targets = tuple[Tensor, ...]  # each with a row for every input
@@ -66,6 +67,8 @@ class Stepper:
         assert settings.lr is not None
         # Inputs come with their channels last. Weights laid out otherwise would be copied for every batch.
         self.network = network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # cuDNN can time its kernels for each shape, which pays unless the shapes change with what a network finds.
+        torch.backends.cudnn.benchmark = not getattr(network, "outputs_are_rows", False)
         self.loss = loss
         self.hardware = hardware
         self.peak_lr = settings.lr
@@ -82,8 +85,11 @@ class Stepper:
             self.optimizer = torch.optim.SGD(groups, self.peak_lr, momentum=0.9, nesterov=True)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.amp_dtype == torch.float16)
 
-    def step(self, inputs: Tensor, targets: Targets, done: float) -> float:
-        """Learn from one batch, with the share `done` of training behind us, and return its loss."""
+    def step(self, inputs: Tensor, targets: Targets, done: float) -> Tensor:
+        """Learn from one batch, with the share `done` of training behind us, and return its loss.
+
+        The loss stays on the device, since to read it is to wait for the GPU.
+        """
         for group in self.optimizer.param_groups:
             group["lr"] = self.peak_lr * cosine_schedule(done)
         while (loss := self._accumulate_gradients(inputs, targets)) is None:
@@ -92,21 +98,23 @@ class Stepper:
         self.scaler.update()
         return loss
 
-    def _accumulate_gradients(self, inputs: Tensor, targets: Targets) -> float | None:
+    def _accumulate_gradients(self, inputs: Tensor, targets: Targets) -> Tensor | None:
         """Add up the batch's gradients, part by part, and return its loss, or None if memory ran out."""
         self.optimizer.zero_grad()
         parts = max(1, count_batches(len(inputs), self.at_once))
         split_tensors = [tensor.tensor_split(parts) for tensor in (inputs, *targets)]
-        total = 0.0
+        total = torch.zeros((), device=self.hardware.device)
         try:
             for part in zip(*split_tensors, strict=True):
-                on_device = [tensor.to(self.hardware.device) for tensor in part]
+                on_device = [tensor.to(self.hardware.device, non_blocking=True) for tensor in part]
                 with self.hardware.autocast():
                     loss = self.loss(self.network, *on_device)
                 loss = loss * len(part[0]) / len(inputs)
                 self.scaler.scale(loss).backward()
-                total += loss.item()
-        except torch.OutOfMemoryError:
+                total += loss.detach()
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             return None  # the caller retries once this frame, and the tensors that it holds, are gone
         return total
 
@@ -114,5 +122,5 @@ class Stepper:
         if self.at_once <= _SMALLEST_BATCH:
             raise EdgeplantError("The GPU has no memory for even two photos. Lower --imgsz or pick a smaller model.")
         self.at_once = max(_SMALLEST_BATCH, min(self.at_once, batch) // 2)
-        torch.cuda.empty_cache()
+        release_gpu_memory()
         log.warning("GPU memory ran out: the batch now goes through %d photos at a time.", self.at_once)

@@ -23,5 +23,4 @@ def audit(
 
     `label_check` looks for wrong labels, on pictures of `imgsz` pixels a side. It needs pretrained weights.
     """
-    settings = resolve_recipe(data, overrides).data
-    return audit_dataset(settings, Path(out), label_check=label_check, imgsz=imgsz)
+    return audit_dataset(resolve_recipe(data, overrides), Path(out), label_check=label_check, imgsz=imgsz)

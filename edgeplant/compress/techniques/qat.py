@@ -82,8 +82,8 @@ class _InputQuantizer:
         mean_extreme = extremes.detach().mean(dim=0, keepdim=True)
         if self._running_limit is None:
             self._running_limit = mean_extreme
-        else:
-            self._running_limit = torch.lerp(self._running_limit, mean_extreme, _RANGE_MOMENTUM)
+        else:  # a hook is no part of its module, so it does not move with the network
+            self._running_limit = self._running_limit.to(values.device).lerp(mean_extreme, _RANGE_MOMENTUM)
         self._batches += 1
         if self._batches % 2 == 1:
             return extremes.amax()

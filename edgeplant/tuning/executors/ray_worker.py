@@ -66,6 +66,8 @@ class Actor:
         """Start the worker on a pickled recipe and dataset, whose photos it has received."""
         recipe, dataset = pickle.loads(job)
         recipe = recipe.changed({key: self._folder / _UNLABELLED[key] for key in _unlabelled_folders(recipe)})
+        if recipe.train.gpu != "none":  # Ray shows an actor only its own GPU, as number 0
+            recipe = recipe.changed({"train.gpu": "auto"})
         path = self._folder / "job.pickle"
         path.write_bytes(pickle.dumps((recipe, _moved(dataset, self._folder))))
         return self._worker.reply_to(Start(path, self._folder / "scratch"))

@@ -31,6 +31,7 @@ from edgeplant.store.run import Epoch, read_run
 from edgeplant.tasks import WeightsUnavailableError, get_task
 from edgeplant.training.hardware import choose_hardware
 from edgeplant.training.loop import TrainerCallbacks
+from edgeplant.training.memory import release_gpu_memory
 from edgeplant.training.network import Network
 from edgeplant.tuning.disk import is_disk_full
 from edgeplant.tuning.executors import messages
@@ -194,6 +195,7 @@ class Worker:
             reply = Reply(problem=str(error), disk_full=is_disk_full(error))
         except Exception as error:
             reply = Reply(problem=f"{type(error).__name__}: {error}", crashed=True, disk_full=is_disk_full(error))
+        release_gpu_memory()  # TensorRT may be about to build or run on the same GPU
         warnings = tuple(record.getMessage() for record in self._warnings.buffer)
         self._warnings.flush()
         return replace(reply, warnings=warnings)
