@@ -136,7 +136,7 @@ def _fit_to_budget(
     if len(kept) < len(table):
         notes.add(
             f"{len(table) - len(kept)} of {len(table)} combinations of network and input size train too slowly for "
-            f"this budget, and are left out. The largest inputs kept: {_largest_inputs(kept)}."
+            f"this budget, and are left out: {_left_out([each for each in table if each not in kept])}."
         )
     task = get_task(str(recipe.task))
     samples = context.dataset.split("train") + context.dataset.split("val")
@@ -151,11 +151,12 @@ def _fit_to_budget(
     return sizes
 
 
-def _largest_inputs(candidates: Sequence[tuple[Architecture, SizeWH]]) -> str:
-    largest: dict[Architecture, SizeWH] = {}
+def _left_out(candidates: Sequence[tuple[Architecture, SizeWH]]) -> str:
+    """Such as `resnet18 from 224x224 up`, for each network that has lost some sizes."""
+    smallest: dict[Architecture, SizeWH] = {}
     for architecture, size in candidates:
-        largest[architecture] = max(largest.get(architecture, size), size, key=math.prod)
-    return "; ".join(f"{architecture}, {width}x{height}" for architecture, (width, height) in largest.items())
+        smallest[architecture] = min(smallest.get(architecture, size), size, key=math.prod)
+    return "; ".join(f"{architecture} from {width}x{height} up" for architecture, (width, height) in smallest.items())
 
 
 def _load_photos(worker: WorkerClient, sizes_wh: Sequence[SizeWH]) -> float:
