@@ -10,6 +10,7 @@ import re
 import threading
 import time
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, TextIO
 from urllib.parse import unquote
 
@@ -113,6 +114,14 @@ def parse_broker(address: str) -> Broker:
     )
 
 
+def require_mqtt() -> ModuleType:
+    """Import the MQTT client. Ubuntu's own package of it may be too old."""
+    paho = require("paho.mqtt.client")
+    if not hasattr(paho, "CallbackAPIVersion"):
+        raise EdgeplantError('MQTT needs paho-mqtt 2. Run: pip install "paho-mqtt>=2"')
+    return paho
+
+
 class MqttPublisher:
     """Publishes each announcement at least once, to TOPIC/STATUS.
 
@@ -121,13 +130,12 @@ class MqttPublisher:
 
     def __init__(self, address: str, state: State) -> None:
         self._broker = parse_broker(address)
-        paho = require("paho.mqtt.client")
-        if not hasattr(paho, "CallbackAPIVersion"):
-            raise EdgeplantError('MQTT needs paho-mqtt 2. Run: pip install "edgeplant[mqtt]"')
+        paho = require_mqtt()
         self._state = state
         self._sent = 0
         self._confirmed = 0
         self._closed = False
+        self._was_refused = False
         self._queue_full_code = paho.MQTT_ERR_QUEUE_SIZE
         self._client = paho.Client(paho.CallbackAPIVersion.VERSION2)
         self._connect()
@@ -162,13 +170,18 @@ class MqttPublisher:
         client.reconnect_delay_set(min_delay=1, max_delay=4)
         client.on_connect = self._on_connect
         client.on_connect_fail = self._on_connect_fail
-        client.on_disconnect = lambda *_: self._set_problem("has gone")
+        client.on_disconnect = self._on_disconnect
         client.on_publish = self._on_publish
         client.connect_async(self._broker.host, self._broker.port, keepalive=15)
         client.loop_start()
 
     def _on_connect(self, client: object, userdata: object, flags: object, reason: Any, properties: object) -> None:
+        self._was_refused = reason.is_failure
         self._set_problem(f"refuses us: {reason}" if reason.is_failure else None)
+
+    def _on_disconnect(self, *_: object) -> None:
+        if not self._was_refused:  # a refusal is followed by a disconnection, which must not hide its reason
+            self._set_problem("has gone")
 
     def _on_connect_fail(self, *_: object) -> None:
         self._set_problem("cannot be reached, or is not trusted" if self._broker.secure else "cannot be reached")

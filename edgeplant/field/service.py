@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from edgeplant.field.log import LOG
-from edgeplant.field.outlets import parse_broker
+from edgeplant.field.outlets import parse_broker, require_mqtt
 from edgeplant.field.positions import open_locator, parse_gps
 from edgeplant.field.running import judge_for
 from edgeplant.field.server import parse_listening
 from edgeplant.field.settings import Settings
 from edgeplant.field.sources import open_source
 from edgeplant.field.state import State
-from edgeplant.runtime.errors import EdgeplantError, require
+from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import read_document, write_atomic
 from edgeplant.runtime.manifest import read_manifest
 from edgeplant.runtime.outputs import check_out
@@ -72,7 +72,7 @@ def check(bundle: Path, home: Path, wanted: dict[str, Any]) -> dict[str, Any]:
             wanted["gps"] = str(Path(gps.place).expanduser().absolute())
     if settings.mqtt:
         parse_broker(settings.mqtt)
-        require("paho.mqtt.client")
+        require_mqtt()
     if settings.serve is not None:
         parse_listening(settings.serve, settings.token)
     manifest = read_manifest(bundle)

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -22,10 +23,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgeplant import EdgeplantError, field
+from edgeplant.field.outlets import MqttPublisher
 from edgeplant.field.secrets import redacted
 from edgeplant.field.server import parse_listening
 from edgeplant.field.sources.cameras import escaped
 from edgeplant.field.sources.grabber import Lag
+from edgeplant.field.sources.pipes import Pipe
 from tests.support import servers
 from tests.support.scenes import TRUSTING, held, leaf, rows, until, write_video
 from tests.support.servers import PASSWORD, USER
@@ -178,6 +181,33 @@ def test_messages_wait_for_a_broker_that_is_away_and_the_loop_does_not(bundle_of
             frames.put(None)
         reader.disconnect()
     assert list(dict.fromkeys(got)) == [("farm/robot/finding", "before"), ("farm/robot/healthy", "meanwhile")]
+
+
+def test_a_broker_that_refuses_us_is_not_said_to_have_gone(tmp_path):
+    troubles = []
+    state = SimpleNamespace(set_trouble=lambda _, message: troubles.append(message), count_lost=lambda *_: None)
+    with servers.mosquitto(tmp_path, anonymous="false") as broker:
+        publisher = MqttPublisher(f"me:wrong@127.0.0.1:{broker.port}", state)
+        until(lambda: len(troubles) >= 2)
+        assert all("refuses us" in message for message in troubles)
+        publisher.close()
+
+
+def test_a_cameras_program_is_interrupted_and_given_time_to_release_the_camera(tmp_path):
+    script = f"""
+import pathlib, signal, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    pathlib.Path({str(tmp_path / "opened")!r}).touch()
+    time.sleep(60)
+except KeyboardInterrupt:
+    time.sleep(0.7)
+    pathlib.Path({str(tmp_path / "released")!r}).touch()
+"""
+    pipe = Pipe([sys.executable, "-c", script], lambda stream: iter(stream.read()), str)
+    until((tmp_path / "opened").exists)
+    pipe.close()
+    assert (tmp_path / "released").exists()
 
 
 def test_a_token_guards_every_route_and_only_loopback_goes_without(bundle_of):

@@ -60,9 +60,9 @@ def publisher(video, port, codec="libx264 -preset ultrafast -tune zerolatency -g
     return Program([*source, "-f", "rtsp", "-rtsp_transport", "tcp", f"rtsp://127.0.0.1:{port}/cam"])
 
 
-def mosquitto(folder):
+def mosquitto(folder, anonymous="true"):
     port = free_port()
-    (folder / "mosquitto.conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\n")
+    (folder / "mosquitto.conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous {anonymous}\n")
     return Program([program("mosquitto"), "-c", folder / "mosquitto.conf"], port)
 
 

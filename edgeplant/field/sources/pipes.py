@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -17,6 +18,7 @@ from edgeplant.field.frames import Fault, Frame
 Reader = Callable[[IO[bytes]], Iterator[Frame]]
 FD = "{fd}"  # in a command: a descriptor for the frames alone, where the program also prints on stdout
 _PIPE_BYTES = 1 << 20
+_RELEASE_S = 3.0  # for a camera's program to shut down by itself
 
 
 class Pipe:
@@ -58,12 +60,18 @@ class Pipe:
 
     def close(self) -> None:
         """End the process, gently at first: a client that is killed can leave a Jetson's camera daemon stuck."""
+        assert self._process.stdin is not None
+        self._process.stdin.close()  # which ends our own grabber
+        if sys.platform != "win32":
+            self._process.send_signal(signal.SIGINT)  # gst-launch and rpicam-vid release the camera on it, not SIGTERM
+            self._wait(_RELEASE_S)
         for end in (self._process.terminate, self._process.kill):
             end()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(0.5)
-        assert self._process.stdin is not None
-        self._process.stdin.close()
+            self._wait(0.5)
+
+    def _wait(self, seconds: float) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
 
     def _pump(self, descriptor: int) -> None:
         with os.fdopen(descriptor, "rb", buffering=0) as stream, contextlib.suppress(OSError, ValueError):
