@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from edgeplant.runtime.errors import DeviceError, EdgeplantError
+from edgeplant.runtime.errors import BuildError, DeviceError, EdgeplantError
 
 Message = dict[str, Any]
 # Takes the news of work in progress: a `note` for the user, the share just `done`, or nothing, as a sign of life.
@@ -95,6 +95,8 @@ class Child:
         if "error" in answer:
             if answer.get("device"):
                 raise DeviceError(answer["error"])
+            if answer.get("build"):
+                raise BuildError(answer["error"])
             raise EdgeplantError(answer["error"])
         return answer
 
@@ -173,4 +175,4 @@ def dispatch(handlers: Handlers, request: Message) -> Message:
 
 def error_answer(error: EdgeplantError) -> Message:
     """In a child, return the answer that makes `Child.ask` raise this error."""
-    return {"error": str(error), "device": isinstance(error, DeviceError)}
+    return {"error": str(error), "device": isinstance(error, DeviceError), "build": isinstance(error, BuildError)}

@@ -29,7 +29,10 @@ _TRAIN_PACKAGES = (
     "yaml",
 )
 # Import name -> the extra that installs it. The engines' packages are in their own table.
-_EXTRA_OF = {**dict.fromkeys(_TRAIN_PACKAGES, "train"), "ultralytics": "yolo", "paho": "mqtt", "ray": "ray"}
+_EXTRA_OF = {**dict.fromkeys(_TRAIN_PACKAGES, "train"), "ultralytics": "yolo", "ray": "ray"}
+# These are needed on devices too, where edgeplant is no package of pip's, or its extras would replace JetPack's numpy.
+_MQTT_REQUIREMENT = "paho-mqtt>=2"
+_PHOTO_REQUIREMENTS = {"PIL": "pillow", "pillow_heif": "pillow-heif"}
 
 
 class EdgeplantError(Exception):
@@ -38,6 +41,10 @@ class EdgeplantError(Exception):
 
 class DeviceError(EdgeplantError):
     """The device, or the link to it, is at fault, and not the model that was being tried."""
+
+
+class BuildError(EdgeplantError):
+    """The device's engine cannot compile a model's graph, whatever its weights."""
 
 
 class PhotoError(EdgeplantError):
@@ -59,6 +66,7 @@ def optional_packages() -> dict[str, str]:
     from edgeplant.runtime.engines.table import engine_packages
 
     requirements = {name: f"edgeplant[{extra}]" for name, extra in _EXTRA_OF.items()}
+    requirements["paho"] = _MQTT_REQUIREMENT
     for name, package in engine_packages().items():
         if package.extra != BASE_INSTALL:
             requirements[name] = package.requirement
@@ -68,7 +76,7 @@ def optional_packages() -> dict[str, str]:
 def missing_package(name: str) -> EdgeplantError:
     """The error for a package that is not installed, with the line that installs it."""
     package = name.partition(".")[0]
-    target = optional_packages().get(package, "edgeplant")
+    target = (optional_packages() | _PHOTO_REQUIREMENTS).get(package, "edgeplant")
     return EdgeplantError(f'This needs the package {package}, which is not installed. Run: pip install "{target}"')
 
 

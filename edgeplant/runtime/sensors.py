@@ -19,6 +19,10 @@ _CHIP_ZONE = re.compile("cpu|gpu|soc|pkg|tj|npu", re.IGNORECASE)
 _CPU_MONITORS = ("coretemp", "k10temp")  # Intel's and AMD's
 _COLDEST_C, _HOTTEST_C = -50, 150  # a reading outside these is no temperature
 _PI_BITS = ("under-voltage", "frequency capped", "throttled", "soft temperature limit")  # its bits for "now"
+# The rails that together carry all that a Jetson module draws: one on an Orin Nano or NX, and three on an AGX Orin.
+_INPUT_RAILS = (("VDD_IN",), ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"))
+_THERMAL_EVENTS = "devices/system/cpu/cpu*/thermal_throttle/*_throttle_count"  # Intel's
+_OVER_CURRENT_EVENTS = "class/hwmon/*/oc*_event_cnt"  # a Jetson's, whose hardware then lowers its clocks
 _SAMPLE_S = 0.02
 _LAGGING_SAMPLES = 10  # the power sensor averages, so its first readings are of what ran before
 _PROGRAM_TIMEOUT_S = 5
@@ -39,6 +43,13 @@ class _Rail:
     millivolts: Path
     milliamps: Path
 
+    def watts(self) -> float | None:
+        millivolts = _number(self.millivolts)
+        milliamps = _number(self.milliamps)
+        if millivolts is None or milliamps is None:
+            return None
+        return millivolts * milliamps / 1e6
+
 
 class Sensors:
     """This machine's sensors. Each reading is None where it has no such sensor.
@@ -49,9 +60,9 @@ class Sensors:
     def __init__(self) -> None:
         self._sys = Path(os.environ.get("EDGEPLANT_SYSFS", "/sys"))
         self._thermometers = _find_thermometers(self._sys)
-        self._rail = _find_input_rail(self._sys)
+        self._rails = _find_input_rails(self._sys)
         self._energy_counters = _find_energy_counters(self._sys)
-        self._slowdowns = self._count_slowdowns()
+        self._events = {pattern: self._count(pattern) for pattern in (_THERMAL_EVENTS, _OVER_CURRENT_EVENTS)}
 
     @property
     def energy_source(self) -> str | None:
@@ -65,7 +76,7 @@ class Sensors:
     @property
     def lags(self) -> bool:
         """Whether the power sensor averages over time, so that a short window blends with the one before."""
-        return self._rail is not None
+        return bool(self._rails)
 
     def report(self) -> SensorReport:
         """Read every sensor."""
@@ -82,19 +93,20 @@ class Sensors:
         return max((each for each in degrees if _COLDEST_C < each < _HOTTEST_C), default=None)
 
     def throttling(self) -> list[str] | None:
-        """List the reasons why the device runs slower than it could, now or, on Intel, since the last call."""
+        """List the reasons why the device runs slower than it could, now or, by a counter, since the last call."""
         if pi_flags := re.search("0x[0-9a-fA-F]+", _output("vcgencmd", "get_throttled")):
             bits = int(pi_flags[0], 16)
             return [reason for bit, reason in enumerate(_PI_BITS) if bits & (1 << bit)]
-        if self._slowdowns is not None:
-            before = self._slowdowns
-            self._slowdowns = self._count_slowdowns()
-            return [] if self._slowdowns == before else ["thermal throttling"]
+        if self._events[_THERMAL_EVENTS] is not None:
+            return ["thermal throttling"] if self._has_new_events(_THERMAL_EVENTS) else []
         coolers = {_text(each / "type"): each for each in _listed(self._sys, "class/thermal/cooling_device*")}
         caps = {kind: _number(cooler / "cur_state") for kind, cooler in coolers.items() if "freq" in kind}
-        if not caps:
+        if not caps and self._events[_OVER_CURRENT_EVENTS] is None:
             return None
-        return [f"{kind} capped" for kind, state in caps.items() if state]
+        reasons = [f"{kind} capped" for kind, state in caps.items() if state]
+        if self._has_new_events(_OVER_CURRENT_EVENTS):
+            reasons.append("over-current throttling")
+        return reasons
 
     def power_mode(self) -> str | None:
         """Return a Jetson's power mode, or else the CPU's frequency governor."""
@@ -140,20 +152,22 @@ class Sensors:
             sampler.join()
 
     def _watts(self) -> float | None:
-        if self._rail is None:
+        readings = [watts for rail in self._rails if (watts := rail.watts()) is not None]
+        if not readings or len(readings) < len(self._rails):
             return None
-        millivolts = _number(self._rail.millivolts)
-        milliamps = _number(self._rail.milliamps)
-        if millivolts is None or milliamps is None:
-            return None
-        return millivolts * milliamps / 1e6
+        return sum(readings)
 
-    def _count_slowdowns(self) -> int | None:
-        """Return how often an Intel CPU has been throttled since boot."""
-        counters = _listed(self._sys, "devices/system/cpu/cpu*/thermal_throttle/*_throttle_count")
+    def _count(self, pattern: str) -> int | None:
+        """Return the sum of these counters, which run from boot, or None if there is none."""
+        counters = _listed(self._sys, pattern)
         if not counters:
             return None
         return sum(_number(counter) or 0 for counter in counters)
+
+    def _has_new_events(self, pattern: str) -> bool:
+        before = self._events[pattern]
+        self._events[pattern] = self._count(pattern)
+        return self._events[pattern] != before
 
 
 def _find_thermometers(root: Path) -> list[Path]:
@@ -168,13 +182,17 @@ def _find_thermometers(root: Path) -> list[Path]:
     return [file for file, kind in kinds.items() if "pmic" not in kind.lower()]
 
 
-def _find_input_rail(root: Path) -> _Rail | None:
-    """Find the channel that meters all that a Jetson draws."""
+def _find_input_rails(root: Path) -> list[_Rail]:
+    """Find the channels that together meter all that a Jetson draws."""
+    rails: dict[str, _Rail] = {}
     for label in _listed(root, "class/hwmon/*/in*_label"):
-        if _text(label) == "VDD_IN":
-            channel = label.name.removeprefix("in").removesuffix("_label")
-            return _Rail(label.with_name(f"in{channel}_input"), label.with_name(f"curr{channel}_input"))
-    return None
+        channel = label.name.removeprefix("in").removesuffix("_label")
+        rail = _Rail(label.with_name(f"in{channel}_input"), label.with_name(f"curr{channel}_input"))
+        rails.setdefault(_text(label), rail)
+    for names in _INPUT_RAILS:
+        if all(name in rails for name in names):
+            return [rails[name] for name in names]
+    return []
 
 
 def _find_energy_counters(root: Path) -> list[Path]:

@@ -17,6 +17,7 @@ from edgeplant.tuning.executors.messages import TrainReport
 
 LEAST_TIMEOUT_S = 120.0
 EXPORT_EPOCHS = 10  # the slowest calibration takes about as long as this many
+_EXPORT_BESIDE_GPU_S = 1800.0  # an export runs on the CPU, of which the epochs on a GPU say nothing
 _SCORING_S = 0.2  # at worst, for each megapixel of val: masks are made at the photo's size
 FORWARD = 0.3  # a forward pass, as a share of a training step
 _SCORING_PASSES = 2
@@ -111,12 +112,15 @@ class CostModel:
         """What the adaptation method `dino` adds to the first training that uses it, and to no later one."""
         return 0.0 if self._dino_has_run else self._dino_s(recipe)
 
-    def timeout_s(self, recipe: Recipe, epochs: int = EXPORT_EPOCHS, teacher: Recipe | None = None) -> float:
+    def timeout_s(self, recipe: Recipe, epochs: int, teacher: Recipe | None = None) -> float:
         """How long a worker may be silent before it counts as hung: several times what the job should take."""
         megapixels = sum(math.prod(sample.size_wh) for sample in self._dataset.split("val")) / 1e6
         estimate_s = self.training_s(recipe, epochs, teacher)
         most_s = max(estimate_s, self._budget.real_s(estimate_s))
         return LEAST_TIMEOUT_S + 3 * (most_s + self._dino_s(recipe)) + epochs * _SCORING_S * megapixels
+
+    def export_timeout_s(self, recipe: Recipe) -> float:
+        return self.timeout_s(recipe, EXPORT_EPOCHS) + (_EXPORT_BESIDE_GPU_S if self._on_gpu else 0.0)
 
     def observe(self, recipe: Recipe, teacher: Recipe | None, report: TrainReport) -> None:
         """Learn from what a training really took, unless that says nothing of what others will take."""

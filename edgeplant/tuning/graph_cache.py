@@ -38,9 +38,17 @@ class GraphCache:
 
     exportable: dict[tuple[str, ...], bool] = field(default_factory=dict)  # whether a draft came out
     timings: dict[str, Timing] = field(default_factory=dict)
+    built: set[tuple[str, ...]] = field(default_factory=set)  # the exports that have run on the device
+    unbuildable: set[str] = field(default_factory=set)  # graphs, by their `speed` key
 
     def is_known_to_fail(self, keys: GraphKeys) -> bool:
-        return self.exportable.get(keys.export) is False
+        return self.exportable.get(keys.export) is False or keys.speed in self.unbuildable
+
+    def note_failed_build(self, keys: GraphKeys) -> None:
+        """Rule out this graph, and its model in this precision too unless another size of that has run."""
+        self.unbuildable.add(keys.speed)
+        if keys.export not in self.built:
+            self.exportable[keys.export] = False
 
 
 def is_far_outside(draft: Profile, limits: Limits, slack: float) -> bool:

@@ -81,6 +81,7 @@ def _plan(
     recipe = _with_defaults(recipe, variables, task)
     variables = narrowing.with_usable_engines(variables, recipe, notes)
     variables = narrowing.with_usable_models(variables, recipe, notes)
+    _check_memory_is_measured(recipe, variables)
     _warn_of_slow_builds(recipe, variables, notes)
     return DevicePlan(None, recipe, variables, link, target.survey if target else None)
 
@@ -117,6 +118,16 @@ def _with_defaults(recipe: Recipe, variables: Variables, task: BaseTask) -> Reci
     recipe = recipe.with_defaults(task.defaults(recipe)).changed(changes)
     full_epochs = recipe.train.epochs if epochs_are_given else _FULL_EPOCHS_FACTOR * recipe.train.epochs
     return recipe.changed({"search.full_epochs": recipe.search.full_epochs or full_epochs})
+
+
+def _check_memory_is_measured(recipe: Recipe, variables: Variables) -> None:
+    if "memory" not in recipe.search.axes:
+        return
+    for name in choices_of(variables, recipe, "export.engine"):
+        if ENGINES[name].accelerator:
+            raise EdgeplantError(
+                f"The objective memory leaves out what {ENGINES[name].title} holds on the GPU. Use size in its place."
+            )
 
 
 def _warn_of_slow_builds(recipe: Recipe, variables: Variables, notes: Notes) -> None:

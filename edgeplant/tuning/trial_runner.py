@@ -15,7 +15,7 @@ from edgeplant.compress import techniques
 from edgeplant.devices.link import Link
 from edgeplant.devices.retry import retried
 from edgeplant.runtime.engines.table import ENGINES
-from edgeplant.runtime.errors import DeviceError, EdgeplantError
+from edgeplant.runtime.errors import BuildError, DeviceError, EdgeplantError
 from edgeplant.runtime.manifest import Manifest, read_manifest
 from edgeplant.runtime.profile import Profile
 from edgeplant.search.space import Settings
@@ -80,6 +80,8 @@ class TrialRunner:
         except DeviceError:
             raise
         except EdgeplantError as error:
+            if isinstance(error, BuildError):
+                self.graphs.note_failed_build(GraphKeys.of(candidate_recipe(self.recipe, settings)))
             trial = replace(trial, reason=self.worker.failure_reason(error))
         return replace(trial, seconds=time.monotonic() - started + elsewhere_s)
 
@@ -204,7 +206,7 @@ class TrialRunner:
     def _export_draft(self, settings: Settings) -> Path:
         folder = self.worker.context.work.draft
         shutil.rmtree(folder, ignore_errors=True)
-        timeout_s = self.costs.timeout_s(self.pool.recipe_for(settings))
+        timeout_s = self.costs.export_timeout_s(self.pool.recipe_for(settings))
         self.worker.call(ExportDraft(self._for_worker(settings), folder), timeout_s)
         return folder
 
@@ -229,7 +231,7 @@ class TrialRunner:
         folder = self.worker.context.work.bundle(trial.number)
         shutil.rmtree(folder, ignore_errors=True)  # from before a resume
         recipe = candidate_recipe(self.recipe, settings)
-        timeout_s = self.costs.timeout_s(self.pool.recipe_for(settings))
+        timeout_s = self.costs.export_timeout_s(self.pool.recipe_for(settings))
         if techniques.retries_export(recipe):
             timeout_s *= _RETRIED_EXPORTS
         transfer = self.worker.call(
@@ -238,6 +240,7 @@ class TrialRunner:
         manifest = read_manifest(folder)
         score = Score.from_dict(manifest.scores["val"])
         timing = self._timing(trial.number, recipe, manifest, folder)
+        self.graphs.built.add(GraphKeys.of(recipe).export)
         return replace(
             trial,
             state="complete",

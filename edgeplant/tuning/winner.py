@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from edgeplant.data.dataset import Dataset
-from edgeplant.runtime.benchmark import WARM_UP_CALLS
+from edgeplant.runtime.benchmark import CLOCK_UP_SECONDS, WARM_UP_CALLS
+from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
 from edgeplant.runtime.profile import Profile
 from edgeplant.store.recipe import Recipe
@@ -17,6 +18,7 @@ from edgeplant.tasks import get_task
 from edgeplant.tuning import selection
 from edgeplant.tuning.copies import copy_search_s
 from edgeplant.tuning.notes import Notes
+from edgeplant.tuning.variables import choices_of
 
 log = logging.getLogger("edgeplant")
 
@@ -57,7 +59,10 @@ def finishing_s(recipe: Recipe, dataset: Dataset, trials: Sequence[Trial], decod
 
     finalists = {group[0].number for group in by_graph(contenders)[:FINALISTS]}
     others = [trial for trial in beside if trial.number not in finalists and _is_quick_to_time(trial, settings)]
-    timing_s = (FINALISTS + len(others)) * (_START_S + final_timing_s(settings.budget))
+    start_s = _START_S
+    if any(ENGINES[name].accelerator for name in choices_of(settings.space or {}, recipe, "export.engine")):
+        start_s += CLOCK_UP_SECONDS
+    timing_s = (FINALISTS + len(others)) * (start_s + final_timing_s(settings.budget))
     timing_s += sum(WARM_UP_CALLS * _latency_s(trial) for trial in others)
     return timing_s + scoring_s + copy_search_s(dataset, settings.budget) + _REPORT_S
 

@@ -18,6 +18,7 @@ def test_a_phone_gives_engine_time_and_its_heat_and_says_that_this_is_all(cli, p
     assert (profile["engine_only"], profile["answer_difference"], profile["calls"]) == (True, None, 300)
     device = profile["device"]
     assert (device["name"], device["cpu_kind"], device["temperature_c"]["max"]) == ("Stand-in 8", "arm64", 41.5)
+    assert profile["cpu_percent"] == 40 * max(1, device["cores"] // 2)
     assert "answers are unchecked" in profile["warnings"][0]
     assert device["throttling"] == ["thermal status light"]
     assert [path.name for path in sorted(tmp_path.glob("it's $(a) phone/*/*"))] == ["digest", "perf_test"]

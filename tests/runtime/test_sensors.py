@@ -31,6 +31,19 @@ def test_a_jetson_gives_its_chips_heat_its_mode_and_its_inputs_power(board):
     assert energy.joules / energy.seconds == pytest.approx(6)
 
 
+def test_an_agx_orin_adds_up_its_three_rails_and_counts_over_current_events(board):
+    files = {"class/hwmon/hwmon5/oc3_event_cnt": 12}
+    for channel, name in enumerate(["VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0", "VDDQ_VDD2_1V8AO"], 1):
+        rail = {f"in{channel}_label": name, f"in{channel}_input": 5000, f"curr{channel}_input": 200 * channel}
+        files |= {f"class/hwmon/hwmon3/{file}": value for file, value in rail.items()}
+    sensors, energy = board(files), Energy()
+    with sensors.metering(energy):
+        assert sensors.throttling() == []
+    assert energy.joules / energy.seconds == pytest.approx(1 + 2 + 3)
+    board({"class/hwmon/hwmon5/oc3_event_cnt": 13})
+    assert (sensors.throttling(), sensors.throttling()) == (["over-current throttling"], [])
+
+
 @pytest.mark.parametrize(("bits", "reasons"), [("0x50000", []), ("0x50005", ["under-voltage", "throttled"])])
 def test_a_pi_is_throttled_by_what_holds_now_and_not_since_boot(bits, reasons, board):
     assert board({}, vcgencmd=f"throttled={bits}").throttling() == reasons

@@ -11,6 +11,7 @@ from edgeplant.runtime.device_info import MachineInfo, PackageReport, SensorRepo
 from edgeplant.runtime.errors import DeviceError
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.study import read_trials
+from edgeplant.tuning.graph_cache import GraphCache, GraphKeys
 from edgeplant.tuning.narrowing import for_device, with_usable_engines
 from edgeplant.tuning.notes import Notes
 from edgeplant.tuning.trial_runner import TrialRunner
@@ -66,3 +67,21 @@ def test_a_search_rides_out_a_drop_stops_on_an_outage_and_resumes(server, leaves
     assert (study.trials[0].seconds, study.provenance["tested_on_device"]) == (first.seconds, True)
     page = (tmp_path / "report.html").read_text()
     assert all(words in page for words in ("openvino is left out", "too few to compare", "most frugal", "Stand-in"))
+
+
+def test_a_failed_build_rules_out_its_model_in_that_precision_unless_another_size_has_run():
+    def keys(imgsz, precision):
+        changes = {"model.imgsz": imgsz, "export.engine": "tensorrt", "export.precision": precision}
+        return GraphKeys.of(Recipe().changed(changes))
+
+    graphs = GraphCache(built={keys(32, "fp16").export})
+    graphs.note_failed_build(keys(64, "int8"))
+    graphs.note_failed_build(keys(64, "fp16"))
+    ruled_out = [graphs.is_known_to_fail(keys(size, precision)) for precision in ("int8", "fp16") for size in (64, 96)]
+    assert ruled_out == [True, True, True, False]
+
+
+def test_a_gpus_memory_is_not_measured_so_it_is_no_objective(server, leaves, tiny, tmp_path):  # noqa: F811
+    settings = {"search.device": server.address, "search.objective": "memory", "export.engine": "tensorrt"}
+    with pytest.raises(EdgeplantError, match="Use size"):
+        workflows.search(leaves, tmp_path, tiny | settings)

@@ -29,6 +29,8 @@ from edgeplant.runtime.profile import Profile
 PROVIDERS = ("cpu", "xnnpack", "nnapi")
 ENGINE_ONLY = "this is engine time only, on made-up input, and the answers are unchecked"
 _DEFAULT_FOLDER = "/data/local/tmp/edgeplant"
+# As in our runtime, since that optimizer would quantize a layer that was left in float.
+_SESSION_SETTING = "optimization.disable_specified_optimizers|WeightBiasQuantization"
 _DEFAULT_PROVIDER = "cpu"
 _DEFAULT_THREADS = 4
 _ROUNDS = 3
@@ -142,6 +144,7 @@ class AdbLink(Link):
         csv = shlex.quote(f"{self._folder}/models/times.csv")
         limit_s = plan.patience_s + plan.seconds
         flags = f"-I -m times -r {runs + _WARM_UP_RUNS} -x {_threads(plan)} -e {shlex.quote(_provider(plan))}"
+        flags += f" -C {shlex.quote(_SESSION_SETTING)}"
         # The tool appends to its table. `timeout` ends it even if the cable is pulled.
         run = f"LD_LIBRARY_PATH=. timeout {limit_s:.0f} ./perf_test {flags} {shlex.quote(model)} {csv} >&2"
         start = time.monotonic()
@@ -180,6 +183,7 @@ def _short_digest(text: str) -> str:
 def _profile(bundle: Path, manifest: Manifest, table: np.ndarray, device: DeviceInfo, warnings: list[str]) -> Profile:
     times_ms = 1000 * table[:, _SECONDS]
     preprocess = manifest.models[0].preprocess
+    tools_cores = max(1, device.machine.cores // 2)  # its 100%: on Android it takes every two cores for one
     if preprocess.tile_wh:
         warnings = [*warnings, "it is the time of one tile"]
     return Profile(
@@ -194,7 +198,7 @@ def _profile(bundle: Path, manifest: Manifest, table: np.ndarray, device: Device
         frame_wh=list(preprocess.size_wh),
         load_ms=None,
         peak_rss_bytes=int(table[:, _PEAK_BYTES].max()),
-        cpu_percent=float(table[:, _CPU_PERCENT].mean()) * device.machine.cores,  # the tool's 100 is all of them
+        cpu_percent=float(table[:, _CPU_PERCENT].mean()) * tools_cores,
         size_bytes=manifest.size_bytes(bundle),
         device=device.to_dict(),
         warnings=[*warnings, *warnings_for(times_ms, others_share=0.0)],

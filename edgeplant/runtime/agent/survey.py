@@ -88,6 +88,8 @@ def _package_report(name: str) -> PackageReport:
         with closing(Child(module_command(__name__), f"import of {package.import_name}")) as child:
             return PackageReport(**child.ask({"package": name}, _IMPORT_TIMEOUT_S))
     except EdgeplantError as error:
+        if "libnvdla_compiler" in str(error):  # TensorRT needs it, and some JetPack 6 systems come without it
+            return PackageReport(problem=str(error), install="sudo apt install nvidia-l4t-dla-compiler")
         return PackageReport(problem=str(error), install=install_line(package))
 
 

@@ -7,8 +7,8 @@ import ctypes.util
 import functools
 import math
 import sys
-from collections.abc import Sequence
-from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ _TO_DEVICE = 1  # cudaMemcpyKind
 _TO_HOST = 2
 _OUT_OF_MEMORY = 2  # cudaError_t
 _NON_BLOCKING = 1  # a stream that does not wait for the default one
+_THREAD_LOCAL = 1  # a capture that leaves other threads free to use the GPU
 _MAJOR = 75  # cudaDeviceAttr
 _MINOR = 76
 _MULTIPROCESSORS = 16
@@ -37,6 +38,13 @@ _SIGNATURES: dict[str, list[Any]] = {
     "cudaStreamCreateWithFlags": [ctypes.POINTER(c_void_p), c_uint],
     "cudaStreamSynchronize": [c_void_p],
     "cudaStreamDestroy": [c_void_p],
+    "cudaStreamBeginCapture": [c_void_p, c_int],
+    "cudaStreamEndCapture": [c_void_p, ctypes.POINTER(c_void_p)],
+    "cudaGraphInstantiateWithFlags": [ctypes.POINTER(c_void_p), c_void_p, c_ulonglong],
+    "cudaGraphLaunch": [c_void_p, c_void_p],
+    "cudaGraphDestroy": [c_void_p],
+    "cudaGraphExecDestroy": [c_void_p],
+    "cudaGetLastError": [],
     "cudaDeviceGetAttribute": [ctypes.POINTER(c_int), c_int, c_int],
     "cudaGetDeviceProperties": [c_void_p, c_int],
 }
@@ -131,12 +139,32 @@ class Stream:
     def download(self, buffer: Buffer) -> None:
         call("cudaMemcpyAsync", buffer.host_address, buffer.device_address, buffer.host.nbytes, _TO_HOST, self.handle)
 
+    def capture(self, enqueue: Callable[[], None]) -> int | None:
+        """Record what `enqueue` puts on this stream as a graph for `launch`, or return None if that cannot be done."""
+        recorded = c_void_p()
+        try:
+            call("cudaStreamBeginCapture", self.handle, _THREAD_LOCAL)
+            try:
+                enqueue()
+            finally:
+                call("cudaStreamEndCapture", self.handle, byref(recorded))
+            return self._create("cudaGraphInstantiateWithFlags", recorded, 0, free_with="cudaGraphExecDestroy")
+        except EdgeplantError:
+            _function("cudaGetLastError")()  # clears it, or TensorRT would find it in its next run
+            return None
+        finally:
+            if recorded.value:
+                call("cudaGraphDestroy", recorded)
+
+    def launch(self, graph: int) -> None:
+        call("cudaGraphLaunch", graph, self.handle)
+
     def wait(self) -> None:
         call("cudaStreamSynchronize", self.handle)
 
-    def _create(self, function: str, argument: int, free_with: str) -> int:
+    def _create(self, function: str, *arguments: Any, free_with: str) -> int:
         pointer = c_void_p()
-        call(function, byref(pointer), argument)
+        call(function, byref(pointer), *arguments)
         assert pointer.value
         self._owned.append((_function(free_with), pointer.value))
         return pointer.value

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 
 import numpy as np
 import tensorrt as trt
 
 from edgeplant.runtime.engines import Options, cuda
-from edgeplant.runtime.engines.tensorrt_plans import flags_for, logger, plan_for
+from edgeplant.runtime.engines.tensorrt_plans import flags_for, logger, new_builder, plan_for
 from edgeplant.runtime.errors import EdgeplantError
+
+log = logging.getLogger("edgeplant")
 
 
 class TensorRtEngine:
-    """A plan for this GPU, with pinned buffers on one CUDA stream."""
+    """A plan for this GPU, with pinned buffers on one CUDA stream.
+
+    A small network's time goes into launching its layers, so they are replayed as one CUDA graph where that can be had.
+    """
 
     def __init__(self, model_file: Path, threads: int, options: Options) -> None:
         gpu = cuda.gpu_name()
@@ -36,20 +42,34 @@ class TensorRtEngine:
                 self._input = buffer
         self._outputs = [buffers[name] for name in output_names]
         float_type = "f16" if options.precision == "fp16" or "FP16" in flags_for(trt, options.precision) else "f32"
+        self._run_plainly()  # TensorRT sets itself up in its first run, which therefore cannot be captured
+        self._graph = self._stream.capture(self._enqueue)
+        if self._graph is None:
+            log.warning("This plan cannot be captured as a CUDA graph, so its layers are launched one by one.")
         self.details = {"version": trt.__version__, "provider": gpu, "float_type": float_type}
 
     def run(self, pixels: np.ndarray) -> list[np.ndarray]:
-        assert self._context is not None
         self._input.host[0] = pixels
-        self._stream.upload(self._input)
+        if self._graph is None:
+            self._run_plainly()
+        else:
+            self._stream.launch(self._graph)
+            self._stream.wait()
+        return [output.host for output in self._outputs]
+
+    def _run_plainly(self) -> None:
         try:
-            if not self._context.execute_async_v3(self._stream.handle):
-                raise _failure("run")
-            for output in self._outputs:
-                self._stream.download(output)
+            self._enqueue()
         finally:
             self._stream.wait()  # until then the buffers belong to the GPU
-        return [output.host for output in self._outputs]
+
+    def _enqueue(self) -> None:
+        assert self._context is not None
+        self._stream.upload(self._input)
+        if not self._context.execute_async_v3(self._stream.handle):
+            raise _failure("run")
+        for output in self._outputs:
+            self._stream.download(output)
 
     def __del__(self) -> None:
         for name in ("_context", "_engine", "_runtime"):  # the reverse of the order in which they were made
@@ -61,7 +81,9 @@ def _failure(action: str) -> EdgeplantError:
 
 
 def providers() -> list[str]:
-    return [cuda.gpu_name()]
+    gpu = cuda.gpu_name()
+    new_builder(trt)
+    return [gpu]
 
 
 open_engine = TensorRtEngine

@@ -11,12 +11,13 @@ from typing import Any
 
 from edgeplant.runtime.engines import NotBuiltError, Options
 from edgeplant.runtime.engines.checked_files import read_checked, write_checked
-from edgeplant.runtime.errors import DeviceError, EdgeplantError
+from edgeplant.runtime.errors import BuildError, DeviceError
 from edgeplant.runtime.files import cache_folder, evict_least_recent, sha256_of
 
 log = logging.getLogger("edgeplant")
 MOST_BYTES = 4 * 10**9  # of cached plans, where no device file gives a cap
 _MOST_MESSAGES = 100
+_WORKSPACE_BYTES = 2**30  # for one layer. By default it is all that the GPU has, which on a Jetson is all of its RAM
 
 
 @functools.cache
@@ -34,6 +35,17 @@ def logger(trt: Any) -> Any:
                 del self.messages[:-_MOST_MESSAGES]
 
     return RecordingLogger()
+
+
+def new_builder(trt: Any) -> Any:
+    """Start TensorRT, or raise DeviceError. It can fail where the CUDA runtime works, if that is an older one."""
+    try:
+        return trt.Builder(logger(trt))
+    except TypeError as error:  # which is how its bindings report that they were given no object
+        raise DeviceError(
+            f"TensorRT {trt.__version__} does not start. {' '.join(logger(trt).messages[-1:])} The package tensorrt "
+            "needs NVIDIA's driver 580 or later. With drivers from 535 on, install tensorrt-cu12 in its place."
+        ) from error
 
 
 def plan_for(trt: Any, model_file: Path, gpu: str, options: Options) -> tuple[list[str], bytes]:
@@ -84,14 +96,15 @@ def build(trt: Any, onnx: bytes, precision: str, timings: bytes = b"") -> tuple[
     """Build a plan. Returns the outputs' names, the plan, and the timing cache, which speeds up similar builds."""
     recorder = logger(trt)
     recorder.messages.clear()
-    builder = trt.Builder(recorder)
+    builder = new_builder(trt)
     # Version 8 needs this flag, and 11 no longer has it.
     explicit_batch = getattr(trt.NetworkDefinitionCreationFlag, "EXPLICIT_BATCH", None)
     network = builder.create_network(0 if explicit_batch is None else 1 << int(explicit_batch))
     parser = trt.OnnxParser(network, recorder)
     if not parser.parse(onnx):
-        raise EdgeplantError(f"TensorRT {trt.__version__} cannot read this model: {parser.get_error(0).desc()}")
+        raise BuildError(f"TensorRT {trt.__version__} cannot read this model: {parser.get_error(0).desc()}")
     config = builder.create_builder_config()
+    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, _WORKSPACE_BYTES)
     for name in flags_for(trt, precision):
         config.set_flag(getattr(trt.BuilderFlag, name))
     if precision == "fp32" and hasattr(trt.BuilderFlag, "TF32"):
@@ -102,6 +115,6 @@ def build(trt: Any, onnx: bytes, precision: str, timings: bytes = b"") -> tuple[
         config.set_timing_cache(cache, ignore_mismatch=False)
     plan = builder.build_serialized_network(network, config)
     if plan is None:
-        raise EdgeplantError(f"TensorRT {trt.__version__} cannot build this model: {' '.join(recorder.messages[-2:])}")
+        raise BuildError(f"TensorRT {trt.__version__} cannot build this model: {' '.join(recorder.messages[-2:])}")
     output_names = [network.get_output(index).name for index in range(network.num_outputs)]
     return output_names, bytes(plan), bytes(cache.serialize())

@@ -31,6 +31,7 @@ elif program == "perf_test":
         sys.exit("Failed to create the session")
     *flags, model, table = arguments
     assert flags[:3] == ["-I", "-m", "times"] and Path(model).read_bytes()[:1] == b"\x08"
+    assert flags[flags.index("-C") + 1] == "optimization.disable_specified_optimizers|WeightBiasQuantization"
     seconds = {"cpu": 0.004, "xnnpack": 0.002}[flags[flags.index("-e") + 1]]
     with Path(table).open("a") as file:  # its first runs are slow
         file.writelines(

@@ -21,9 +21,12 @@ __version__ = "10.3.0"
 TensorIOMode = enum.Enum("TensorIOMode", "INPUT OUTPUT")
 BuilderFlag = enum.Enum("BuilderFlag", "FP16 INT8 TF32")
 NetworkDefinitionCreationFlag = enum.IntEnum("NetworkDefinitionCreationFlag", {"EXPLICIT_BATCH": 0})
+MemoryPoolType = enum.Enum("MemoryPoolType", "WORKSPACE")
 nptype = {"tensor(uint8)": np.uint8, "tensor(float)": np.float32}.get
 memory = {}  # address -> (kind, block)
 queued = {}  # stream -> what waits on it
+capturing = set()  # streams
+graphs = {}  # handle -> what it replays
 builds = []
 mistakes = []
 
@@ -53,6 +56,8 @@ class Builder:
             config.timings = cache.known
             return True
 
+        config.limits = {}
+        config.set_memory_pool_limit = config.limits.__setitem__
         config.set_flag = config.flags.add
         config.clear_flag = config.flags.discard
         config.create_timing_cache = lambda known: SimpleNamespace(known=known, serialize=lambda: known + b"+")
@@ -61,6 +66,9 @@ class Builder:
 
     def build_serialized_network(self, network, config):
         time.sleep(float(os.environ.get("BUILD_SECONDS", 0)))
+        assert config.limits[MemoryPoolType.WORKSPACE] <= 2**30
+        if os.environ.get("BUILD_FAILS"):
+            return None
         builds.append((network.flags, {flag.name for flag in config.flags}, config.timings))
         return network.onnx
 
@@ -136,7 +144,24 @@ def create_stream(pointer, flags):
     queued[pointer[0]] = []
 
 
+def new_graph(pointer, work):
+    pointer[0] = max(graphs, default=2**41) + 1
+    graphs[pointer[0]] = work
+
+
+def begin_capture(stream, mode):
+    assert queued[stream] == []
+    capturing.add(stream)
+
+
+def end_capture(stream, pointer):
+    capturing.remove(stream)
+    new_graph(pointer, queued[stream])
+    queued[stream] = []
+
+
 def synchronize(stream):
+    assert stream not in capturing
     while queued[stream]:
         queued[stream].pop(0)()
 
@@ -162,6 +187,13 @@ CALLS = {
     "cudaStreamCreateWithFlags": create_stream,
     "cudaStreamSynchronize": synchronize,
     "cudaStreamDestroy": queued.pop,
+    "cudaStreamBeginCapture": begin_capture,
+    "cudaStreamEndCapture": end_capture,
+    "cudaGraphInstantiateWithFlags": lambda pointer, graph, flags: new_graph(pointer, graphs[graph]),
+    "cudaGraphLaunch": lambda graph, stream: queued[stream].extend(graphs[graph]),
+    "cudaGraphDestroy": graphs.pop,
+    "cudaGraphExecDestroy": graphs.pop,
+    "cudaGetLastError": lambda: None,
     "cudaDeviceGetAttribute": lambda pointer, attribute, device: pointer.__setitem__(0, 8),
     "cudaGetDeviceProperties": lambda address, device: ctypes.memmove(address, b"Stand-in\0", 9),
 }

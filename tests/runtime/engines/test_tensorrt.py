@@ -14,6 +14,7 @@ from edgeplant import EdgeplantError, workflows
 from edgeplant.runtime.agent.timing import TimingPlan, build
 from edgeplant.runtime.bundle import Bundle, as_scored
 from edgeplant.runtime.engines import Options, cuda
+from edgeplant.runtime.errors import BuildError, DeviceError
 from edgeplant.runtime.references import replay
 from tests.support.portable import assert_builds_a_plan
 from tests.support.spots import SMALL, write_spots
@@ -68,7 +69,32 @@ def test_a_classifier_builds_a_real_plan_and_runs_through_pinned_buffers_on_one_
     assert trt.memory  # which the output still points into
     del output
     gc.collect()
-    assert (trt.memory, trt.queued) == ({}, {})
+    assert (trt.memory, trt.queued, trt.graphs) == ({}, {}, {})
+
+
+@pytest.mark.parametrize("can_capture", [True, False])
+def test_frames_replay_one_cuda_graph_or_else_are_launched_plainly(can_capture, trt, bundle_of, leaves, monkeypatch):
+    execute, calls = trt.Engine.execute_async_v3, []
+
+    def counted(engine, stream):
+        calls.append(stream in trt.capturing)
+        return (can_capture or stream not in trt.capturing) and execute(engine, stream)
+
+    monkeypatch.setattr(trt.Engine, "execute_async_v3", counted)
+    folder, photos = bundle_of("tensorrt", "fp32"), sorted(leaves.glob("test/*/*"))[::15]
+    bundle, expected = edgeplant.load(folder), as_scored(folder)
+    assert [bundle.predict(each).to_dict() for each in photos] == [expected.predict(each).to_dict() for each in photos]
+    assert calls[:2] == [False, True]
+    assert (len(calls) == 2) == can_capture
+
+
+def test_a_tensorrt_that_cannot_start_fails_the_check_with_the_remedy(trt, monkeypatch):
+    def no_builder(logger):
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+
+    monkeypatch.setattr(trt, "Builder", no_builder)
+    with pytest.raises(DeviceError, match="tensorrt-cu12"):
+        importlib.import_module("edgeplant.runtime.engines.tensorrt").providers()
 
 
 def test_a_plan_is_built_once_for_each_gpu_and_version_with_one_timing_cache(trt, bundle_of, tmp_path):
@@ -100,7 +126,7 @@ def test_a_detectors_outputs_keep_their_order_and_dead_scores_fail_the_check(trt
         replay(bundle)
 
 
-def test_a_build_has_its_own_time_limit(bundle_of, tmp_path, monkeypatch):
+def test_a_build_has_its_own_time_limit_and_its_own_kind_of_failure(bundle_of, tmp_path, monkeypatch):
     (tmp_path / "site-packages").mkdir()
     shutil.copy(STAND_INS / "tensorrt.py", tmp_path / "site-packages")
     monkeypatch.syspath_prepend(tmp_path / "site-packages")
@@ -108,6 +134,10 @@ def test_a_build_has_its_own_time_limit(bundle_of, tmp_path, monkeypatch):
     monkeypatch.setenv("BUILD_SECONDS", "99")
     with pytest.raises(EdgeplantError, match="TensorRT build was stopped after 1 s"):
         build(bundle_of("tensorrt", "fp32"), TimingPlan(build_s=1), lambda _: None)
+    monkeypatch.setenv("BUILD_SECONDS", "0")
+    monkeypatch.setenv("BUILD_FAILS", "1")
+    with pytest.raises(BuildError, match="cannot build"):
+        build(bundle_of("tensorrt", "fp32"), TimingPlan(), lambda _: None)
 
 
 def test_the_stand_in_has_only_names_that_nvidias_bindings_have(trt):
