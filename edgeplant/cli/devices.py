@@ -78,7 +78,8 @@ def _print_package(name: str, package: PackageReport) -> None:
     if package.problem:
         _print_fact(name, package.problem)
     else:
-        _print_fact(name, f"{package.version} {', '.join(package.providers or ())}")
+        precisions = f" ({', '.join(package.precisions)})" if package.precisions else ""
+        _print_fact(name, f"{package.version} {', '.join(package.providers or ())}{precisions}")
     if package.install:
         _print_fact("", package.install)
 

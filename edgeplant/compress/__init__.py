@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 import numpy as np
 
 from edgeplant.compress.presets import Calibration, missing_precision
+from edgeplant.runtime.engines import cpu_refusal
 from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.errors import EdgeplantError, missing_package
 from edgeplant.store.model_settings import ExportSettings
@@ -28,7 +29,7 @@ class Converter(Protocol):
     FILES: tuple[str, ...]  # what it writes; `target` is the path of the first, and the others go beside it
 
     def convert(self, source: ExportSource, target: Path, precision: str) -> None:
-        """Write the model in FP32 or FP16."""
+        """Write the model in any precision but INT8."""
 
     def quantize(
         self,
@@ -44,11 +45,11 @@ class Converter(Protocol):
         """
 
     def layer_precisions(self, model_file: Path) -> list[str]:
-        """Read `int8`, `fp16` or `fp32` for each layer with weights from the saved model."""
+        """Read the precision of each layer with weights, such as `int8`, from the saved model."""
 
 
 def missing_for(engine: str, precision: str) -> EdgeplantError | None:
-    """The error to give if the engine lacks the precision, or a package that this export needs is not installed."""
+    """The error to give if the engine or this CPU lacks the precision, or a package that it needs is missing."""
     spec = ENGINES[engine]
     if error := missing_precision(spec, precision):
         return error
@@ -59,7 +60,7 @@ def missing_for(engine: str, precision: str) -> EdgeplantError | None:
     for package in needed:
         if importlib.util.find_spec(package.import_name) is None:
             return missing_package(package.import_name)
-    return None
+    return cpu_refusal(spec, precision)  # here too, since the bundle is scored here
 
 
 def get_converter(settings: ExportSettings) -> Converter:

@@ -76,14 +76,17 @@ def convert_model(
     seconds = time.monotonic() - started
 
     layers = Counter(converter.layer_precisions(model_file))
-    precision = next((each for each in ("int8", "fp16") if each in layers), "fp32")
+    precision = next((each for each in ("int8", "fp16", "bf16") if each in layers), "fp32")
     if precision != settings.precision:
         raise EdgeplantError(f"The {spec.name} graph came out in {precision}. Try another engine.")
+    files = converter.FILES
+    if precision == "int8" and spec.int8.second_graph:
+        files = (*files, spec.int8.second_graph)
     return ConvertedModel(
         engine=spec.name,
         precision=precision,
         folder=folder,
-        files=converter.FILES,
+        files=files,
         input_format=spec.input_format,
         layers_by_precision=dict(layers),
         seconds=seconds,

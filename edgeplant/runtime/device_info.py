@@ -43,13 +43,13 @@ class PackageReport:
     providers: Sequence[str] | None = None  # the hardware that an engine can use there; None for other packages
     problem: str | None = None
     install: str | None = None  # the command that mends the problem; None if this device cannot have the package
+    precisions: Sequence[str] | None = None  # those that an engine runs there; None where that was not asked
 
     def to_dict(self) -> dict[str, Any]:
         if self.problem is not None:
             return {"problem": self.problem, "install": self.install}
-        if self.providers is None:
-            return {"version": self.version}
-        return {"version": self.version, "providers": list(self.providers)}
+        lists = {"providers": self.providers, "precisions": self.precisions}
+        return {"version": self.version, **{key: list(names) for key, names in lists.items() if names is not None}}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from edgeplant.runtime.provenance import ExportInfo
 from edgeplant.runtime.vote import Vote
 
 FORMAT_VERSION = 1  # of a bundle's files, unless a model needs a later manifest
-NEWEST_MANIFEST_VERSION = 2  # see ModelEntry.format_version
+NEWEST_MANIFEST_VERSION = 3  # see ModelEntry.format_version
 MANIFEST = "manifest.json"
 TRAINED_ON = "trained_on.json"
 
@@ -88,7 +88,7 @@ class Manifest:
 
     def size_bytes(self, folder: Path) -> int:
         """Return the size of the model files that a device loads."""
-        return sum((folder / name).stat().st_size for model in self.models for name in model.files)
+        return sum((folder / name).stat().st_size for model in self.models for name in model.loaded_files)
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
+from pathlib import PurePosixPath
 from typing import Any
 
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.engines.spec import PIXELS, InputFormat
+from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.preprocess import Preprocess
 
 REFERENCES = "references.npz"  # `inputs`, (n, height, width, 3) uint8 RGB, and `output_I_J`: input I's output J
@@ -19,7 +21,7 @@ class ModelEntry:
     name: str
     engine: str
     precision: str
-    files: tuple[str, ...]  # all that the engine loads; it is given the first
+    files: tuple[str, ...]  # all that the engine may load; it is given the first
     preprocess: Preprocess
     postprocess: Postprocess
     classes: tuple[str, ...] = ()  # its own, where they are not the bundle's
@@ -28,8 +30,19 @@ class ModelEntry:
 
     @property
     def format_version(self) -> int:
-        """The oldest manifest format that can hold this entry. Readers of version 1 feed every model uint8 NHWC."""
+        """The oldest manifest format that can hold this entry.
+
+        Readers of version 1 feed every model uint8 NHWC, and those of version 2 would run bfloat16 as FP32.
+        """
+        if self.precision == "bf16":
+            return 3
         return 1 if self.input_format == PIXELS else 2
+
+    @property
+    def loaded_files(self) -> list[str]:
+        """Its files without a second graph, since a device loads only one of the two. The first is the larger."""
+        second_graph = ENGINES[self.engine].int8.second_graph if self.engine in ENGINES else None
+        return [name for name in self.files if PurePosixPath(name).name != second_graph]
 
     def to_dict(self) -> dict[str, Any]:
         entry = asdict(self)

@@ -13,7 +13,7 @@ from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.model_entry import ModelEntry
 
 # Of an output's root mean square. INT8 rounds differently on each kind of processor, and that adds up over the layers.
-TOLERANCES = {"fp32": 0.01, "fp16": 0.05, "int8": 0.15}
+TOLERANCES = {"fp32": 0.01, "fp16": 0.05, "bf16": 0.1, "int8": 0.15}
 _LEAST_SIZE = 0.05  # outputs smaller than this, such as a detector's scores on a clean leaf, count as this large
 _TOP_ROWS = 5
 _PEAKS = 30

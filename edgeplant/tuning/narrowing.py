@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def for_hardware(variables: Variables, recipe: Recipe, on_gpu: bool) -> Variable
 
 
 def for_device(variables: Variables, recipe: Recipe, target: DeviceTarget, notes: Notes) -> Variables:
-    """Give the default space the device's engines, in FP16 too where that is fast. Of another's, it must have one."""
+    """Give the default space the device's engines, in 16 bits too where that is fast. Of another's, it needs one."""
     is_default = recipe.search.space is None
     if "export.engine" not in variables:
         target.check(recipe)
@@ -78,9 +78,24 @@ def for_device(variables: Variables, recipe: Recipe, target: DeviceTarget, notes
     else:
         variables = _without_absent_engines(variables, recipe, target, notes)
     engines = choices_of(variables, recipe, "export.engine")
-    if is_default and "export.precision" in variables and fp16_pays(engines, target.device.provider):
-        variables = variables | {"export.precision": VariableSettings(choices=["fp32", "fp16", "int8"])}
+    fast = _fast_precisions(engines, target)
+    if is_default and "export.precision" in variables and fast:
+        variables = variables | {"export.precision": VariableSettings(choices=["fp32", *fast, "int8"])}
     return variables
+
+
+def _fast_precisions(engines: Sequence[str], target: DeviceTarget) -> list[str]:
+    """Those between FP32 and INT8 for which the device has the hardware."""
+    if fp16_pays(engines, target.device.provider):
+        return ["fp16"]
+    if target.survey is None:
+        return []
+    return [
+        precision
+        for engine in engines
+        for precision in ENGINES[engine].cpu_precisions
+        if precision in (target.survey.packages[engine].precisions or ())
+    ]
 
 
 def with_usable_engines(variables: Variables, recipe: Recipe, notes: Notes) -> Variables:

@@ -11,6 +11,7 @@ from edgeplant.compress.conversion import convert_model
 from edgeplant.compress.onnx_export import export_onnx
 from edgeplant.compress.presets import resolve_calibration
 from edgeplant.compress.source import ExportSource
+from edgeplant.runtime.engines import Options, open_engine
 from edgeplant.store.model_settings import ExportSettings
 from edgeplant.training.network import Network, Normalise
 from tests.support.portable import assert_builds_a_plan
@@ -100,3 +101,19 @@ def test_the_graph_is_sound_answers_like_torch_and_builds(exported):
     ((expected,),) = network.infer(inputs[:1])
     np.testing.assert_allclose(converted.open_on_host().run(inputs[0])[0], expected, atol=0.02)
     assert_builds_a_plan(converted.folder / "model.onnx", "int8")
+
+
+def test_version_8_gets_its_scales_in_fp32_and_version_11_the_same_graph_in_fp16(exported, graph):
+    _, inputs, converted = exported
+    in_fp16 = converted.folder / "model-fp16.onnx"
+    onnx.checker.check_model(in_fp16, full_check=True)
+    halved = onnx.load(in_fp16).graph
+    assert onnx.TensorProto.FLOAT16 not in {tensor.data_type for tensor in graph.initializer}
+    assert onnx.TensorProto.FLOAT not in {tensor.data_type for tensor in halved.initializer}
+    for node in graph.node:  # so no cast has come between layers that fuse
+        if node.op_type in ("Conv", "Add", "QuantizeLinear"):
+            assert [each.name for each in feeding(halved, node.name)] == [
+                each.name for each in feeding(graph, node.name)
+            ]
+    engine = open_engine("onnxruntime", in_fp16, threads=1, options=Options(exact=True))
+    np.testing.assert_allclose(engine.run(inputs[0])[0], converted.open_on_host().run(inputs[0])[0], atol=0.005)

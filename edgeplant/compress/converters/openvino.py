@@ -21,11 +21,14 @@ FILES = ("model.xml", "model.bin")
 _WEIGHTED = ("Convolution", "ConvolutionBackpropData", "GroupConvolution", "MatMul")
 _RANGE_ESTIMATORS = {"minmax": "MINMAX", "average": "MEAN_MINMAX", "percentile": "MEAN_QUANTILE"}
 _WEIGHT_TRANSFORMS = ("Convert", "Subtract", "Multiply", "Reshape", "Transpose", "VariadicSplit")
-_PRECISION_OF_TYPE = {"i8": "int8", "u8": "int8", "f16": "fp16"}
+_PRECISION_OF_TYPE = {"i8": "int8", "u8": "int8", "f16": "fp16", "bf16": "bf16"}
 
 
 def convert(source: ExportSource, target: Path, precision: str) -> None:
-    ov.save_model(ov.convert_model(source.onnx_file), target, compress_to_fp16=precision == "fp16")
+    model = ov.convert_model(source.onnx_file)
+    if precision == "bf16":
+        _store_in_bf16(model)
+    ov.save_model(model, target, compress_to_fp16=precision == "fp16")
 
 
 def quantize(
@@ -67,7 +70,7 @@ def quantize(
 def layer_precisions(model_file: Path) -> list[str]:
     model = ov.Core().read_model(model_file.read_bytes(), model_file.with_suffix(".bin").read_bytes())
     layers = [node for node in model.get_ordered_ops() if node.get_type_name() in _WEIGHTED]
-    return [_stored_precision(layer.input_value(1).get_node()) for layer in layers]
+    return [_stored_precision(_stored_weights(layer)) for layer in layers]
 
 
 def _float_nodes(model: ov.Model, onnx_file: Path, floats: Sequence[str]) -> list[str]:
@@ -93,10 +96,26 @@ def _float_nodes(model: ov.Model, onnx_file: Path, floats: Sequence[str]) -> lis
     return sorted(in_float)
 
 
-def _stored_precision(weights: ov.Node) -> str:
-    """Follow a layer's second input back through its scaling and reshaping, to the precision that is stored."""
+def _store_in_bf16(model: ov.Model) -> None:
+    """Round the layers' weights as the CPU would on loading them, which halves the file."""
+    for layer in model.get_ordered_ops():
+        if layer.get_type_name() not in _WEIGHTED:
+            continue
+        weights = _stored_weights(layer)
+        if weights.get_type_name() == "Constant" and weights.get_output_element_type(0) == ov.Type.f32:
+            rounded = ov.opset13.constant(weights.get_data(), ov.Type.bf16)
+            weights.output(0).replace(ov.opset13.convert(rounded, ov.Type.f32).output(0))
+
+
+def _stored_weights(layer: ov.Node) -> ov.Node:
+    """Follow a layer's second input back through its scaling and reshaping."""
+    weights = layer.input_value(1).get_node()
     while weights.get_type_name() in _WEIGHT_TRANSFORMS:
         weights = weights.input_value(0).get_node()
+    return weights
+
+
+def _stored_precision(weights: ov.Node) -> str:
     if weights.get_type_name() == "FakeQuantize":
         return "int8"
     return _PRECISION_OF_TYPE.get(weights.get_output_element_type(0).get_type_name(), "fp32")

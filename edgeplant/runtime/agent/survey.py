@@ -17,7 +17,7 @@ from pathlib import Path
 from edgeplant.runtime import machine
 from edgeplant.runtime.child import Child, Message, OnNews, module_command, take_stdout
 from edgeplant.runtime.device_info import PackageReport
-from edgeplant.runtime.engines import runtime_module
+from edgeplant.runtime.engines import precisions_here, runtime_module
 from edgeplant.runtime.engines.spec import Package
 from edgeplant.runtime.engines.table import BASE_PACKAGES, ENGINES, by_preference
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
@@ -94,13 +94,16 @@ def _package_report(name: str) -> PackageReport:
 
 
 def _probe(name: str) -> PackageReport:
-    """Import a package, and ask it for its version and an engine for its providers."""
+    """Import a package, and ask it for its version and an engine for its providers and precisions."""
     package = _SURVEYED[name]
     version = getattr(importlib.import_module(package.import_name), "__version__", None)
     if version is None:
         version = importlib.metadata.version(package.pip_name)
-    providers = runtime_module(ENGINES[name]).providers() if name in ENGINES else None
-    return PackageReport(version=str(version).partition("-")[0], providers=providers)
+    report = PackageReport(version=str(version).partition("-")[0])
+    if name not in ENGINES:
+        return report
+    spec = ENGINES[name]
+    return replace(report, providers=runtime_module(spec).providers(), precisions=precisions_here(spec))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, Protocol, cast
 
 from edgeplant.runtime.engines.spec import PIXELS, EngineSpec, InputFormat
 from edgeplant.runtime.engines.table import ENGINES
-from edgeplant.runtime.errors import EdgeplantError, require, suggest
+from edgeplant.runtime.errors import DeviceError, EdgeplantError, require, suggest
 
 if TYPE_CHECKING:  # a device is surveyed through this package, and may lack numpy
     import numpy as np
@@ -55,6 +55,9 @@ class EngineModule(Protocol):
     def providers(self) -> list[str]:
         """The processors that the engine can use on this machine."""
 
+    def cpu_runs(self, precision: str) -> bool:
+        """Whether this CPU runs one of the row's `cpu_precisions`. Only an engine that has some needs this."""
+
 
 def engine_spec(name: str) -> EngineSpec:
     """The row for a name that nothing has checked yet, such as a manifest's."""
@@ -67,6 +70,20 @@ def runtime_module(spec: EngineSpec) -> EngineModule:
     return cast(EngineModule, importlib.import_module(spec.runtime_module))
 
 
+def precisions_here(spec: EngineSpec) -> list[str]:
+    """The engine's precisions, without those for which this CPU lacks the instructions."""
+    return [precision for precision in spec.precisions if cpu_refusal(spec, precision) is None]
+
+
+def cpu_refusal(spec: EngineSpec, precision: str) -> DeviceError | None:
+    """The error to give if this CPU lacks the instructions for a precision."""
+    if precision not in spec.cpu_precisions or runtime_module(spec).cpu_runs(precision):
+        return None
+    return DeviceError(
+        f"{spec.title} cannot run {precision} on this CPU, which lacks the instructions. Choose another --precision."
+    )
+
+
 def open_engine(
     name: str,
     model_file: Path,
@@ -76,9 +93,12 @@ def open_engine(
 ) -> Engine:
     """Load a model that takes `input_format`. Whatever that is, the engine's `run` takes (height, width, 3) uint8."""
     spec = engine_spec(name)
+    options = options or Options()
     require(spec.package.import_name)
+    if refusal := cpu_refusal(spec, options.precision):
+        raise refusal
     try:
-        engine = runtime_module(spec).open_engine(model_file, threads, options or Options())
+        engine = runtime_module(spec).open_engine(model_file, threads, options)
     except EdgeplantError:
         raise
     except Exception as error:  # the engines' own error types share no other base

@@ -9,7 +9,7 @@ import openvino as ov
 
 from edgeplant.runtime.engines import Options
 from edgeplant.runtime.engines.openvino_cache import compiled_for_cpu
-from edgeplant.runtime.errors import DeviceError
+from edgeplant.runtime.errors import DeviceError, EdgeplantError
 
 _PRECISION_HINT = "INFERENCE_PRECISION_HINT"
 
@@ -22,6 +22,8 @@ class OpenVinoEngine:
         device = (options.provider or "CPU").upper()
         if device != "CPU":
             _check_present(core, device)
+            if options.precision == "bf16":
+                raise EdgeplantError(f"A bf16 bundle is for a CPU. For the {device}, export with --precision fp16.")
         settings = _settings_for(device, threads, options)
         if options.remember and device == "CPU":
             compiled = compiled_for_cpu(core, model_file, settings)
@@ -62,7 +64,8 @@ def _settings_for(device: str, threads: int, options: Options) -> dict[str, obje
     settings: dict[str, object] = {"PERFORMANCE_HINT": "LATENCY"}
     if device == "CPU":
         settings["INFERENCE_NUM_THREADS"] = threads
-        settings[_PRECISION_HINT] = "f32"  # left alone, it picks bf16 or fp16 on some CPUs
+        # Left alone, it picks bf16 or fp16 on some CPUs, whatever was scored.
+        settings[_PRECISION_HINT] = "bf16" if options.precision == "bf16" else "f32"
         settings["ENABLE_CPU_PINNING"] = False  # pinned, it stalls behind whatever else runs on its cores
         if options.exact:  # each layer is then worked out in float, between the same roundings
             settings["LP_TRANSFORMS_MODE"] = False
@@ -73,6 +76,10 @@ def _settings_for(device: str, threads: int, options: Options) -> dict[str, obje
 
 def providers() -> list[str]:
     return ov.Core().available_devices
+
+
+def cpu_runs(precision: str) -> bool:
+    return precision.upper() in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 open_engine = OpenVinoEngine

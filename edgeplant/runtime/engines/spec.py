@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     import numpy as np
 
-Precision = Literal["fp32", "fp16", "int8"]
+Precision = Literal["fp32", "fp16", "bf16", "int8"]
 BASE_INSTALL = "base"  # in place of an extra: edgeplant itself depends on the package
 INPUT_DTYPES = ("uint8", "float32")
 INPUT_LAYOUTS = ("NHWC", "NCHW")
@@ -72,6 +72,7 @@ class Int8Support:
     bias_correction: bool = False
     depthwise_by_channel: bool = False  # a depthwise layer's input gets a range for each channel
     simulated: bool = False  # its runtime module honours `Options.exact`
+    second_graph: str | None = None  # a further file of its quantizer's, which some versions load in place of the first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +85,7 @@ class EngineSpec:
     runtime_module: str  # ours, with `open_engine` and `providers`
     converter_module: str  # ours, a `compress.Converter`
     precisions: Mapping[str, tuple[Package, ...]]  # those that it has, each with what else converting to it needs
+    cpu_precisions: tuple[str, ...] = ()  # those of them that only some CPUs run: see `engines.precisions_here`
     input_format: InputFormat  # of its models; export and the runtime convert to it
     int8: Int8Support = field(default_factory=Int8Support)
     preference: int = 0  # of the engines that work on a device, the highest is its default

@@ -10,6 +10,8 @@ from collections.abc import Iterable
 
 from edgeplant.runtime.engines.spec import BASE_INSTALL, EngineSpec, InputFormat, Int8Support, Package
 
+TENSORRT_FP16_GRAPH = "model-fp16.onnx"  # an INT8 model with FP16 around its Q/DQ nodes
+
 _ROWS = (
     EngineSpec(
         name="onnxruntime",
@@ -28,7 +30,8 @@ _ROWS = (
         package=Package("openvino", pip_name="openvino", extra="openvino"),
         runtime_module="edgeplant.runtime.engines.openvino",
         converter_module="edgeplant.compress.converters.openvino",
-        precisions={"fp32": (), "fp16": (), "int8": (Package("nncf", pip_name="nncf", extra="all"),)},
+        precisions={"fp32": (), "fp16": (), "bf16": (), "int8": (Package("nncf", pip_name="nncf", extra="all"),)},
+        cpu_precisions=("bf16",),
         input_format=InputFormat(dtype="uint8", layout="NHWC"),
         int8=Int8Support(bias_correction=True, depthwise_by_channel=True, simulated=True),
         preference=20,
@@ -48,7 +51,7 @@ _ROWS = (
         converter_module="edgeplant.compress.converters.tensorrt",
         precisions={"fp32": (), "fp16": (), "int8": ()},
         input_format=InputFormat(dtype="uint8", layout="NHWC"),
-        int8=Int8Support(asymmetric=False, matrix_products=False),
+        int8=Int8Support(asymmetric=False, matrix_products=False, second_graph=TENSORRT_FP16_GRAPH),
         preference=30,
         searched_by_default=False,
         dynamic_outputs=False,

@@ -9,7 +9,7 @@ import numpy as np
 import tensorrt as trt
 
 from edgeplant.runtime.engines import Options, cuda
-from edgeplant.runtime.engines.tensorrt_plans import flags_for, logger, new_builder, plan_for
+from edgeplant.runtime.engines.tensorrt_plans import flags_for, graph_for, logger, new_builder, plan_for
 from edgeplant.runtime.errors import EdgeplantError
 
 log = logging.getLogger("edgeplant")
@@ -23,7 +23,8 @@ class TensorRtEngine:
 
     def __init__(self, model_file: Path, threads: int, options: Options) -> None:
         gpu = cuda.gpu_name()
-        output_names, plan = plan_for(trt, model_file, gpu, options)
+        graph_file = graph_for(trt, model_file, options.precision)
+        output_names, plan = plan_for(trt, graph_file, gpu, options)
         # Each must outlive the next, which is made from it.
         self._runtime = trt.Runtime(logger(trt))
         self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
@@ -41,7 +42,8 @@ class TensorRtEngine:
             if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT:
                 self._input = buffer
         self._outputs = [buffers[name] for name in output_names]
-        float_type = "f16" if options.precision == "fp16" or "FP16" in flags_for(trt, options.precision) else "f32"
+        is_fp16_graph = options.precision == "fp16" or graph_file != model_file
+        float_type = "f16" if is_fp16_graph or "FP16" in flags_for(trt, options.precision) else "f32"
         self._run_plainly()  # TensorRT sets itself up in its first run, which therefore cannot be captured
         self._graph = self._stream.capture(self._enqueue)
         if self._graph is None:

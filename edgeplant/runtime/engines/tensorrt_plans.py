@@ -11,6 +11,7 @@ from typing import Any
 
 from edgeplant.runtime.engines import NotBuiltError, Options
 from edgeplant.runtime.engines.checked_files import read_checked, write_checked
+from edgeplant.runtime.engines.table import TENSORRT_FP16_GRAPH
 from edgeplant.runtime.errors import BuildError, DeviceError
 from edgeplant.runtime.files import cache_folder, evict_least_recent, sha256_of
 
@@ -46,6 +47,14 @@ def new_builder(trt: Any) -> Any:
             f"TensorRT {trt.__version__} does not start. {' '.join(logger(trt).messages[-1:])} The package tensorrt "
             "needs NVIDIA's driver 580 or later. With drivers from 535 on, install tensorrt-cu12 in its place."
         ) from error
+
+
+def graph_for(trt: Any, model_file: Path, precision: str) -> Path:
+    """The ONNX file to build. Where no flag allows FP16, that is an INT8 model's graph in FP16, if it has one."""
+    in_fp16 = model_file.with_name(TENSORRT_FP16_GRAPH)
+    if precision == "int8" and "FP16" not in flags_for(trt, precision) and in_fp16.is_file():
+        return in_fp16
+    return model_file
 
 
 def plan_for(trt: Any, model_file: Path, gpu: str, options: Options) -> tuple[list[str], bytes]:

@@ -16,13 +16,13 @@ from edgeplant.compress.presets import resolve_calibration
 from edgeplant.compress.source import ExportSource
 from edgeplant.pipeline.model_io import load_run
 from edgeplant.runtime.bundle import as_scored
-from edgeplant.runtime.engines import Options, open_engine, runtime_module
+from edgeplant.runtime.engines import Options, open_engine, precisions_here, runtime_module
 from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.manifest import read_manifest
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.store.model_settings import ExportSettings
 
-EXPORTS = [(name, precision) for name, spec in ENGINES.items() for precision in spec.precisions]
+EXPORTS = [(name, precision) for name, spec in ENGINES.items() for precision in precisions_here(spec)]
 WITH_INT8 = [name for name, spec in ENGINES.items() if "int8" in spec.precisions]
 # The others need their own hardware, or a test file with a stand-in for it.
 ON_HOST = [name for name, spec in ENGINES.items() if spec.host_stand_in is None]
@@ -61,7 +61,7 @@ def test_a_bundle_gives_torchs_answers_and_its_own_references(engine, precision,
         assert difference.max() < 1e-4
     else:
         assert 0 < difference.mean() < 0.03
-    assert bundle.engine.details["float_type"] == "f32"
+    assert bundle.engine.details["float_type"] == ("bf16" if precision == "bf16" else "f32")
     with np.load(folder / "references.npz") as references:
         for number, pixels in enumerate(references["inputs"]):
             np.testing.assert_allclose(bundle.engine.run(pixels)[0], references[f"output_{number}_0"], atol=1e-4)
@@ -74,7 +74,9 @@ def test_the_manifest_follows_the_row_and_precision_is_read_from_the_graph(engin
     manifest = read_manifest(folder)
     converter = get_converter(ExportSettings(engine=engine, precision=precision))
     (model,) = manifest.models
-    assert (model.engine, model.precision, model.files) == (engine, precision, converter.FILES)
+    assert (model.engine, model.precision) == (engine, precision)
+    assert manifest.size_bytes(folder) == sum((folder / name).stat().st_size for name in converter.FILES)
+    assert {path.name for path in folder.glob("model*")} == set(model.files)
     assert model.input_format == spec.input_format
     assert manifest.export_info.stand_in in ([spec.host_stand_in] if spec.host_stand_in else [None, engine])
     head = "fp32" if precision == "int8" and not spec.int8.matrix_products else precision

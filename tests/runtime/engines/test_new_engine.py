@@ -83,7 +83,7 @@ def test_it_exports_predicts_and_is_timed(precision, project, run, bundle_of, le
 
 def test_a_device_reports_it_or_how_to_install_it(project):
     report = json.loads(command(project, "devices", "check", "local", "--json").stdout)
-    assert report["packages"]["dummy"] == {"version": "7.0", "providers": ["CPU"]}
+    assert report["packages"]["dummy"] == {"version": "7.0", "providers": ["CPU"], "precisions": ["fp32", "int8"]}
     assert report["engines"][-1] == "dummy"
     report = json.loads(command(project, "devices", "check", "local", "--json", installed=False).stdout)
     assert "pip install abacus-runtime" in report["problems"]["dummy"]

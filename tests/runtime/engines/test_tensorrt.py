@@ -13,7 +13,7 @@ import edgeplant
 from edgeplant import EdgeplantError, workflows
 from edgeplant.runtime.agent.timing import TimingPlan, build
 from edgeplant.runtime.bundle import Bundle, as_scored
-from edgeplant.runtime.engines import Options, cuda
+from edgeplant.runtime.engines import Options, cuda, open_engine, tensorrt_plans
 from edgeplant.runtime.errors import BuildError, DeviceError
 from edgeplant.runtime.references import replay
 from tests.support.portable import assert_builds_a_plan
@@ -112,6 +112,24 @@ def test_a_plan_is_built_once_for_each_gpu_and_version_with_one_timing_cache(trt
     trt.NetworkDefinitionCreationFlag = object
     edgeplant.load(folder)
     assert trt.builds[3:] == [(0, {"TF32"}, b"")]
+
+
+def test_only_version_11_builds_int8_from_the_graph_in_fp16(trt, bundle_of, tmp_path):
+    folder = shutil.copytree(bundle_of("tensorrt", "int8"), tmp_path / "bundle")
+
+    def built_graph():
+        _, plan = tensorrt_plans.plan_for(trt, tensorrt_plans.graph_for(trt, model_file, "int8"), "GPU", options)
+        return plan  # which for the stand-in is the ONNX
+
+    model_file, options = folder / "model.onnx", Options(precision="int8")
+    assert built_graph() == model_file.read_bytes()
+    trt.BuilderFlag = enum.Enum("Flag", "TF32")
+    assert built_graph() == (folder / "model-fp16.onnx").read_bytes()
+    bundle = edgeplant.load(folder)
+    assert bundle.engine.details["float_type"] == "f16"
+    assert 0 < replay(bundle) < 0.03
+    (folder / "model-fp16.onnx").unlink()  # as in a bundle of an earlier release
+    assert open_engine("tensorrt", model_file, 1, options).details["float_type"] == "f32"
 
 
 def test_a_detectors_outputs_keep_their_order_and_dead_scores_fail_the_check(trt, spots_finder):
