@@ -60,6 +60,13 @@ def score_labels(results: Sequence[Result], labels: Sequence[Sequence[str]], mul
     )
 
 
+def weighted_macro_f1(results: Sequence[Result], labels: Sequence[Sequence[str]], weights: np.ndarray) -> np.ndarray:
+    """The macro F1, (resamples,), where each row of `weights` says how often each photo counts."""
+    classes = results[0].classes
+    predicted = label_matrix((result.labels for result in results), classes)
+    return _macro_f1(weights @ _counts(label_matrix(labels, classes), predicted))
+
+
 def _class_score(
     name: str, truth: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray, multi_label: bool
 ) -> ClassScore:

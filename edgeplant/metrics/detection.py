@@ -222,6 +222,15 @@ def _map_intervals(judged: Judged, metrics: dict[str, float]) -> dict[str, Inter
     return intervals
 
 
+def weighted_f1(judged: Judged, confidence: float, weights: np.ndarray) -> np.ndarray:
+    """The F1 at a confidence, (resamples,), where each row of `weights` says how often each photo counts."""
+    counted = (judged.confidence >= confidence) & (judged.matches[:, 0] != IGNORED)
+    photos = len(judged.truth)
+    hits = np.bincount(judged.photo[counted & (judged.matches[:, 0] >= 0)], minlength=photos)
+    claims = np.bincount(judged.photo[counted], minlength=photos)
+    return _ratio(weights @ np.stack([2 * hits, claims + judged.present.sum(axis=1)], axis=1))
+
+
 def weighted_maps(judged: Judged, weights: np.ndarray) -> np.ndarray:
     """COCO's mAP, (resamples, IOUS), where each row of `weights` says how often each photo counts."""
     present = weights.astype(float) @ judged.present

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from edgeplant.metrics.intervals import middle_95, resample, wilson
-from edgeplant.runtime.segments import ClassMap, Severity
+from edgeplant.runtime.segments import ClassMap, Segments, Severity
 from edgeplant.store.score import ClassScore, Interval, Score
 
 # Counts of pixels are (..., 3, classes), with these three rows.
@@ -18,21 +18,8 @@ def score_pixels(
     found: Sequence[ClassMap], truths: Sequence[ClassMap], classes: Sequence[str], rule: Severity
 ) -> Score:
     """Score class maps. Means over classes leave out those that are neither true nor predicted anywhere."""
-    confusion = np.zeros((len(classes), len(classes)), np.int64)
-    counts = np.zeros((len(found), 3, len(classes)), np.int64)
-    for photo, (ours, truth) in enumerate(zip(found, truths, strict=True)):
-        matrix = truth.against(ours, len(classes))
-        confusion += matrix
-        counts[photo, _RIGHT] = matrix.diagonal()
-        counts[photo, _TRUE] = matrix.sum(axis=1)
-        counts[photo, _PREDICTED] = matrix.sum(axis=0)
-
-    pooled: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-        "lesion_iou": lambda sums: _lesion_iou(sums[..., list(rule.lesions)]),
-        "miou": lambda sums: _mean(_iou(sums)),
-        "dice": lambda sums: _mean(_dice(sums)),
-        "pixel_accuracy": lambda sums: sums[..., _RIGHT, :].sum(axis=-1) / sums[..., _TRUE, :].sum(axis=-1),
-    }
+    counts, confusion = _count_pixels(found, truths, len(classes))
+    pooled = _pooled_metrics(rule)
     total = counts.sum(axis=0)
     resampled = np.tensordot(resample(np.ones(len(counts), int)).astype(float), counts, axes=1)
     metrics = {name: float(statistic(total)) for name, statistic in pooled.items()}
@@ -60,6 +47,37 @@ def score_pixels(
         severity_over=rule.over,
         severity_images=len(severities),
     )
+
+
+def weighted_pixel_metric(
+    metric: str, found: Sequence[Segments], truths: Sequence[ClassMap], weights: np.ndarray
+) -> np.ndarray:
+    """A pooled metric, (resamples,), where each row of `weights` says how often each photo counts."""
+    counts, _ = _count_pixels([segments.class_map for segments in found], truths, len(found[0].classes))
+    return _pooled_metrics(found[0].rule)[metric](np.tensordot(weights, counts, axes=1))
+
+
+def _count_pixels(found: Sequence[ClassMap], truths: Sequence[ClassMap], classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each photo's counts, (photos, 3, classes), and the confusion matrix of all of them."""
+    confusion = np.zeros((classes, classes), np.int64)
+    counts = np.zeros((len(found), 3, classes), np.int64)
+    for photo, (ours, truth) in enumerate(zip(found, truths, strict=True)):
+        matrix = truth.against(ours, classes)
+        confusion += matrix
+        counts[photo, _RIGHT] = matrix.diagonal()
+        counts[photo, _TRUE] = matrix.sum(axis=1)
+        counts[photo, _PREDICTED] = matrix.sum(axis=0)
+    return counts, confusion
+
+
+def _pooled_metrics(rule: Severity) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
+    """The metrics that are functions of counts summed over photos, by name."""
+    return {
+        "lesion_iou": lambda sums: _lesion_iou(sums[..., list(rule.lesions)]),
+        "miou": lambda sums: _mean(_iou(sums)),
+        "dice": lambda sums: _mean(_dice(sums)),
+        "pixel_accuracy": lambda sums: sums[..., _RIGHT, :].sum(axis=-1) / sums[..., _TRUE, :].sum(axis=-1),
+    }
 
 
 def _severities(counts: np.ndarray, rule: Severity) -> list[tuple[float, float]]:

@@ -17,7 +17,7 @@ from edgeplant.store.score import Score
 
 def score_votes(results: Sequence[Result], labels: Sequence[str]) -> Score:
     """Score votes. `accuracy` counts an abstention as wrong. `answered_accuracy` leaves those out (0 if all)."""
-    results = [_any_healthy_as(label, result) for result, label in zip(results, labels, strict=True)]
+    results = [any_healthy_as(label, result) for result, label in zip(results, labels, strict=True)]
     score = score_labels(results, [(label,) for label in labels], multi_label=False)
     assert score.confusion is not None
     pairs = list(zip(results, labels, strict=True))
@@ -54,7 +54,7 @@ def score_votes(results: Sequence[Result], labels: Sequence[str]) -> Score:
     )
 
 
-def _any_healthy_as(truth: str, result: Result) -> Result:
+def any_healthy_as(truth: str, result: Result) -> Result:
     """A vote tells disease from none, so for a healthy leaf every healthy class is the right answer."""
     if not (result.labels and is_healthy(result.labels[0]) and is_healthy(truth)):
         return result

@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from edgeplant.data.dataset import Sample
@@ -13,14 +14,17 @@ from edgeplant.data.label_map import orient_label_map
 from edgeplant.data.load import load_dataset
 from edgeplant.data.subsets import balanced_subset
 from edgeplant.devices.local import time_bundles
+from edgeplant.metrics.paired import difference
 from edgeplant.pipeline.eval_model import open_model
 from edgeplant.pipeline.evaluation import Evaluation
 from edgeplant.pipeline.evaluator import score_split, split_for
 from edgeplant.report.comparison import Comparison, Entry, Panel, write_comparison
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.files import write_csv
 from edgeplant.runtime.manifest import Manifest, read_manifest
 from edgeplant.runtime.outputs import check_out
 from edgeplant.runtime.profile import Profile
+from edgeplant.runtime.trained_on import TrainedOn
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.store.run import Epoch, is_run, read_run
 from edgeplant.store.writing import staged_folder
@@ -47,8 +51,14 @@ def compare_models(
     inputs = [*folders, *dataset.inputs]
     check_out(out, inputs)
 
-    # The first model's split is everyone's. A model that was trained on some of it warns.
-    dataset = split_for(first, dataset, settings, split)
+    names = _names(folders)
+    dataset = split_for(first, dataset, settings, split)  # the first model's split is everyone's
+    photos = dataset.split(split)
+    learners = _learners(photos, folders, names)
+    left_out = len(learners) if len(learners) < len(photos) else 0  # with nothing left, each model warns instead
+    if left_out:
+        log.warning("%d of the %d photos are left out, since a model was trained on them.", left_out, len(photos))
+        dataset = replace(dataset, samples=tuple(sample for sample in photos if sample.name not in learners))
     evaluations = []
     for index, folder in enumerate(folders):
         log.info("Scoring %s.", folder)
@@ -63,14 +73,18 @@ def compare_models(
         bundles = [_as_bundle(folder, samples, frame_wh, Path(work, str(i))) for i, folder in enumerate(folders)]
         manifests = [read_manifest(bundle) for bundle in bundles]
         profiles = time_bundles(bundles, seconds, threads, frame_wh)
-    entries = []
-    for name, evaluation, manifest, profile in zip(_names(folders), evaluations, manifests, profiles, strict=True):
+    entries: list[Entry] = []
+    for name, evaluation, manifest, profile in zip(names, evaluations, manifests, profiles, strict=True):
         for warning in profile.warnings:
             log.warning("%s: %s.", name, warning)
-        entries.append(_entry(name, evaluation, manifest, profile, frame_wh))
-    comparison = Comparison(dataset.root.name, split, tuple(entries))
+        entry = _entry(name, evaluation, manifest, profile, frame_wh)
+        if entries:
+            entry = replace(entry, difference=difference(evaluation, evaluations[0]))
+        entries.append(entry)
+    comparison = Comparison(dataset.root.name, split, tuple(entries), left_out, trained_on=len(learners) - left_out)
     with staged_folder(out, inputs) as staging:
         write_comparison(comparison, _panels(evaluations), staging)
+        _write_predictions(staging / "predictions.csv", photos, learners, names, evaluations)
     return comparison
 
 
@@ -85,6 +99,39 @@ def _check_comparable(folders: Sequence[Path]) -> None:
 
 def _task_of(folder: Path) -> str:
     return read_run(folder).task if is_run(folder) else read_manifest(folder).task
+
+
+def _learners(photos: Sequence[Sample], folders: Sequence[Path], names: Sequence[str]) -> dict[str, list[str]]:
+    """Map each photo that some model was trained on to the names of those models."""
+    learners: dict[str, list[str]] = {}
+    for name, folder in zip(names, folders, strict=True):
+        digests = read_run(folder).trained_on() if is_run(folder) else TrainedOn.read(folder).digests
+        for sample in photos:
+            if sample.digest in digests:
+                learners.setdefault(sample.name, []).append(name)
+    return learners
+
+
+def _write_predictions(
+    path: Path,
+    photos: Sequence[Sample],
+    learners: Mapping[str, Sequence[str]],
+    names: Sequence[str],
+    evaluations: Sequence[Evaluation],
+) -> None:
+    """Write a row for each photo, with every model's answer. One that was not scored has no answers."""
+    answers = [{sample.name: answer for sample, answer in each.rows} for each in evaluations]
+    header = ["image", "true", "trained_on", "trained_on_by"]
+    for name in names:
+        header += [f"predicted_{name}", f"confidence_{name}"]
+    rows = []
+    for sample in photos:
+        by = learners.get(sample.name, ())
+        row: list[object] = [sample.name, "; ".join(sample.labels), bool(by), "; ".join(by)]
+        for answer in (each.get(sample.name) for each in answers):
+            row += [None, None] if answer is None else ["; ".join(answer.labels) or answer.label, answer.confidence]
+        rows.append(row)
+    write_csv(path, header, rows)
 
 
 def _as_bundle(folder: Path, samples: Sequence[Sample], frame_wh: tuple[int, int], scratch: Path) -> Path:

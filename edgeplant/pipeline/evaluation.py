@@ -42,6 +42,11 @@ class Evaluation:
     scored_on: str | None = None  # the device, or the stand-in for it; None: this machine, as it runs the model
     beside: SideBySide | None = None  # where the photos are not from the model's own dataset
     not_leaves: tuple[int, int] | None = None  # of photos that show no leaf: how many are `unsure`, and all
+    unthresholded: tuple[Result, ...] = ()  # each row's result as the task scores it: with every box, however unsure
+    trained_on_names: frozenset[str] = frozenset()  # the photos that `trained_on` counts
+
+    def __repr__(self) -> str:
+        return f"<Evaluation: {self.split} {self.score.describe()}>"
 
     @property
     def reliability(self) -> Reliability | None:
@@ -116,6 +121,7 @@ def _prediction_table(evaluation: Evaluation) -> dict[str, list[Any]]:
         columns[f"predicted_{heading}"] = [answer.severity for _, answer in rows]
     if _may_abstain(evaluation):
         columns["unsure"] = [answer.unsure for _, answer in rows]
+    columns["trained_on"] = [sample.name in evaluation.trained_on_names for sample, _ in rows]
     return columns
 
 

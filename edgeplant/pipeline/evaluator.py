@@ -96,15 +96,18 @@ def score_split(model: EvalModel, dataset: Dataset, split: str) -> Evaluation:
     if fitted := sum(sample.digest in field_val for sample in samples):
         log.warning("The model's confidence is fitted on %d of these photos, which flatters its calibration.", fitted)
     answers = [task.apply_thresholds(result, model.postprocess) for result in results]
+    trained_on = frozenset(sample.name for sample in samples if sample.digest in model.trained_on.digests)
     return Evaluation(
         score=task.score(results, samples, model.postprocess),
         split=split,
         exported=model.exported,
-        trained_on=sum(sample.digest in model.trained_on.digests for sample in samples),
+        trained_on=len(trained_on),
         skipped=tuple(skipped),
         dropped=dict(dataset.dropped),
         rows=tuple(zip(samples, answers, strict=True)),
         scored_on=model.scored_on,
+        unthresholded=tuple(results),
+        trained_on_names=trained_on,
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
+from edgeplant.metrics.paired import Difference
 from edgeplant.report.pages import new_figure, plain_text, png_of
 from edgeplant.report.tables import latex_table, markdown_table
 from edgeplant.runtime.files import write_atomic, write_csv, write_document
@@ -39,6 +40,7 @@ class Entry:
     profile: Profile
     history: tuple[Epoch, ...]
     gate_passed: bool | None = None  # None for a run
+    difference: Difference | None = None  # its main metric less the first model's; None for that one
 
     @property
     def input_size(self) -> str:
@@ -62,6 +64,11 @@ class Comparison:
     dataset: str
     split: str
     entries: tuple[Entry, ...]
+    left_out: int = 0  # photos of the split that are not scored, since some model was trained on them
+    trained_on: int = 0  # such photos that are scored all the same, since the split has no others
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {', '.join(entry.name for entry in self.entries)} on {self.dataset} ({self.split})>"
 
     @property
     def metrics(self) -> list[str]:
@@ -80,6 +87,9 @@ class Comparison:
             "task": first.score.task,
             "dataset": self.dataset,
             "split": self.split,
+            "left_out": self.left_out,
+            "trained_on": self.trained_on,
+            "difference_metric": first.score.main_metric,
             "frame_wh": first.profile.frame_wh,
             "device": {key: value for key, value in first.profile.device.items() if key != "engine"},
             "models": self.rows(),
@@ -89,6 +99,8 @@ class Comparison:
         """Return a header and rows, rounded for reading."""
         header = ["Name", "Model", "Input", "Engine", "Photos"]
         header += [f"{metric_name(key)} (%)" for key in self.metrics]
+        if self._is_paired:
+            header.append(f"{metric_name(self.entries[0].score.main_metric)} difference")
         header += ["Parameters (M)", "GFLOPs", "Size (MB)", "Latency (ms)"]
         return header, [self._cells(entry) for entry in self.entries]
 
@@ -102,9 +114,22 @@ class Comparison:
             f"a {width}x{height} frame to its result, measured in turns on {device.machine.cpu} with "
             f"{device.threads} threads. FLOPs count a multiply-add as two."
         )
+        if self._is_paired:
+            caption += (
+                f" The difference is from {self.entries[0].name}, in points, paired by photo; where its interval "
+                "holds 0, these photos cannot tell the two apart."
+            )
+        if self.left_out:
+            caption += f" Left out: {self.left_out} photos that a model was trained on."
+        if self.trained_on:
+            caption += " Each photo is one that a model was trained on, which flatters its score."
         if not all(entry.exported for entry in self.entries):
             caption += " An unexported model is scored in torch, and sized and timed as an FP32 export."
         return caption
+
+    @property
+    def _is_paired(self) -> bool:
+        return any(entry.difference for entry in self.entries)
 
     def _record(self, entry: Entry) -> dict[str, Any]:
         score = entry.score
@@ -123,6 +148,7 @@ class Comparison:
             "images": score.images,
             **{key: score.metrics[key] for key in self.metrics},
             **intervals,
+            **_difference_record(entry.difference),
             "parameters": entry.parameters,
             "flops": entry.flops,
             "size_bytes": profile.size_bytes,
@@ -144,8 +170,30 @@ class Comparison:
                 low, high = score.intervals[key]
                 cell += f" ({100 * low:.1f}-{100 * high:.1f})"
             cells.append(cell)
+        if self._is_paired:
+            cells.append(_difference_cell(entry.difference))
         costs = entry.parameters / 1e6, entry.flops / 1e9, profile.size_bytes / 1e6, profile.latency_ms["p50"]
         return cells + [f"{cost:.3g}" if cost < 100 else f"{cost:.0f}" for cost in costs]
+
+
+def _difference_record(difference: Difference | None) -> dict[str, float | None]:
+    low, high = difference.interval if difference and difference.interval else (None, None)
+    return {
+        "difference": difference.value if difference else None,
+        "difference_low": low,
+        "difference_high": high,
+        "difference_images": difference.images if difference else None,
+    }
+
+
+def _difference_cell(difference: Difference | None) -> str:
+    if difference is None:
+        return ""
+    cell = f"{100 * difference.value:+.1f}"
+    if difference.interval is not None:
+        low, high = difference.interval
+        cell += f" ({100 * low:+.1f} to {100 * high:+.1f})"
+    return cell
 
 
 def write_comparison(comparison: Comparison, panels: Sequence[Panel], folder: Path) -> None:

@@ -32,8 +32,9 @@ def answered(wrong, copies=()):
         said = (number + 1) % 2 if number in wrong else number % 2
         results[sample.name] = Result(CLASSES, np.eye(2)[said], (CLASSES[said],))
     score = score_labels(list(results.values()), [sample.labels for sample in SAMPLES], multi_label=False)
-    evaluation = Evaluation(score, "test", True, 0, (), {}, tuple(zip(SAMPLES, results.values(), strict=True)))
-    return held_out.Tested(evaluation, results, Postprocess("softmax"), {str(number) for number in copies})
+    rows = tuple(zip(SAMPLES, results.values(), strict=True))
+    evaluation = Evaluation(score, "test", True, 0, (), {}, rows, unthresholded=tuple(results.values()))
+    return held_out.Tested(evaluation, Postprocess("softmax"), {str(number) for number in copies})
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "macro_f1"])

@@ -158,6 +158,7 @@ def test_compare_takes_a_run_and_its_bundle(task, trained, exported, outlined, t
     run, bundle = workflows.compare([trained(task).folder, exported(task)], outlined, tmp_path, seconds=0.1).entries
     assert run.score.metrics == pytest.approx(bundle.score.metrics, abs=1e-3)
     assert (run.parameters, run.flops) == (bundle.parameters, bundle.flops)
+    assert bundle.difference.value == pytest.approx(0, abs=1e-3)
 
 
 @pytest.mark.parametrize("finder", ["yolo-resnet10t", "yolo-resnet10t-seg"])
