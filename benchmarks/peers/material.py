@@ -45,19 +45,25 @@ def _save_labels(root: Path, split: str, name: str, boxes: np.ndarray) -> Path:
     return root / "images" / split / f"{name}.jpg"
 
 
+def leaves() -> Path:
+    """A YOLO dataset of plantdoc's photos with one class. It is a copy, since Ultralytics writes into its data."""
+    if not (root := WORK / "leaves").exists():
+        for split in SPLITS:
+            for path, boxes in labelled(split):
+                shutil.copyfile(path, _save_labels(root, split, path.stem[-32:], boxes))
+    return root
+
+
 def train() -> None:
-    """With Ultralytics' own trainer, at the size that a photo has in a frame's input. It gets a copy of the data."""
+    """Briefly, with Ultralytics' own trainer, at the size that a photo has in a frame's input."""
     if WEIGHTS.exists():
         return
     from ultralytics import YOLO
 
-    for split in SPLITS:
-        for path, boxes in labelled(split):
-            shutil.copyfile(path, _save_labels(WORK / "leaves", split, path.stem[-32:], boxes))
     model = YOLO("yolov8n.yaml")
     schedule = {"epochs": 12, "batch": 16, "nbs": 16, "warmup_epochs": 1, "close_mosaic": 0, "scale": 0.3}
     quiet = {"val": False, "plots": False, "amp": False, "project": WORK, "name": "training", "exist_ok": True}
-    model.train(data=WORK / "leaves" / "data.yaml", imgsz=160, device="cpu", cache="ram", **schedule, **quiet)
+    model.train(data=leaves() / "data.yaml", imgsz=160, device="cpu", cache="ram", **schedule, **quiet)
     shutil.copyfile(model.trainer.last, WEIGHTS)
 
 

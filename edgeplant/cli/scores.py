@@ -45,7 +45,8 @@ def print_run(run: Run, out: Path, as_json: bool) -> None:
         click.echo(f"Unexported val of the source: {val.describe()}; it was {before:.1%}.")
     else:
         whose = " for the finder" if val.product is Product.VOTES else ""
-        click.echo(f"Kept epoch {run.best_epoch} of {len(run.history)}{whose}. Unexported val {val.describe()}.")
+        kept = f"epoch {run.best_epoch} of {len(run.history)}" if run.history else "the weights unchanged"
+        click.echo(f"Kept {kept}{whose}. Unexported val {val.describe()}.")
     if beside:
         click.echo(f"Unexported external test {beside.transfer.describe()}.")
         _print_beside(beside)

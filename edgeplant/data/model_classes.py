@@ -14,6 +14,7 @@ from edgeplant.runtime.vote import LEAF, is_healthy, is_leaf
 
 log = logging.getLogger("edgeplant")
 _MAX_LISTED = 8  # class names in one message
+ANY_CLASS = "item"  # the one class of a model that Ultralytics trained with `single_cls`, which takes in all others
 
 
 def in_model_classes(
@@ -25,6 +26,7 @@ def in_model_classes(
     `remedy` is the flag that messages suggest for renaming classes. With `any_healthy`, as for a lesion vote, a
     healthy class that the model lacks becomes the model's first healthy class.
     """
+    dataset = merged_for(dataset, classes)
     spellings = {normalize_name(name): name for name in classes}
     labels = [label for sample in dataset.samples for label in sample.labels]
     dataset_names = set(labels) | (set(dataset.classes) - {BACKGROUND})
@@ -58,6 +60,16 @@ def in_model_classes(
         )
     dropped = Counter(dataset.dropped) + unknown
     return replace(dataset, classes=tuple(classes), samples=tuple(samples), dropped=dict(dropped)).without(skipped)
+
+
+def merged_for(dataset: Dataset, classes: Sequence[str]) -> Dataset:
+    """Give all shapes one class, if these are the classes of a model that was trained so, and the dataset lacks it."""
+    if tuple(classes) != (ANY_CLASS,) or dataset.kind != "shapes" or ANY_CLASS in map(normalize_name, dataset.classes):
+        return dataset
+    log.info("The model was trained with single_cls, so every class counts as its one class, %s.", ANY_CLASS)
+    spellings = dict.fromkeys(map(normalize_name, dataset.classes), ANY_CLASS)
+    samples = tuple(_respelled(sample, spellings, BACKGROUND) for sample in dataset.samples)
+    return replace(dataset, classes=(ANY_CLASS,), samples=samples)
 
 
 def _respelled(sample: Sample, spellings: Mapping[str, str], fallback: str) -> Sample:

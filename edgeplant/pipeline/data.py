@@ -11,12 +11,14 @@ from typing import Any
 from edgeplant.compress import techniques
 from edgeplant.data.dataset import BACKGROUND, Dataset, Sample
 from edgeplant.data.load import load_dataset
+from edgeplant.data.model_classes import merged_for
 from edgeplant.data.subsets import limit_train
 from edgeplant.pipeline.external import has_idle_map, refuse_idle_map
+from edgeplant.pipeline.parents import read_parent
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.vote import is_healthy
 from edgeplant.store.recipe import Recipe, resolve_recipe
-from edgeplant.store.run import Run, read_run
+from edgeplant.store.run import Run
 from edgeplant.store.study import run_for
 from edgeplant.tasks import BaseTask, Task, TwoStageTask, task_for
 
@@ -38,8 +40,10 @@ _ARCHITECTURE = (
 def continuing(recipe: Recipe) -> Recipe:
     """With `train.init`, give the recipe that run's task and model. It refuses another architecture."""
     if recipe.train.init is None:
+        if recipe.train.mode == "unchanged":
+            raise EdgeplantError("The mode unchanged takes a trained model as it is. Give --init with one.")
         return recipe
-    parent = read_run(recipe.train.init).recipe
+    parent = read_parent(recipe.train.init).recipe
     theirs = parent.flat()
     inherited = {key: value for key, value in theirs.items() if key == "task" or key.startswith(_INHERITED)}
     recipe = recipe.with_defaults(inherited)
@@ -72,7 +76,10 @@ def read_for_training(recipe: Recipe) -> tuple[Task | TwoStageTask, Dataset]:
         log.warning("external.label_map is not used, since the recipe names no external dataset.")
     dataset = load_dataset(recipe.data)
     task = task_for(dataset, recipe.task)
-    dataset = limit_train(task.view(dataset), recipe.train.limit)
+    dataset = task.view(dataset)
+    if recipe.train.init:
+        dataset = merged_for(dataset, read_parent(recipe.train.init).classes)
+    dataset = limit_train(dataset, recipe.train.limit)
     check_splits(dataset)
     if rule := task.postprocess_overrides(recipe, dataset.classes).get("severity"):
         _check_lesions(dataset, [dataset.classes[index] for index in rule.lesions])
@@ -99,9 +106,9 @@ def learned_before(recipe: Recipe) -> frozenset[str]:
     """Return the digests of the photos that the recipe's start and its teacher were trained on."""
     digests: set[str] = set()
     if recipe.train.init:
-        digests |= read_run(recipe.train.init).trained_on()
+        digests |= read_parent(recipe.train.init).trained_on or set()
     if recipe.train.teacher:
-        digests |= read_run(run_for(recipe.train.teacher)).trained_on()
+        digests |= read_parent(run_for(recipe.train.teacher)).trained_on or set()
     return frozenset(digests)
 
 

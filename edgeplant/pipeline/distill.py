@@ -9,13 +9,13 @@ from torch import Tensor
 
 from edgeplant.compress.techniques.distillation import Teacher, enlarged
 from edgeplant.data.names import normalize_name
-from edgeplant.pipeline.model_io import TrainedModel, load_run
+from edgeplant.pipeline.model_io import TrainedModel, load_parent
+from edgeplant.pipeline.parents import Parent
 from edgeplant.pipeline.photos import PreparedData
 from edgeplant.pipeline.teacher import teacher_of
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.products import Product
 from edgeplant.store.recipe import Recipe
-from edgeplant.store.run import Run
 
 # From the student's batch, its photos' indices and its augmentation's seed to the teacher's batch.
 _TeacherInputs = Callable[[Tensor, np.ndarray, int], Tensor]
@@ -27,23 +27,34 @@ def load_teacher(recipe: Recipe, prepared: PreparedData, sees_batches: bool = Tr
     Without `sees_batches` no photo is decoded for it, and the caller gives it other `inputs`.
     """
     task = prepared.task
-    run = teacher_of(recipe, task.name, prepared.dataset.classes)
-    assert run is not None
-    trained = load_run(run)
+    source = teacher_of(recipe, task.name, prepared.dataset.classes)
+    assert source is not None
+    finds_objects = Product.BOXES in source.postprocess.produces
+    trained = _at_students_size(source, recipe) if finds_objects else load_parent(source)
     multi_label = Product.SEVERAL_LABELS in trained.postprocess.produces
     if multi_label != (Product.SEVERAL_LABELS in task.postprocess(prepared.dataset, trained.network).produces):
         kind = "multi-label" if multi_label else "not multi-label"
-        raise EdgeplantError(f"The teacher {run.folder} is {kind}, unlike this data.")
-    if not sees_batches:
+        raise EdgeplantError(f"The teacher {source.path} is {kind}, unlike this data.")
+    if finds_objects or not sees_batches:
         inputs: _TeacherInputs = _students_batch
     elif task.draws_whole_photos:
         inputs = _same_photos(trained, recipe, prepared)
     else:
-        inputs = _enlarged_crops(trained, run, recipe, prepared)
-    known = [normalize_name(name) for name in run.classes]
+        inputs = _enlarged_crops(trained, source, recipe, prepared)
+    known = [normalize_name(name) for name in source.classes]
     class_ids = [known.index(normalize_name(name)) for name in prepared.dataset.classes]
     blends = task.draws_whole_photos and recipe.train.augment
-    return Teacher(trained.network, rows=class_ids, inputs=inputs, multi_label=multi_label, blends=blends)
+    return Teacher(trained.network, class_ids, inputs, multi_label, blends=blends, finds_objects=finds_objects)
+
+
+def _at_students_size(source: Parent, recipe: Recipe) -> TrainedModel:
+    _check_light(source, recipe)
+    return load_parent(source, source.recipe.model.model_copy(update={"imgsz": recipe.model.imgsz}))
+
+
+def _check_light(source: Parent, recipe: Recipe) -> None:
+    if source.recipe.model.light != recipe.model.light:
+        raise EdgeplantError(f"The teacher {source.path} corrects the light otherwise. Give both the same corrections.")
 
 
 def _students_batch(batch: Tensor, indices: np.ndarray, seed: int) -> Tensor:
@@ -61,10 +72,9 @@ def _same_photos(teacher: TrainedModel, recipe: Recipe, prepared: PreparedData) 
     return lambda batch, indices, seed: spec.batch(indices, seed)[0]
 
 
-def _enlarged_crops(teacher: TrainedModel, run: Run, recipe: Recipe, prepared: PreparedData) -> _TeacherInputs:
+def _enlarged_crops(teacher: TrainedModel, source: Parent, recipe: Recipe, prepared: PreparedData) -> _TeacherInputs:
     """The teacher sees the student's crops, at the scale that it was trained at."""
-    if run.recipe.model.light != recipe.model.light:
-        raise EdgeplantError(f"The teacher {run.folder} corrects the light otherwise. Give both the same corrections.")
+    _check_light(source, recipe)
     teacher_window = teacher.preprocess.layout(prepared.photo_size_wh).windows[0]
     student_window = prepared.task.preprocess(recipe.model).layout(prepared.photo_size_wh).windows[0]
     scale = teacher_window.scale[0] / student_window.scale[0]
@@ -73,7 +83,7 @@ def _enlarged_crops(teacher: TrainedModel, run: Run, recipe: Recipe, prepared: P
         _, height, width, _ = batch.shape
         if teacher.network.crop_wh is None and (width, height) != teacher.preprocess.size_wh:
             raise EdgeplantError(
-                f"The teacher {run.folder} takes one input size. Give it as --imgsz, with train.crop=none."
+                f"The teacher {source.path} takes one input size. Give it as --imgsz, with train.crop=none."
             )
         return enlarged(batch, scale)
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-import safetensors.torch
 import torch
 
 from edgeplant.compress import techniques
 from edgeplant.data.names import normalize_name
+from edgeplant.pipeline.parents import Parent, read_parent
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.preprocess import Preprocess
@@ -52,9 +52,9 @@ def new_network(task: Task, recipe: Recipe, classes: Sequence[str]) -> Network:
     if recipe.train.init is not None:
         model = model.model_copy(update={"pretrained": False})
     network = task.network(model, len(classes))
-    original_shapes = techniques.shapes_of(network)
+    original_shapes = techniques.shapes_of(network) if techniques.used_by(recipe) else {}
     if recipe.train.init is not None:
-        _take_weights(network, runs.read_run(recipe.train.init), model, classes)
+        _take_weights(network, read_parent(recipe.train.init), model, classes)
     techniques.transform(network, recipe, original_shapes)
     freeze_as_asked(network, recipe)
     return network
@@ -70,23 +70,9 @@ def freeze_as_asked(network: Network, recipe: Recipe) -> None:
 
 def load_run(run: Run, model: ModelSettings | None = None) -> TrainedModel:
     """Load a run's network, with its own input size and tiles or those of `model`. It needs no download."""
-    task = network_task(run.task)
     model = model or run.recipe.model
-    network = task.network(model.model_copy(update={"pretrained": False}), len(run.classes))
-    weights = _read_weights(run)
-    try:
-        techniques.restore(network, run.recipe, weights)
-        network.load_state_dict(weights)
-    except RuntimeError as error:
-        resized = model.imgsz != run.recipe.model.imgsz
-        remedy = "It runs only at the size that it was trained at." if resized else "Restore them, or train again."
-        raise EdgeplantError(f"{run.folder / runs.WEIGHTS} does not fit {model.name}. {remedy}") from error
-    return TrainedModel(
-        network=network.eval(),
-        task=run.task,
-        classes=run.classes,
-        preprocess=task.preprocess(model),
-        postprocess=run.postprocess,
+    return replace(
+        load_parent(Parent.of(run), model),
         trained_on=TrainedOn(run.trained_on(), run.from_elsewhere()),
         export_info=ExportInfo(
             recipe=public_part(run.recipe.model_copy(update={"model": model})),
@@ -94,6 +80,22 @@ def load_run(run: Run, model: ModelSettings | None = None) -> TrainedModel:
             history=[asdict(epoch) for epoch in run.history],
         ),
     )
+
+
+def load_parent(parent: Parent, model: ModelSettings | None = None) -> TrainedModel:
+    """Like `load_run`, without what a bundle says of where its model came from."""
+    task = network_task(parent.task)
+    model = model or parent.recipe.model
+    network = task.network(model.model_copy(update={"pretrained": False}), len(parent.classes))
+    weights = parent.read_weights()
+    try:
+        techniques.restore(network, parent.recipe, weights)
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        resized = model.imgsz != parent.recipe.model.imgsz
+        remedy = "It runs only at the size that it was trained at." if resized else "Restore them, or train again."
+        raise EdgeplantError(f"{parent.path / runs.WEIGHTS} does not fit {model.name}. {remedy}") from error
+    return TrainedModel(network.eval(), parent.task, parent.classes, task.preprocess(model), parent.postprocess)
 
 
 def public_part(recipe: Recipe) -> dict[str, Any]:
@@ -104,24 +106,17 @@ def public_part(recipe: Recipe) -> dict[str, Any]:
     )
 
 
-def _take_weights(network: Network, run: Run, model: ModelSettings, classes: Sequence[str]) -> None:
-    """Give a new network the run's weights, matching their classes by name."""
-    if model.imgsz != run.recipe.model.imgsz:
-        load_run(run, model)  # which refuses weights that are tied to their input size
-    weights = _read_weights(run)
-    techniques.restore(network, run.recipe, weights)
-    unmatched = {normalize_name(name): index for index, name in enumerate(run.classes)}
+def _take_weights(network: Network, parent: Parent, model: ModelSettings, classes: Sequence[str]) -> None:
+    """Give a new network the parent's weights, matching their classes by name."""
+    if model.imgsz != parent.recipe.model.imgsz:
+        load_parent(parent, model)  # which refuses weights that are tied to their input size
+    weights = parent.read_weights()
+    techniques.restore(network, parent.recipe, weights)
+    unmatched = {normalize_name(name): index for index, name in enumerate(parent.classes)}
     new_classes = [name for name in classes if normalize_name(name) not in unmatched]
     network.load_partial_weights(weights, [unmatched.pop(normalize_name(name), None) for name in classes])
     if new_classes:
         log.info("New classes: %s.", ", ".join(new_classes))
     if unmatched:
-        forgotten = ", ".join(run.classes[index] for index in unmatched.values())
+        forgotten = ", ".join(parent.classes[index] for index in unmatched.values())
         log.warning("The data lacks %s, which the model will forget.", forgotten)
-
-
-def _read_weights(run: Run) -> dict[str, torch.Tensor]:
-    try:
-        return safetensors.torch.load((run.folder / runs.WEIGHTS).read_bytes())
-    except safetensors.SafetensorError as error:
-        raise EdgeplantError(f"{run.folder / runs.WEIGHTS} is damaged. Restore it, or train again.") from error

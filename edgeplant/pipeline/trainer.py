@@ -122,6 +122,9 @@ class NetworkTrainer(Trainer):
         callbacks: TrainerCallbacks,
     ) -> TrainResult:
         dataset = prepared.dataset
+        if recipe.train.mode == "unchanged":
+            recipe = recipe.model_copy(update={"task": self._task.name})
+            return _take_unchanged(Validator(recipe, prepared, network), out, hardware)
         is_logistic = recipe.train.mode == "logistic"
         settings = recipe.train if is_logistic else with_defaults(recipe.train, network)
         recipe = recipe.model_copy(update={"task": self._task.name, "train": settings})
@@ -189,6 +192,15 @@ def _fit_probe(training: ClassifierTraining, out: Path, val_chooses: bool) -> Tr
     probe = fit_probe(training, val_chooses)
     run = probe.validator.finish(out, [probe.epoch], 1, describe_run(dataset, training.hardware), val_chooses)
     return TrainResult(run, shallower=probe.shallower)
+
+
+def _take_unchanged(validator: Validator, out: Path, hardware: Hardware) -> TrainResult:
+    """Make a run of the weights that training would start from."""
+    dataset = validator.prepared.dataset
+    if finished := begin(validator.recipe, dataset, out):
+        return TrainResult(finished)
+    validator.network.to(hardware.device)
+    return TrainResult(validator.finish(out, history=(), kept_epoch=0, info=describe_run(dataset, hardware)))
 
 
 def _begin(recipe: Recipe, dataset: Dataset, pool: Sequence[Sample], out: Path) -> Run | None:

@@ -12,6 +12,7 @@ import safetensors.torch
 
 from edgeplant.data.dataset import Sample
 from edgeplant.pipeline.inference import results_for_scoring
+from edgeplant.pipeline.parents import read_parent
 from edgeplant.pipeline.photos import PreparedData
 from edgeplant.report.plots import training_curves
 from edgeplant.runtime.decode import SCORING_CONFIDENCE, Outputs, Postprocess
@@ -43,7 +44,10 @@ class Validator:
         task = self.prepared.task
         dataset = self.prepared.dataset
         overrides = task.postprocess_overrides(self.recipe, dataset.classes)
-        return replace(task.postprocess(dataset, self.network), **overrides)
+        own = task.postprocess(dataset, self.network)
+        if self.recipe.train.mode == "unchanged" and self.recipe.train.init:
+            own = own.suppressing_as(read_parent(self.recipe.train.init).postprocess)
+        return replace(own, **overrides)
 
     def results(
         self, samples: Sequence[Sample], batch_size: int = 4, floor: float = SCORING_CONFIDENCE
@@ -103,7 +107,8 @@ class Validator:
         weights = {name: tensor.cpu().contiguous() for name, tensor in self.network.state_dict().items()}
         write_atomic(out / runs.WEIGHTS, safetensors.torch.save(weights))
         adapted_after = info.adaptation.after_epoch if info.adaptation else None
-        write_atomic(out / runs.CURVES, training_curves(history, kept_epoch, score.loss_name, adapted_after))
+        if history:
+            write_atomic(out / runs.CURVES, training_curves(history, kept_epoch, score.loss_name, adapted_after))
         run.save()
         return run
 

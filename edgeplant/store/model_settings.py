@@ -99,16 +99,19 @@ class ModelSettings(Section):
 class TrainSettings(Section):
     """How the network is trained."""
 
-    mode: Annotated[Literal["finetune", "linear-probe", "logistic"], AnyCase] = "finetune"
+    mode: Annotated[Literal["finetune", "linear-probe", "logistic", "unchanged"], AnyCase] = "finetune"
     freeze: int = Field(default=0, ge=0)  # the backbone's first stages stay as they are
-    init: FilePath | None = None  # a run to continue from
+    init: FilePath | None = None  # a run or a checkpoint to continue from; the mode unchanged takes it as it is
     teacher: FilePath | None = None  # a run to distil, or a study, for its most accurate
     distill: float | None = Field(default=None, ge=0, le=1)  # the teacher's share of the loss; None: 0.7 with one
     pool: FilePath | None = None  # a folder of unlabelled photos, on which the teacher teaches too
     pool_limit: int | None = Field(default=None, ge=1)  # use this many of them at most
     temperature: float = Field(default=4.0, gt=0, le=100)  # by which both sides' answers are softened
+    # A detector's class head also learns what this model makes of the labelled boxes' crops.
+    crop_teacher: Annotated[Literal["dinov2-small", "dinov2-base"] | None, AnyCase] = None
     qat: Annotated[bool | Literal["by-channel"], AnyCase] = False  # train under INT8's rounding
     epochs: int = Field(default=30, ge=1, le=100_000)
+    passes: int = Field(default=1, ge=1, le=1000)  # over a detector's train photos in an epoch, so between val scores
     batch_size: int = Field(default=32, ge=2)
     optimizer: Annotated[Literal["adamw", "sgd"], AnyCase] = "adamw"
     lr: float | None = Field(default=None, gt=0)  # None: the optimizer's own default
@@ -119,6 +122,7 @@ class TrainSettings(Section):
     augment_preset: Annotated[Literal["default", "field"], AnyCase] = "default"
     augment_strength: float = Field(default=1.0, ge=0, le=5)  # times the default steps' changes of light and shape
     hsv_jitter: float = Field(default=0.0, ge=0, le=1)  # 1 shifts hue by up to 18 degrees, saturation and value by 25%
+    mosaic: float = Field(default=0.0, ge=0, le=1)  # the share of a detector's inputs that are made of four photos
     augmentations: list[dict[str, dict[str, Any]]] | None = None  # albumentations; None: the task's default
     gpu: Annotated[int, Field(ge=0)] | Literal["auto", "none"] = "auto"
     amp: bool = True
@@ -126,6 +130,10 @@ class TrainSettings(Section):
     # A segmenter trains on crops of its input, of this size. auto: the network's own choice.
     crop: Annotated[Crop, BeforeValidator(_parse_crop), PlainSerializer(_format_crop)] = "auto"
     limit: int | None = Field(default=None, ge=2)  # train on this many photos at most
+
+    @property
+    def has_epochs(self) -> bool:
+        return self.mode not in ("logistic", "unchanged")
 
     @property
     def caches_frozen_stages(self) -> bool:

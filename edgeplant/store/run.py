@@ -111,6 +111,9 @@ class Run:
         (self.folder / CHECKPOINT).unlink(missing_ok=True)
 
     def _write_history(self) -> None:
+        if not self.history:  # its weights were taken unchanged
+            write_csv(self.folder / HISTORY, ["epoch"], [])
+            return
         val_columns = [f"val_{name}" for name in self.history[0].val_metrics]
         external_names = list(self.history[-1].external_metrics)  # the epochs before an adaptation may have none
         header = ["epoch", "train_loss", "val_loss", *val_columns, "lr", "seconds"]

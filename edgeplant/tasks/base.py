@@ -50,6 +50,7 @@ class BaseTask(Protocol):
     parts: tuple[str, ...] = ()  # the names of its models, in the order in which they run, if it has more than one
     calibratable: bool = False  # its confidence is fitted on val, where it gives one label to a photo
     has_logistic_mode: bool = False  # its head can be fitted to frozen features, as `train.mode: logistic` asks
+    taught_on_own_input: bool = False  # a teacher sees the student's input as it is, whatever its own size
     warm_startable: bool = True  # a search may start one candidate from another's weights
 
     def produces(self, model: ModelSettings, dataset: Dataset) -> Products:

@@ -28,6 +28,7 @@ class Network(nn.Module):
     outputs_are_rows = False  # it takes one photo at a time, and gives a row for each thing that it finds
     lr_factor = 1.0  # times the optimizer's default rate
     crop_wh: tuple[int, int] | None = None  # of the crops that it trains on by default; None if it can take none
+    trains_in_cpu_bfloat16 = False  # where the CPU has that, it learns as well in it, and faster
 
     def stages(self, pixels: Tensor) -> list[Tensor]:
         """Return the feature maps of the backbone's stages, from 1/4 resolution down."""
@@ -36,6 +37,18 @@ class Network(nn.Module):
     def class_rows(self) -> dict[str, tuple[int, int]]:
         """Return the weights that have rows for each class: name -> (the first class's first row, rows per class)."""
         raise NotImplementedError
+
+    def fixed_layers(self) -> list[nn.Module]:
+        """Return the layers whose channels pruning must leave, such as those that give the network's outputs."""
+        return [self.get_submodule(name.rpartition(".")[0]) for name in self.class_rows()]
+
+    def prunable_outputs(self, pixels: Tensor) -> Sequence[Tensor]:
+        """Run the part of the network that can be pruned."""
+        outputs = self(pixels)
+        return [outputs] if isinstance(outputs, Tensor) else outputs
+
+    def untie_channels(self) -> None:
+        """Change blocks whose channels cannot be pruned one by one into equal ones whose channels can."""
 
     def suppress_detections(self) -> None:
         """Make an untrained network find as little as a trained one, where its time depends on that."""

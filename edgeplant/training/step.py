@@ -71,6 +71,9 @@ class Stepper:
         torch.backends.cudnn.benchmark = not getattr(network, "outputs_are_rows", False)
         self.loss = loss
         self.hardware = hardware
+        self._autocast = hardware.autocast
+        if getattr(network, "trains_in_cpu_bfloat16", False):
+            self._autocast = hardware.frozen_autocast
         self.peak_lr = settings.lr
         self.at_once = settings.batch_size  # photos per pass through the network
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
@@ -107,7 +110,7 @@ class Stepper:
         try:
             for part in zip(*split_tensors, strict=True):
                 on_device = [tensor.to(self.hardware.device, non_blocking=True) for tensor in part]
-                with self.hardware.autocast():
+                with self._autocast():
                     loss = self.loss(self.network, *on_device)
                 loss = loss * len(part[0]) / len(inputs)
                 self.scaler.scale(loss).backward()

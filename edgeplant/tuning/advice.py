@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from edgeplant.runtime.units import parse_size_wh
 from edgeplant.store.model_settings import ModelSettings
 from edgeplant.store.recipe import Recipe
+from edgeplant.store.study import MOST_ACCURATE
 from edgeplant.store.trial import TrainingRecord, Trial
 from edgeplant.tuning import selection
 from edgeplant.tuning.epoch_costs import Architecture
@@ -19,6 +20,7 @@ from edgeplant.tuning.weights_pool import Training
 _LAST_SHARE = 4  # the last quarter of a curve shows whether it was still improving
 _LEAST_GAIN_POINTS = 1.0  # in that quarter; a falling learning rate alone gives a little
 _FEWEST_EPOCHS = 4
+_CLEAR_GAIN_POINTS = 3.0
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ def advice(
     tried = [_Tried(trial, _model_of(trial, recipe)) for trial in trials if trial.state == "complete"]
     family = [each for each in tried if each.model.name == best.model.name]
     found = [_rising_with_input(best, family), _untried_input(best, family, recipe), _rising_with_depth(best, family)]
+    if selection.original(trials):  # such a search only goes down from it
+        found = [_above_original(reference, trials)]
     roles = {reference.trained_in: "reference"}
     if winner:
         roles[winner.trained_in] = "winner"
@@ -60,6 +64,17 @@ def advice(
 
 def _model_of(trial: Trial, recipe: Recipe) -> ModelSettings:
     return recipe.changed({key: value for key, value in trial.settings.items() if key.startswith("model.")}).model
+
+
+def _above_original(original: Trial, trials: Sequence[Trial]) -> str | None:
+    best = max(trials, key=lambda trial: trial.value or 0.0)
+    points = selection.points_below(original, best)
+    if points < _CLEAR_GAIN_POINTS:
+        return None
+    return (
+        f"Trial {best.number} is {points:.1f} points above the model that you gave on val, so that model had more to "
+        f"learn. Train it on, or search again with --init on this study's {MOST_ACCURATE} folder."
+    )
 
 
 def _rising_with_input(best: _Tried, family: Sequence[_Tried]) -> str | None:

@@ -54,8 +54,14 @@ class CostModel:
         own_s = self._whole_epoch_s(recipe) * techniques.epoch_cost(recipe, timed=self._recipe)
         if recipe.train.mode == "logistic":
             return self._probe_s(recipe)
+        if recipe.train.mode == "unchanged":
+            return self.scoring_s(recipe)
         frozen_s = self._frozen_epoch_s(recipe)
         own_s -= frozen_s if recipe.train.caches_frozen_stages else (1 - FORWARD) * frozen_s
+        is_taught = recipe.train.distill != 0 and (teacher or recipe.train.teacher)
+        if is_taught and get_task(str(recipe.task)).taught_on_own_input:
+            watching = Architecture.of((teacher or recipe).model)  # one that is given counts as the unpruned student
+            return own_s + FORWARD * self.costs.epoch_s(watching, recipe.model.imgsz)
         if teacher is None:
             return own_s
         if recipe.train.pool:
@@ -130,7 +136,7 @@ class CostModel:
                 self._probed.add(_features_key(recipe))
         elif self.first_use_s(recipe):
             self._dino_has_run = True
-        elif not report.reused_work:
+        elif recipe.train.has_epochs and not report.reused_work:
             self._budget.note_training(self.training_s(recipe, report.epochs, teacher), report.seconds)
         if teacher is not None and self._looks_once(recipe, teacher):
             self._teachers.add(_features_key(teacher))

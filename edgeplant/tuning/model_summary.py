@@ -64,7 +64,9 @@ def describe_model(recipe: Recipe) -> str:
         parts.append("1 frozen stage" if train.freeze == 1 else f"{train.freeze} frozen stages")
     if model.prune:
         parts.append(f"pruned by {model.prune:.0%}")
-    if train.distill or (train.teacher and train.distill is None):
+    if train.mode == "unchanged":
+        parts.append("with the weights that it came with")
+    elif train.distill or (train.teacher and train.distill is None):
         parts.append("distilled")
     if recipe.task and get_task(recipe.task).parts:
         classifier = Architecture(recipe.classifier.name, recipe.classifier.stages)

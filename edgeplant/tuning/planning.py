@@ -26,6 +26,7 @@ from edgeplant.store.recipe import Recipe
 from edgeplant.store.search_settings import SCORES
 from edgeplant.tasks import BaseTask
 from edgeplant.tuning import narrowing
+from edgeplant.tuning.descendants import seeks_descendants, with_sizes_and_pruning
 from edgeplant.tuning.notes import Notes
 from edgeplant.tuning.variables import Variables, choices_of, exclusions_for, variables_for
 
@@ -67,11 +68,13 @@ def _plan(
     recipe = recipe.changed({"task": task.name, "search.limits.min_recall": _min_recall(recipe, dataset)})
     notes.add(*leak_warnings(dataset, recipe))
     _check_search(recipe, task, dataset)
-    if recipe.search.space is None and (recipe.train.init or recipe.adapt.target):
+    if recipe.search.space is None and not seeks_descendants(recipe) and (recipe.train.init or recipe.adapt.target):
         # These start from a network that is fine-tuned whole.
         recipe = recipe.with_defaults({"train.mode": "finetune", "train.freeze": 0})
     variables = narrowing.shaped_like_photos(variables_for(recipe, overrides), recipe, dataset, link.device.camera)
     variables = narrowing.for_classifier(variables, recipe, dataset)
+    if seeks_descendants(recipe):
+        variables = with_sizes_and_pruning(variables, recipe, dataset, link.device.camera, overrides)
     _check_field_photos(recipe, variables, task, dataset, overrides, notes)
     if target:
         if task.parts and not link.capabilities.runs_votes:

@@ -120,9 +120,23 @@ def elites(trials: Sequence[Trial], settings: SearchSettings) -> dict[Niche, Tri
     return best
 
 
+def original(trials: Sequence[Trial]) -> Trial | None:
+    """In a search for descendants, the trial of the model as it was given: the first export of the first weights."""
+    unchanged = (trial for trial in trials if trial.settings.get("train.mode") == "unchanged")
+    return next((trial for trial in unchanged if trial.state == "complete" and trial.trained_in == 1), None)
+
+
 def best_feasible(trials: Sequence[Trial], limits: Limits) -> Trial | None:
-    """The most accurate trial inside the limits, from which the tolerance counts."""
-    return min(feasible(trials, limits), key=_accuracy_rank, default=None)
+    """The trial from which the tolerance counts: the most accurate inside the limits, or an `original` below that."""
+    best = min(feasible(trials, limits), key=_accuracy_rank, default=None)
+    given = original(trials)
+    return given if given and best and _value(given) <= _value(best) else best
+
+
+def score_to_keep(trials: Sequence[Trial], limits: Limits) -> float:
+    """The val score of `best_feasible`, or 0 if there is none."""
+    best = best_feasible(trials, limits)
+    return _value(best) if best else 0.0
 
 
 def points_below(trial: Trial, other: Trial) -> float:
@@ -135,7 +149,7 @@ def within_tolerance(trials: Sequence[Trial], settings: SearchSettings) -> list[
     scored = [trial for trial in feasible(trials, settings.limits) if trial.value is not None and trial.score]
     if settings.weights:
         return scored
-    best = max(map(_value, scored), default=0.0)
+    best = score_to_keep(trials, settings.limits)
     return [trial for trial in scored if 100 * (best - _value(trial)) <= settings.tolerance + 1e-9]
 
 
@@ -158,9 +172,15 @@ def contenders(trials: Sequence[Trial], settings: SearchSettings) -> list[Trial]
     """
     scored = within_tolerance(trials, settings)
     if scored and not settings.weights:
-        lowest = min(map(_loss, scored))
+        lowest = loss_to_keep(scored, trials)
         scored = [trial for trial in scored if _loss(trial) <= lowest + settings.loss_tolerance]
     return sorted(scored, key=lambda trial: (weighted_cost(trial, settings), *_accuracy_rank(trial)))
+
+
+def loss_to_keep(near: Sequence[Trial], trials: Sequence[Trial]) -> float:
+    """The lowest val loss of the trials that are `near` the best score, or an `original`'s if that is higher."""
+    given = original(trials)
+    return max(min(map(_loss, near)), _loss(given) if given else -math.inf)
 
 
 def possible_winners(trials: Sequence[Trial], settings: SearchSettings) -> list[Trial]:
@@ -182,6 +202,8 @@ def possible_references(trials: Sequence[Trial]) -> list[Trial]:
     An export that failed its gate is no reference once another of its weights has passed. So the list goes from the
     most accurate down to the first that passed.
     """
+    if given := original(trials):
+        return [given]
     complete = [trial for trial in trials if trial.state == "complete"]
     sound_weights = {trial.trained_in for trial in complete if _passed_gate(trial)}
     found: list[Trial] = []
@@ -194,7 +216,7 @@ def possible_references(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def reference(trials: Sequence[Trial]) -> Trial | None:
-    """The most accurate complete trial on val, whatever the limits. Of equals, it has the lower val loss."""
+    """The `original`, or else the most accurate trial on val, whatever the limits. Of equals, the lower val loss."""
     return next(iter(possible_references(trials)), None)
 
 
@@ -242,7 +264,7 @@ def is_promising(trial: Trial, trials: Sequence[Trial], settings: SearchSettings
     gate = trial.gate_result
     if trial.value is None or gate is None:
         return False
-    best = max(map(_value, feasible(trials, settings.limits)), default=0.0)
+    best = score_to_keep(trials, settings.limits)
     before_export = trial.value + max(0.0, gate.drop_points / 100)
     return 100 * (best - before_export) <= settings.tolerance + PROMISING_POINTS
 

@@ -127,11 +127,11 @@ def _fit_to_budget(
         raise EdgeplantError("search.exclude leaves no network at any input size. Exclude less.")
     if recipe.search.fit:
         budget.fit_to(list(table.values()), recipe.train.epochs)
-    has_probes = "logistic" in choices_of(variables, recipe, "train.mode")
+    needs_no_epochs = not {"logistic", "unchanged"}.isdisjoint(choices_of(variables, recipe, "train.mode"))
     kept = [
         candidate
         for candidate, epoch_s in table.items()
-        if budget.affords(epoch_s) or (has_probes and FORWARD * epoch_s <= PROBE_SHARE * budget.seconds)
+        if budget.affords(epoch_s) or (needs_no_epochs and FORWARD * epoch_s <= PROBE_SHARE * budget.seconds)
     ]
     if len(kept) < len(table):
         notes.add(

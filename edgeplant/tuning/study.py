@@ -25,13 +25,14 @@ from edgeplant.runtime.progress import clock, countdown
 from edgeplant.search.algorithms import ALGORITHMS
 from edgeplant.search.qd import CELL
 from edgeplant.store import study as studies
-from edgeplant.store.recipe import Recipe
+from edgeplant.store.recipe import Recipe, read_recipe
 from edgeplant.store.run import CHECKPOINT, WEIGHTS
 from edgeplant.store.study import Study
 from edgeplant.tuning import selection
 from edgeplant.tuning import state as states
 from edgeplant.tuning.budget import Budget
 from edgeplant.tuning.copies import find_copies
+from edgeplant.tuning.descendants import with_descendants
 from edgeplant.tuning.disk import DiskFullError, is_disk_full
 from edgeplant.tuning.executors import Executor
 from edgeplant.tuning.executors.client import WorkerContext
@@ -63,6 +64,8 @@ def run_study(recipe: Recipe, source: Path, out: Path, overrides: Mapping[str, A
     with ExitStack() as stack:
         spawned = stack.enter_context(closing(spawn_worker()))
         task, dataset = read_for_training(recipe)
+        if not _began_with_default_space(out.expanduser()):
+            recipe = with_descendants(recipe, task, dataset)
         datasets = [dataset]
         if recipe.search.transfer:
             datasets.append(Transfer(recipe, task, dataset.classes).dataset)
@@ -93,6 +96,11 @@ def run_study(recipe: Recipe, source: Path, out: Path, overrides: Mapping[str, A
                 state.finished = Allowance(recipe.search.budget, recipe.search.trials)
             state.save(folder, budget.elapsed_s)
     return _unless_all_failed(study)
+
+
+def _began_with_default_space(folder: Path) -> bool:
+    """Whether the folder holds such a study. One that a release without descendants began keeps to its own space."""
+    return (folder / studies.RECIPE).is_file() and read_recipe(folder / studies.RECIPE).search.space_file is None
 
 
 def _fingerprint(recipe: Recipe, datasets: Sequence[Dataset]) -> str:

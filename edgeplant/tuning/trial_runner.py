@@ -125,6 +125,8 @@ class TrialRunner:
         network = f"{Architecture.of(recipe.model)} at {width}x{height}"
         if recipe.train.mode == "logistic":
             return f"a linear head on a frozen {network}"
+        if recipe.train.mode == "unchanged":
+            return f"nothing: it takes {network} unchanged"
         parts = [f"{network} for {epochs}", *techniques.describe(recipe)]
         if recipe.train.freeze:
             parts.append(f"frozen to stage {recipe.train.freeze}")

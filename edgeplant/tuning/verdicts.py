@@ -34,7 +34,8 @@ def speed_cost(
     gap = Gap(selection.points_below(winner, reference), None) if on_test is None else on_test
     causes: tuple[str, ...] = ()
     if winner.number == reference.number:
-        sentence = f"{subject} cost nothing: the winner is the most accurate trial."
+        what = "the model that you gave" if selection.original(trials) else "the most accurate trial"
+        sentence = f"{subject} cost nothing: the winner is {what}."
     else:
         causes = _causes(winner, reference, trials, settings)
         score = f"{'val' if on_test is None else 'test'} {metric_name(metric)}"
@@ -57,7 +58,7 @@ def why_lost(
 ) -> dict[int, str]:
     """Give each trial but the winner the first rule that it fell at. `rejected` failed their final timing."""
     best = selection.best_feasible(trials, settings.limits)
-    near = {trial.number: trial.score for trial in selection.within_tolerance(trials, settings) if trial.score}
+    near = {trial.number: trial for trial in selection.within_tolerance(trials, settings)}
     contenders = {trial.number for trial in selection.contenders(trials, settings)}
 
     def why(trial: Trial) -> str:
@@ -66,11 +67,11 @@ def why_lost(
         if misses := selection.misses(trial, settings.limits):
             return "; ".join(miss.what for miss in misses)
         if best and trial.number not in near:
-            among = " within the limits" if _is_beaten(best, trials) else ""
-            return f"{selection.points_below(trial, best):.1f} points below the best{among}, trial {best.number}"
+            return f"{selection.points_below(trial, best):.1f} points below {_title(best, trials)}, trial {best.number}"
         if trial.number not in contenders:
-            score = near[trial.number]
-            lowest = min(each.loss for each in near.values())
+            score = trial.score
+            assert score is not None
+            lowest = selection.loss_to_keep(list(near.values()), trials)
             return f"val {score.loss_name} too high: {score.loss:.3f} against {lowest:.3f}"
         if trial.number in rejected:
             return "failed its final timing"
@@ -79,8 +80,12 @@ def why_lost(
     return {trial.number: why(trial) for trial in trials if winner is None or trial.number != winner.number}
 
 
-def _is_beaten(best: Trial, trials: Sequence[Trial]) -> bool:
-    return any(selection.points_below(best, trial) > 0 for trial in trials)
+def _title(best: Trial, trials: Sequence[Trial]) -> str:
+    """What to call the trial from which the tolerance counts."""
+    if best is selection.original(trials):
+        return "the reference"
+    is_beaten = any(selection.points_below(best, trial) > 0 for trial in trials)
+    return "the best within the limits" if is_beaten else "the best"
 
 
 def _against_winner(trial: Trial, winner: Trial | None, settings: SearchSettings, is_on_disk: bool) -> str:

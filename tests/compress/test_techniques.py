@@ -60,15 +60,17 @@ def test_it_can_continue_itself_and_costs_nothing_unused(technique):
 
 @every_technique
 def test_a_task_accepts_all_its_keys_or_none(technique):
-    """Keys that no task lists apply to every task. A detector must refuse to be compressed in training."""
+    """Keys that no task lists apply to every task. A vote must refuse to be compressed in training."""
     refusing = set()
     for name in TASKS:
         refused = set(technique.keys) & set(foreign_keys(get_task(name)))
+        if get_task(name).taught_on_own_input:
+            refused.discard("train.temperature")  # a detector's scores are not softened
         assert refused in (set(), set(technique.keys)), name
         if refused:
             refusing.add(name)
-    assert "classify" not in refusing
-    assert ("detect" in refusing) == (technique.stage == "train")
+    assert not refusing & {"classify", "detect", "instances"}
+    assert ("lesion-vote" in refusing) == (technique.stage == "train")
 
 
 @every_technique

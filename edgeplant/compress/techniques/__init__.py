@@ -5,6 +5,7 @@ Importing this package imports no torch.
 
 from __future__ import annotations
 
+import copy
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -82,7 +83,9 @@ def warn_about_export(recipe: Recipe) -> None:
 
 def shapes_of(network: Network) -> Shapes:
     """Return the shapes of the network's weights, for `transform`."""
-    return {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
+    untied = copy.deepcopy(network)
+    untied.untie_channels()
+    return {name: tuple(tensor.shape) for name, tensor in untied.state_dict().items()}
 
 
 def transform(network: Network, recipe: Recipe, original: Shapes) -> None:

@@ -29,6 +29,7 @@ class Teacher:
     inputs: Callable[[Tensor, np.ndarray, int], Tensor]  # (the student's batch, its indices and seed) -> the teacher's
     multi_label: bool
     blends: bool = False  # it also teaches on blends of two photos (mixup), which it has not learned by heart
+    finds_objects: bool = False  # see `object_distillation`
 
 
 def distilling(spec: TrainSpec, teacher: Teacher, share: float, temperature: float) -> TrainSpec:

@@ -39,12 +39,13 @@ def prune(network: Network, share: float, size_wh: tuple[int, int], original: Sh
     if any(isinstance(module, nn.LayerNorm | nn.GroupNorm) for module in network.modules()):
         raise EdgeplantError("Only networks of convolutions and batch norm can be pruned. Leave --prune out.")
     blank = blank_batch(size_wh)
+    network.untie_channels()
     try:
         with warnings.catch_warnings(), torch.enable_grad():
             warnings.simplefilter("ignore")
-            expected_shape = network.eval()(blank).shape
+            expected_shapes = [output.shape for output in network.eval().prunable_outputs(blank)]
             _remove_channels(network, share, blank, original)
-            if network(blank).shape != expected_shape:
+            if [output.shape for output in network.prunable_outputs(blank)] != expected_shapes:
                 raise ValueError("its output changes shape")
     except (RuntimeError, ValueError, IndexError, AssertionError) as error:
         raise EdgeplantError(f"This network cannot be pruned ({str(error)[:200]}). Leave --prune out.") from error
@@ -52,6 +53,7 @@ def prune(network: Network, share: float, size_wh: tuple[int, int], original: Sh
 
 def shrink_to(network: Network, weights: Mapping[str, Tensor]) -> None:
     """Give the network the widths of a pruned one like it, whose weights then fit. It keeps its own classes."""
+    network.untie_channels()
     class_rows = network.class_rows()
     for name, tensor in network.state_dict().items():
         if name not in weights or tensor.ndim == 0:
@@ -75,16 +77,19 @@ def _remove_channels(network: Network, share: float, example: Tensor, original: 
     torch_pruning = require("torch_pruning")  # slow to import, and not needed to load a pruned run
     modules = dict(network.named_modules())
     names = {module: name for name, module in modules.items()}
-    ignored = [modules[name.rpartition(".")[0]] for name in network.class_rows()]
+    ignored = network.fixed_layers()
     ignored += [module for name, module in modules.items() if name.endswith("qkv")]  # which are split by a fixed count
-    graph = torch_pruning.DependencyGraph().build_dependency(network, example_inputs=example, verbose=False)
+    graph = torch_pruning.DependencyGraph().build_dependency(
+        network, example, forward_fn=type(network).prunable_outputs, verbose=False
+    )
     importance = torch_pruning.importance.GroupMagnitudeImportance(p=2)
     for group in graph.get_all_groups(ignored_layers=ignored, root_module_types=(nn.Conv2d, nn.Linear)):
         root = group[0].dep
         layer = root.target.module
         original_width = original[f"{names[layer]}.weight"][0]
         surplus = len(layer.weight) - channels_to_keep(original_width, share)
-        if surplus <= 0:
+        is_split = any(item.dep.target.type == torch_pruning.ops.OPTYPE.SPLIT for item in group)  # at fixed places
+        if surplus <= 0 or is_split:
             continue
         scores = importance(_without_gates(group, graph))
         if scores is not None:

@@ -69,9 +69,13 @@ class Distillation(Technique):
 
     def wrap_spec(self, spec: TrainSpec, recipe: Recipe, load_teacher: Callable[[], Teacher]) -> TrainSpec:
         from edgeplant.compress.techniques.distillation import distilling
+        from edgeplant.compress.techniques.object_distillation import distilling_objects
 
         share = self.default_share if recipe.train.distill is None else recipe.train.distill
-        return distilling(spec, load_teacher(), share, recipe.train.temperature)
+        teacher = load_teacher()
+        if teacher.finds_objects:
+            return distilling_objects(spec, teacher, share)
+        return distilling(spec, teacher, share, recipe.train.temperature)
 
 
 class QuantizationAwareTraining(Technique):

@@ -64,6 +64,10 @@ class Postprocess:
             return self
         return replace(self, confidence=min(self.confidence, floor))
 
+    def suppressing_as(self, other: Postprocess) -> Postprocess:
+        """This decoding, with another's way of thinning out boxes that overlap."""
+        return replace(self, nms_iou=other.nms_iou, best_class_only=other.best_class_only)
+
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Postprocess:
         values: dict[str, Any] = {

@@ -29,6 +29,7 @@ class Family:
     detect: tuple[str, ...]  # its names for each task; * stands for any timm model
     instances: tuple[str, ...]
     on_timm: bool = False  # it has a timm backbone that its name does not tell
+    has_class_head: bool = False  # of its own, apart from the finding of objects, which a teacher of crops can teach
     detect_has_depth: bool = True  # whether its `detect` models have blocks for `model.depth` to repeat
     dynamic_outputs: bool = False  # their size varies from photo to photo, which not every engine takes
     refused: Mapping[tuple[str, str], str] = field(default_factory=dict)  # the reason for each recipe key and value
@@ -66,8 +67,8 @@ FAMILIES = (
             *_sizes("yolo26", "nsmlx", "-seg"),
         ),
     ),
-    Family("timm_yolo", detect=("yolo-*",), instances=("yolo-*-seg",)),
-    Family("spvdnet", detect=("swin-spvdnet",), instances=(), on_timm=True),
+    Family("timm_yolo", detect=("yolo-*",), instances=("yolo-*-seg",), has_class_head=True),
+    Family("spvdnet", detect=("swin-spvdnet",), instances=(), on_timm=True, has_class_head=True),
     Family(
         "rcnn",
         detect=("faster-rcnn", "faster-rcnn-*"),
@@ -135,6 +136,8 @@ def check(recipe: Recipe, outlined: bool) -> None:
     check_size(name, recipe.model.imgsz)
     if backbone is None and not family.on_timm:
         refuse_keys(recipe, ["model.stages"], f"{name}, which has no timm backbone to cut")
+    if not family.has_class_head:
+        refuse_keys(recipe, ["train.crop_teacher"], f"{name}, but only to a yolo-BACKBONE's class head")
     if not outlined and not family.detect_has_depth:
         refuse_keys(recipe, ["model.depth"], f"{name}, which has no repeated blocks of its own")
     for (key, value), reason in family.refused.items():

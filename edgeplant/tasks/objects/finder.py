@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from torch import Tensor
 
@@ -15,6 +16,15 @@ log = logging.getLogger("edgeplant")
 UNTUNED_CONFIDENCE = 0.25
 
 
+@dataclass(frozen=True)
+class Dense:
+    """What a network makes of every place of a batch, before any is picked out. A student learns it from a teacher."""
+
+    features: Mapping[int, Tensor]  # the maps that its heads read, by stride
+    scores: Tensor | None = None  # these two as `runtime.decode.yolo` describes them; an R-CNN has neither
+    sides: Tensor | None = None
+
+
 class Finder(Network):
     """A network that finds objects. It brings its own loss, and says how its outputs are decoded."""
 
@@ -24,8 +34,16 @@ class Finder(Network):
         """The mean loss over a batch.
 
         `objects`, (batch, n, 5), holds a class and a box in the input's pixels; rows of class -1 pad it at the end.
+        With `train.crop_teacher`, each row goes on with that teacher's logit for each class.
         `owners`, (batch, height, width), gives each pixel the row of its object, counted from 1, or 0.
         """
+        return self.loss_and_dense(pixels, objects, owners)[0]
+
+    def loss_and_dense(self, pixels: Tensor, objects: Tensor, owners: Tensor | None = None) -> tuple[Tensor, Dense]:
+        """The `loss` and the `dense` outputs, from one pass."""
+        raise NotImplementedError
+
+    def dense(self, pixels: Tensor) -> Dense:
         raise NotImplementedError
 
     def load_coco_weights(self, model: ModelSettings, weights: Mapping[str, Tensor]) -> None:

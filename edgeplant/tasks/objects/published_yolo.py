@@ -10,12 +10,13 @@ import shutil
 import tempfile
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor, cat, nn
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from edgeplant.data.names import normalize_name
 from edgeplant.runtime.errors import EdgeplantError
@@ -24,7 +25,7 @@ from edgeplant.tasks import backbones
 from edgeplant.tasks.backbones import FIRST_STAGE_STRIDE, scaled
 from edgeplant.tasks.base import WeightsUnavailableError
 from edgeplant.tasks.objects import vendor
-from edgeplant.tasks.objects.families import STRIDE, check_size
+from edgeplant.tasks.objects.families import STRIDE, check_size, find
 from edgeplant.tasks.objects.yolo import Predictions, Yolo
 from edgeplant.tasks.tiling import round_up
 from edgeplant.training.network import Normalise
@@ -37,6 +38,7 @@ _TASK_OF_HEAD = {
     vendor.modules.Segment: "instances",
     vendor.modules.Segment26: "instances",
 }
+_ATTENTION = (vendor.modules.PSA, vendor.modules.C2PSA, vendor.modules.block.PSABlock)
 # For each of v9's layers, the places of its arguments that are numbers of channels.
 _CHANNEL_ARGUMENTS = {
     "Conv": (0,),
@@ -63,6 +65,13 @@ class PublishedYolo(Yolo):
         head.fuse()  # drops the head that is not in use
         if head.end2end:
             self.postprocess = replace(self.postprocess, nms_iou=1.0)
+        for layer in yolo.modules():
+            if isinstance(layer, vendor.modules.Conv):
+                layer.act = deepcopy(layer.act)  # all share one, and quantization-aware training keeps a range on each
+
+    @property
+    def head(self) -> Any:
+        return self.yolo.model[-1]
 
     def _layers(self, pixels: Tensor, count: int) -> list[Tensor]:
         """The outputs of the first `count` layers. Each layer's `f` says which outputs it reads."""
@@ -75,7 +84,7 @@ class PublishedYolo(Yolo):
         return outputs
 
     def predictions(self, pixels: Tensor) -> Predictions:
-        head = self.yolo.model[-1]
+        head = self.head
         outputs = self._layers(pixels, len(self.yolo.model) - 1)
         maps = [outputs[source] for source in head.f]
         predictions = head.forward_head(maps, **(head.one2one if head.end2end else head.one2many))
@@ -84,9 +93,9 @@ class PublishedYolo(Yolo):
             predictions["proto"] = head.proto(maps, return_semantic=False) if from_all_levels else head.proto(maps[0])
         return predictions
 
-    def loss(self, pixels: Tensor, objects: Tensor, owners: Tensor | None = None) -> Tensor:
+    def loss_of(self, predictions: Predictions, objects: Tensor, owners: Tensor | None) -> Tensor:
         kind = vendor.loss.v8SegmentationLoss if self.outlined else vendor.loss.v8DetectionLoss
-        return self.yolo_loss(kind, self.yolo.model[-1], self.predictions(pixels), objects, owners)
+        return self.yolo_loss(kind, predictions, objects, owners)
 
     def stages(self, pixels: Tensor) -> list[Tensor]:
         outputs = self._layers(pixels, len(self.yolo.yaml["backbone"]))
@@ -94,35 +103,18 @@ class PublishedYolo(Yolo):
         return [last_of[stride] for stride in sorted(last_of) if stride >= FIRST_STAGE_STRIDE]
 
     def class_rows(self) -> dict[str, tuple[int, int]]:
-        last = {id(weight) for branch in self.yolo.model[-1].cv3 for weight in branch[-1].parameters()}
+        last = {id(weight) for branch in self.head.cv3 for weight in branch[-1].parameters()}
         return {name: (0, 1) for name, weight in self.named_parameters() if id(weight) in last}
 
+    def fixed_layers(self) -> list[nn.Module]:
+        attending = [block for block in self.modules() if isinstance(block, _ATTENTION)]  # which reshapes its channels
+        return [*super().fixed_layers(), *(layer for block in attending for layer in block.modules())]
+
     def for_export(self) -> PublishedYolo:
-        copy: Any = super().for_export()
-        copy.yolo.fuse(verbose=False)  # batch norms and parallel branches become single convolutions
-        for block in list(copy.modules()):
-            if type(block).forward is vendor.modules.C2f.forward:
-                block.cv1 = _halved(block.cv1)
-                block.forward = partial(_without_split, block)
+        copy = super().for_export()
+        if not any(map(parametrize.is_parametrized, copy.modules())):  # as they are while they train under rounding
+            copy.yolo.fuse(verbose=False)  # batch norms and parallel branches become single convolutions
         return copy
-
-
-def _halved(layer: Any) -> nn.ModuleList:
-    """Split a fused convolution with its activation into two, which each give half of its channels."""
-    halves = nn.ModuleList([deepcopy(layer), deepcopy(layer)])
-    for half, weight, bias in zip(halves, layer.conv.weight.chunk(2), layer.conv.bias.chunk(2), strict=True):
-        conv: Any = half.conv
-        conv.weight, conv.bias = (nn.Parameter(each.detach().clone()) for each in (weight, bias))
-        conv.out_channels = len(weight)
-    return halves
-
-
-def _without_split(block: Any, maps: Tensor) -> Tensor:
-    """Run a C2f block. Its own `forward` splits one output in two, which OpenVINO does in float."""
-    parts = [half(maps) for half in block.cv1]
-    for inner in block.m:
-        parts.append(inner(parts[-1]))
-    return block.cv2(cat(parts, 1))
 
 
 def _listed(sources: int | list[int]) -> list[int]:
@@ -194,6 +186,33 @@ class Checkpoint:
         with backbones.trying_out(self.name, size_wh) as blank:
             network.eval()(blank)
         return network
+
+    def as_published(self, network: PublishedYolo, path: Path) -> ModelSettings:
+        """The settings that build `network`, this checkpoint's, anew. One that no name builds is refused."""
+        try:
+            name = find(self.name, network.outlined).name
+            published = vendor.tasks.yaml_model_load(f"{name}.yaml")
+            depth, width = np.divide(_depth_and_width(self.yolo.yaml), _depth_and_width(published)).round(4).tolist()
+            model = ModelSettings(name=name, depth=depth, width=width, imgsz=self.size_wh, pretrained=False)
+            with torch.random.fork_rng([]), torch.no_grad():
+                rebuilt = build(model, None, len(self.classes), network.outlined).eval()
+                rebuilt.load_state_dict(network.state_dict())
+                noise = torch.randint(256, (1, 2 * STRIDE, 2 * STRIDE, 3), dtype=torch.uint8)
+                torch.testing.assert_close(rebuilt(noise), network(noise), equal_nan=True)
+        except (EdgeplantError, RuntimeError, ValueError, AssertionError) as error:
+            raise EdgeplantError(
+                f"{path} is not a published YOLO as Ultralytics trains it: its layers are changed, or fused. "
+                "It cannot be trained on, but `edgeplant export` takes it."
+            ) from error
+        return model
+
+
+def _depth_and_width(definition: dict[str, Any]) -> tuple[float, float]:
+    """The factors that one of Ultralytics' model definitions has for its repeats and its channels."""
+    if scales := definition.get("scales"):
+        depth, width, _ = scales[definition.get("scale") or next(iter(scales))]
+        return depth, width
+    return definition.get("depth_multiple", 1.0), definition.get("width_multiple", 1.0)
 
 
 def read_checkpoint(path: Path) -> Checkpoint:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +27,7 @@ from edgeplant.runtime.decode import Postprocess
 from edgeplant.store.model_settings import ModelSettings
 from edgeplant.tasks.backbones import Pyramid, scaled
 from edgeplant.tasks.base import WeightsUnavailableError
-from edgeplant.tasks.objects.finder import UNTUNED_CONFIDENCE, Finder
+from edgeplant.tasks.objects.finder import UNTUNED_CONFIDENCE, Dense, Finder
 from edgeplant.training.network import Normalise
 
 
@@ -43,7 +44,8 @@ class Sizes:
 
 PUBLISHED = Sizes(channels=256, hidden=1024, smallest_anchor=32, proposals=1000, trained_regions=512)
 LIGHT = Sizes(channels=128, hidden=512, smallest_anchor=16, proposals=200, trained_regions=128)
-_LEVELS = 5  # of the feature pyramid
+_STRIDES = (4, 8, 16, 32)
+_LEVELS = 5  # of the feature pyramid: those, and one more that is pooled from the last
 _ANCHOR_RATIOS = (0.5, 1.0, 2.0)
 _POOLED_SIDE = 7  # of the features that the box head reads for each region
 _MASK_SIDE = 28
@@ -67,7 +69,7 @@ class _ResNetFpn(BackboneWithFPN):
 class _TimmFpn(nn.Module):
     def __init__(self, name: str, model: ModelSettings, channels: int) -> None:
         super().__init__()
-        self.body = Pyramid(name, model, strides=(4, 8, 16, 32))
+        self.body = Pyramid(name, model, _STRIDES)
         self.out_channels = channels
         self.fpn = fpn.FeaturePyramidNetwork(self.body.channels, channels, fpn.LastLevelMaxPool())
 
@@ -136,7 +138,7 @@ class Rcnn(Finder):
         own = masks.gather(1, (class_ids + 1).view(-1, 1, 1, 1).expand(-1, 1, _MASK_SIDE, _MASK_SIDE))
         return scores, boxes, class_ids, own[:, 0].sigmoid()
 
-    def loss(self, pixels: Tensor, objects: Tensor, owners: Tensor | None = None) -> Tensor:
+    def loss_and_dense(self, pixels: Tensor, objects: Tensor, owners: Tensor | None = None) -> tuple[Tensor, Dense]:
         targets = []
         for photo, rows in enumerate(objects):
             rows = rows[rows[:, 0] >= 0]
@@ -149,7 +151,16 @@ class Rcnn(Finder):
         with torch.autocast(pixels.device.type, enabled=False):  # bfloat16 would round anchors by several pixels
             proposals, rpn_losses = self.rpn(ImageList(pixels.permute(0, 3, 1, 2), sizes), features, targets)
         _, head_losses = self.roi_heads(features, proposals, sizes, targets)
-        return torch.stack([*rpn_losses.values(), *head_losses.values()]).sum()
+        return torch.stack([*rpn_losses.values(), *head_losses.values()]).sum(), _dense_of(features)
+
+    def dense(self, pixels: Tensor) -> Dense:
+        return _dense_of(self.backbone(pixels))
+
+    def prunable_outputs(self, pixels: Tensor) -> Sequence[Tensor]:
+        return list(self.backbone(pixels).values())  # the heads keep their size, which `model.width` sets
+
+    def fixed_layers(self) -> list[nn.Module]:
+        return [layer for layer in self.backbone.fpn.layer_blocks.modules() if isinstance(layer, nn.Conv2d)]
 
     def stages(self, pixels: Tensor) -> list[Tensor]:
         return self.backbone.stages(pixels)
@@ -169,6 +180,10 @@ class Rcnn(Finder):
             for layer, rows in rows_per_class.items()
             for part in ("weight", "bias")
         }
+
+
+def _dense_of(features: dict[str, Tensor]) -> Dense:
+    return Dense({stride: features[str(level)] for level, stride in enumerate(_STRIDES)})
 
 
 def build(model: ModelSettings, backbone: str | None, classes: int, outlined: bool) -> Rcnn:

@@ -38,6 +38,13 @@ if TYPE_CHECKING:
 TINY_PIXELS = 8  # the side of a cell of the finest grid
 MANY_TINY = 0.1  # the share of labels that resizing may shrink below that without a warning
 TILES_PER_OCCUPIED_TILE = 1.5  # about how many tiles an epoch draws, for each that shows an object
+_TRAINING = (
+    *(key for key in COMPRESSION if key != "train.temperature"),
+    "train.freeze",
+    "train.crop_teacher",
+    "train.mosaic",
+    "train.passes",
+)
 
 
 @dataclass
@@ -48,7 +55,8 @@ class FindObjects(Task):
     outlined: bool
     default_model: str
     metrics: tuple[str, ...] = ("map50", "map50_95", "f1")
-    accepts: tuple[str, ...] = (*SCALING, *TILING, "train.freeze", "export.conf", "adapt.", "external.")
+    accepts: tuple[str, ...] = (*SCALING, *TILING, *_TRAINING, "export.conf", "adapt.", "external.")
+    taught_on_own_input: bool = True
 
     def produces(self, model: ModelSettings, dataset: Dataset) -> Products:
         if self.outlined:
@@ -115,7 +123,14 @@ class FindObjects(Task):
     ) -> TrainSpec:
         from edgeplant.tasks.objects.train_spec import make_train_spec
 
-        return make_train_spec(dataset, pixels, preprocess, settings, self.outlined)
+        taught = None
+        if settings.crop_teacher:
+            from edgeplant.tasks.objects.crop_teacher import crop_logits
+            from edgeplant.training.hardware import choose_hardware
+
+            hardware = choose_hardware(settings)
+            taught = crop_logits(dataset.split("train"), dataset.classes, settings.crop_teacher, hardware)
+        return make_train_spec(dataset, pixels, preprocess, settings, self.outlined, taught)
 
     def adaptation_defaults(self, multi_label: bool) -> tuple[Sequence[str], AdaptSettings]:
         return ("bn", "pseudo"), AdaptSettings(method="bn+pseudo", threshold=0.5, epochs=4, lr=0.1)

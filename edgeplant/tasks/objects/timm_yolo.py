@@ -22,6 +22,8 @@ STRIDES = (8, 16, 32)
 CHANNELS = (64, 128, 192)  # of the neck at each stride, at width 1
 CLASS_GAIN = 1.5  # the weight of the class head's loss
 LABEL_SMOOTHING = 0.05
+TAUGHT_SHARE = 0.6  # of that loss, where there is a teacher of crops
+TEMPERATURE = 2.0
 
 
 class Neck(nn.Module):
@@ -82,13 +84,13 @@ class TimmYolo(Yolo):
         return predictions
 
     def scores(self, predictions: Predictions) -> Tensor:
-        return predictions["scores"].sigmoid() * predictions["classes"].softmax(1)
+        return super().scores(predictions) * predictions["classes"].float().softmax(1)
 
-    def loss(self, pixels: Tensor, objects: Tensor, owners: Tensor | None = None) -> Tensor:
+    def loss_of(self, predictions: Predictions, objects: Tensor, owners: Tensor | None) -> Tensor:
         as_one_class = torch.cat([objects[..., :1].clamp(max=0), objects[..., 1:]], dim=2)
         kind = _SegmentLoss if self.outlined else _DetectLoss
-        class_ids = objects[..., 0].long()
-        return self.yolo_loss(kind, self.head, self.predictions(pixels), as_one_class, owners, class_ids=class_ids)
+        labels = {"class_ids": objects[..., 0].long(), "taught": objects[..., 5:]}
+        return self.yolo_loss(kind, predictions, as_one_class, owners, **labels)
 
     def stages(self, pixels: Tensor) -> list[Tensor]:
         return self.backbone.stages(pixels)
@@ -104,11 +106,21 @@ class _DetectLoss(vendor.loss.v8DetectionLoss):
         assigned, losses, parts = super().get_assigned_targets_and_loss(preds, batch, **options)
         given = assigned[0].bool()
         if given.any():
-            object_rows = assigned[1].long()
-            wanted = batch["class_ids"].gather(1, object_rows)[given]
+            photo, _ = given.nonzero(as_tuple=True)
+            row = assigned[1].long()[given]
             logits = preds["classes"].transpose(1, 2)[given].float()
-            losses[1] += CLASS_GAIN * functional.cross_entropy(logits, wanted, label_smoothing=LABEL_SMOOTHING)
+            losses[1] += CLASS_GAIN * _class_loss(logits, batch["class_ids"][photo, row], batch["taught"][photo, row])
         return assigned, losses, parts
+
+
+def _class_loss(logits: Tensor, class_ids: Tensor, taught: Tensor) -> Tensor:
+    """Cross-entropy, and where `taught` has a teacher's logits, the distance from its softened answers."""
+    hard_loss = functional.cross_entropy(logits, class_ids, label_smoothing=LABEL_SMOOTHING)
+    if not taught.shape[1]:
+        return hard_loss
+    ours, theirs = ((each / TEMPERATURE).log_softmax(1) for each in (logits, taught))
+    soft_loss = TEMPERATURE**2 * functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+    return TAUGHT_SHARE * soft_loss + (1 - TAUGHT_SHARE) * hard_loss
 
 
 class _SegmentLoss(vendor.loss.v8SegmentationLoss, _DetectLoss):

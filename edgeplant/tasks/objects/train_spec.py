@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
@@ -19,13 +19,14 @@ from edgeplant.runtime.preprocess import PADDING, Preprocess, Window
 from edgeplant.runtime.progress import track
 from edgeplant.store.model_settings import TrainSettings
 from edgeplant.tasks.base import Pixels
+from edgeplant.tasks.objects.mosaic import LEAST_VISIBLE, Example, with_mosaics
 from edgeplant.training.augment import Steps, check_steps, pipeline, steps_for
 from edgeplant.training.loop import Batch, TrainSpec, oversampled
 from edgeplant.training.step import Targets
 
-LEAST_VISIBLE = 0.15  # of an object that a tile or a crop cuts; less is no longer asked for
 EMPTY_TILES = 0.25  # in an epoch, for each tile that has an object
 _FEWEST_EMPTY_TILES = 2
+_MOSAIC_STREAM = 1  # keeps its random numbers apart from those of the other steps, which come from the same seed
 # The zoom and shift crop. Rotation is slight, since the box around a turned object is only a guess.
 _AFFINE = {"scale": (0.8, 1.25), "keep_ratio": True, "translate_percent": (-0.1, 0.1), "rotate": (-10, 10)}
 DEFAULT_AUGMENTATIONS: Steps = [
@@ -44,16 +45,9 @@ class View:
     sample: Sample
     window: int
     class_id: np.ndarray
+    taught: np.ndarray  # (n, classes): a teacher's logits for each object, or (n, 0) without one
     xyxy: np.ndarray  # as shares of the input's sides
     owners_png: np.ndarray | None  # each pixel's object, counted from 1; packed, it takes a few kilobytes
-
-
-class Example(NamedTuple):
-    """One augmented input, with its targets."""
-
-    image: np.ndarray
-    objects: np.ndarray  # (n, 5): a class, and a box in the input's pixels
-    owners: np.ndarray | None  # (height, width): each pixel's row of `objects`, counted from 1
 
 
 def own_loss(network: Any, pixels: Tensor, *targets: Tensor) -> Tensor:
@@ -62,15 +56,24 @@ def own_loss(network: Any, pixels: Tensor, *targets: Tensor) -> Tensor:
 
 
 def make_train_spec(
-    dataset: Dataset, pixels: Pixels, preprocess: Preprocess, settings: TrainSettings, outlined: bool
+    dataset: Dataset,
+    pixels: Pixels,
+    preprocess: Preprocess,
+    settings: TrainSettings,
+    outlined: bool,
+    taught: Mapping[Sample, np.ndarray] | None = None,
 ) -> TrainSpec:
+    """`taught` has a teacher's logits for the shapes of each train photo."""
     steps = steps_for(settings, DEFAULT_AUGMENTATIONS)
     check_steps(steps, preprocess.size_wh, "mask" if outlined else "bboxes")
     train = track(dataset.split("train"), "Placing labels", len(dataset.split("train")))
-    views = [view for sample in train for view in _views(sample, dataset.classes, preprocess, outlined)]
+    views = [view for sample in train for view in _views(sample, dataset.classes, preprocess, outlined, taught)]
     truth = np.array([np.isin(np.arange(len(dataset.classes)), view.class_id) for view in views])
 
     def draw(rng: np.random.Generator) -> np.ndarray:
+        return np.concatenate([one_pass(rng) for _ in range(settings.passes)])
+
+    def one_pass(rng: np.random.Generator) -> np.ndarray:
         chosen = np.arange(len(views))
         if preprocess.tile_wh:  # most tiles are empty, so each epoch takes a few others of those
             busy = np.flatnonzero(truth.any(axis=1))
@@ -85,6 +88,8 @@ def make_train_spec(
         transform = pipeline(steps, seed, None if outlined else _BOXES)
         make_example = _outlined_example if outlined else _boxed_example
         examples = [make_example(views[i], pixels(views[i].sample)[views[i].window], transform) for i in indices]
+        if settings.augment:
+            examples = with_mosaics(examples, settings.mosaic, np.random.default_rng([seed, _MOSAIC_STREAM]))
         images, objects, owners = zip(*examples, strict=True)
         return torch.from_numpy(np.stack(images)), _targets(objects, owners if outlined else None)
 
@@ -100,9 +105,17 @@ def made_up_targets(photos: int, size_wh: tuple[int, int], outlined: bool) -> Ta
     return _targets([objects] * photos, [owners] * photos if outlined else None)
 
 
-def _views(sample: Sample, classes: Sequence[str], preprocess: Preprocess, outlined: bool) -> Iterator[View]:
-    shapes = [shape for shape in sample.shapes if not shape.crowd]
-    shapes.sort(key=lambda shape: -_areas(np.array(shape.xyxy)))  # so that small ones are painted over large ones
+def _views(
+    sample: Sample,
+    classes: Sequence[str],
+    preprocess: Preprocess,
+    outlined: bool,
+    taught: Mapping[Sample, np.ndarray] | None,
+) -> Iterator[View]:
+    order = [index for index, shape in enumerate(sample.shapes) if not shape.crowd]
+    order.sort(key=lambda index: -_areas(np.array(sample.shapes[index].xyxy)))  # small ones are painted over large ones
+    shapes = [sample.shapes[index] for index in order]
+    logits = taught[sample][order] if taught else np.zeros((len(order), 0))
     class_id = np.array([classes.index(shape.label) for shape in shapes], int)
     xyxy = np.array([shape.xyxy for shape in shapes]).reshape(-1, 4)
     masks = [object_mask(shape, sample.size_wh) for shape in shapes] if outlined else []
@@ -114,7 +127,7 @@ def _views(sample: Sample, classes: Sequence[str], preprocess: Preprocess, outli
             owners = _paint([masks[index] for index in kept], window, preprocess.size_wh)
             _, owners_png = cv2.imencode(".png", owners)
         shares = window.to_input(inside[kept]) / (preprocess.size_wh * 2)
-        yield View(sample, number, class_id[kept], shares, owners_png)
+        yield View(sample, number, class_id[kept], logits[kept], shares, owners_png)
 
 
 def _paint(masks: Sequence[Mask], window: Window, input_wh: tuple[int, int]) -> np.ndarray:
@@ -136,10 +149,11 @@ def _paint(masks: Sequence[Mask], window: Window, input_wh: tuple[int, int]) -> 
 
 def _boxed_example(view: View, image: np.ndarray, transform: Any) -> Example:
     size_wh = image.shape[1::-1]
-    changed = transform(image=image.copy(), bboxes=np.column_stack([view.xyxy, view.class_id]).astype(np.float32))
+    numbered = np.column_stack([view.xyxy, np.arange(len(view.xyxy))]).astype(np.float32)
+    changed = transform(image=image.copy(), bboxes=numbered)
     rows = np.reshape(changed["bboxes"], (-1, 5))
-    objects = np.column_stack([rows[:, 4], rows[:, :4] * (size_wh * 2)])
-    has_area = (objects[:, 3:] > objects[:, 1:3]).all(axis=1)
+    objects = _objects(view, rows[:, 4].astype(int), rows[:, :4] * (size_wh * 2))
+    has_area = (objects[:, 3:5] > objects[:, 1:3]).all(axis=1)
     return Example(cv2.resize(changed["image"], size_wh), objects[has_area], owners=None)
 
 
@@ -152,15 +166,20 @@ def _outlined_example(view: View, image: np.ndarray, transform: Any) -> Example:
     owners = cv2.resize(changed["mask"], size_wh, interpolation=cv2.INTER_NEAREST_EXACT)
     # Boxes come from the masks, so they stay tight however those were turned.
     spans = {index: span for index, span in enumerate(find_objects(owners, len(view.class_id))) if span}
-    objects = np.array([[view.class_id[i], x.start, y.start, x.stop, y.stop] for i, (y, x) in spans.items()])
+    xyxy = np.array([[x.start, y.start, x.stop, y.stop] for y, x in spans.values()]).reshape(-1, 4)
+    objects = _objects(view, np.array(list(spans), int), xyxy)
     renumbered = np.zeros(2**16, np.uint16)
     renumbered[[index + 1 for index in spans]] = np.arange(1, len(spans) + 1)
-    return Example(cv2.resize(changed["image"], size_wh), objects.reshape(-1, 5), renumbered[owners])
+    return Example(cv2.resize(changed["image"], size_wh), objects, renumbered[owners])
+
+
+def _objects(view: View, kept: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
+    return np.column_stack([view.class_id[kept], xyxy, view.taught[kept]])
 
 
 def _targets(objects: Sequence[np.ndarray], owners: Sequence[np.ndarray] | None) -> Targets:
     """Stack a batch's targets as `Finder.loss` takes them."""
-    padded = np.full((len(objects), max(1, *map(len, objects)), 5), -1, np.float32)
+    padded = np.full((len(objects), max(1, *map(len, objects)), objects[0].shape[1]), -1, np.float32)
     for rows, own in zip(padded, objects, strict=True):
         rows[: len(own)] = own
     if owners is None:

@@ -79,7 +79,8 @@ class Actor:
             for key, files in needed_runs.items():
                 _unpack(files, Path(work, key))
             if isinstance(request, _WITH_SETTINGS):
-                request = replace(request, settings=request.settings | {key: Path(work, key) for key in needed_runs})
+                paths = {key: _run_or_file(Path(work, key)) for key in needed_runs}
+                request = replace(request, settings=request.settings | paths)
             if isinstance(request, Train):
                 request = replace(request, folder=run)
             reply = self._worker.reply_to(request)
@@ -122,7 +123,7 @@ class RayWorkerClient(WorkerClient):
         if isinstance(request, _WITH_SETTINGS):
             values = self.context.recipe.changed(request.settings).flat()
             paths = {key: values[key] for key in _RUN_KEYS if values[key]}
-        needed_runs = {key: _packed(run_for(Path(path))) for key, path in paths.items()}
+        needed_runs = {key: _packed_parent(Path(path)) for key, path in paths.items()}
         reply, files = self._get(self._actor.ask.remote(request, needed_runs), timeout_s)
         if isinstance(request, Train) and files:
             _unpack(files, request.folder)
@@ -171,6 +172,15 @@ def _wait_for_timing() -> None:
     """Where this node is also a device, a training stands still while a trial is timed."""
     with device_lock(ignore_news, math.inf):
         pass
+
+
+def _packed_parent(path: Path) -> Files:
+    """The files of a run, or a checkpoint's one."""
+    return {path.name: path.read_bytes()} if path.is_file() else _packed(run_for(path))
+
+
+def _run_or_file(folder: Path) -> Path:
+    return folder if runs.is_run(folder) else next(folder.iterdir())
 
 
 def _packed(folder: Path) -> Files:

@@ -85,12 +85,12 @@ class Acquisition:
         contenders = selection.contenders(trials, settings)
         if not contenders:
             return front_gains
-        best = max(trial.value or 0.0 for trial in selection.feasible(trials, settings.limits))
+        best = selection.score_to_keep(trials, settings.limits)
         scores = 1 - draws[..., 0]
         costs = draws[..., self._objectives.index(settings.objective)]
         saved = ((selection.minimised(contenders[0], settings.objective) or 0.0) - costs) / math.log(2)
         cheaper = np.where(100 * (best - scores) <= settings.tolerance, saved.clip(0), 0.0)
-        more_accurate = (100 * (scores - best)).clip(0)
+        more_accurate = 0.0 if selection.original(trials) else (100 * (scores - best)).clip(0)
         return cheaper + more_accurate + np.where(scores >= _USABLE * best, front_gains, _USELESS_WEIGHT * front_gains)
 
 

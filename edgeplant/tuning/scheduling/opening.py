@@ -56,7 +56,6 @@ class Opening:
     def __init__(self, recipe: Recipe, pool: WeightsPool, planner: TrainingPlanner, budget: Budget) -> None:
         self._recipe = recipe
         self._variables = recipe.search.space or {}
-        self._space = Space(self._variables)
         self._pool = pool
         self._planner = planner
         self._budget = budget
@@ -198,20 +197,8 @@ class Opening:
         wanted = {"model.name": name, "model.stages": None, "model.imgsz": size, "train.mode": "logistic"}
         return self._settings(wanted | {"export.precision": precision})
 
-    def _settings(self, wanted: dict[str, Choice]) -> Settings:
-        """The candidate nearest to these values. Otherwise it is plain, in INT8 on the engine that is preferred."""
-        engine = max(self._choices("export.engine"), key=lambda name: ENGINES[name].preference)
-        wanted = {"train.mode": "finetune", "export.engine": engine, "export.precision": "int8", **wanted}
-        chosen: Settings = {}
-        for name, variable in self._variables.items():
-            values = values_of(variable)
-            if name in wanted and wanted[name] in values:
-                chosen[name] = wanted[name]
-            elif name in wanted:
-                chosen[name] = values[-1] if wanted[name] is None else values[0]
-            elif variable.choices is not None:
-                chosen[name] = values[0]
-        return self._space.decode(self._space.encode(chosen))
+    def _settings(self, wanted: Settings) -> Settings:
+        return nearest_candidate(self._recipe, wanted)
 
     def _sizes(self, name: str) -> list[Choice]:
         """The input sizes of a whole network, the smallest first."""
@@ -227,6 +214,24 @@ class Opening:
 
     def _choices(self, name: str) -> list[Any]:
         return choices_of(self._variables, self._recipe, name)
+
+
+def nearest_candidate(recipe: Recipe, wanted: Settings) -> Settings:
+    """The candidate nearest to these values. Otherwise it is plain, in INT8 on the engine that is preferred."""
+    variables = recipe.search.space or {}
+    engine = max(choices_of(variables, recipe, "export.engine"), key=lambda name: ENGINES[name].preference)
+    wanted = {"train.mode": "finetune", "export.engine": engine, "export.precision": "int8", **wanted}
+    chosen: Settings = {}
+    for name, variable in variables.items():
+        values = values_of(variable)
+        if name in wanted and wanted[name] in values:
+            chosen[name] = wanted[name]
+        elif name in wanted:
+            chosen[name] = values[-1] if wanted[name] is None else values[0]
+        elif variable.choices is not None:
+            chosen[name] = values[0]
+    space = Space(variables)
+    return space.decode(space.encode(chosen))
 
 
 def _side(size: Choice) -> int:

@@ -22,6 +22,7 @@ from edgeplant.tuning.epoch_costs import Architecture
 from edgeplant.tuning.executors import TrainingOrder
 from edgeplant.tuning.graph_cache import GraphCache, GraphKeys, is_far_outside
 from edgeplant.tuning.job import Job
+from edgeplant.tuning.scheduling.descent import Descent
 from edgeplant.tuning.scheduling.opening import Opening
 from edgeplant.tuning.scheduling.sampler import CandidateFilter, Sampler
 from edgeplant.tuning.scheduling.training_plans import TrainingPlanner
@@ -50,7 +51,7 @@ class DeviceSpace:
 class Scheduler:
     """Hands out jobs, and is told how each trial went. It runs nothing, and writes nothing.
 
-    Devices take turns, each with a swarm of its own. The order of preference is: a classifier's opening; further
+    Devices take turns, each with a swarm of its own. The order of preference is: an opening or a descent; further
     exports of weights that are there already; late in the budget, more epochs for a finalist, and before that now and
     again for a leader; early on, a teacher; and the swarm's next move.
     """
@@ -62,9 +63,11 @@ class Scheduler:
         self._pool = pool
         self._budget = budget
         self._planner = TrainingPlanner(pool, costs, budget)
-        self._accuracy_first = "logistic" in choices_of(pool.recipe.search.space or {}, pool.recipe, "train.mode")
+        modes = choices_of(pool.recipe.search.space or {}, pool.recipe, "train.mode")
+        self._accuracy_first = "logistic" in modes or "unchanged" in modes
         self._samplers = [self._new_sampler(index, particles) for index in range(len(devices))]
         self._openings = [Opening(device.recipe, pool, self._planner, budget) for device in devices]
+        self._descents = [Descent(device.recipe, pool, self._planner, budget) for device in devices]
         self._turns = itertools.cycle(range(len(devices)))
         self._most_trials = pool.recipe.search.trials or math.inf
         self._trial_count = 0
@@ -79,7 +82,8 @@ class Scheduler:
             return None
         # The opening shows which weights are worth more exports. A second device is owed them at once.
         opening = self._open(0) if len(self._devices) == 1 and not self._is_late() else None
-        return opening or self._follow_up() or self._new_job()
+        descent = self._descend(0) if len(self._devices) == 1 else None
+        return opening or descent or self._follow_up() or self._new_job()
 
     def next_job_beside_cluster(self, worker_is_idle: bool) -> Job | None:
         """What to run next, or None for now. An idle worker gets a training first; without one, only exports run."""
@@ -128,7 +132,7 @@ class Scheduler:
         proposal = swarm.recall(np.array(position.coordinates), position.particle, position.iteration)
         if plan and not plan.further and self._pool.find(proposal.settings):
             plan = None
-        if self._pool.recipe_for(proposal.settings).train.mode == "logistic":
+        if not self._pool.recipe_for(proposal.settings).train.has_epochs:
             return Job(position.device, proposal, plan, limit_slack=math.inf)
         return self._job(position.device, proposal, plan)
 
@@ -166,7 +170,9 @@ class Scheduler:
     def _new_job(self) -> Job | None:
         spent = self._share_spent()
         for device in itertools.islice(self._turns, len(self._devices)):
-            job = self._train_further(device) if self._is_late() else None
+            job = self._descend(device)
+            if job is None and self._is_late():
+                job = self._train_further(device)
             job = job or self._open(device) or self._promote(device)
             if job:
                 return job
@@ -189,6 +195,17 @@ class Scheduler:
                 continue
             if proposal := sampler.swarm.place(move.settings):
                 return Job(device, proposal, plan, slack)
+        return None
+
+    def _descend(self, device: int) -> Job | None:
+        """The next step down from the model that the search was given, which also seeds the swarm."""
+        sampler = self._samplers[device]
+        for move in self._descents[device].moves(sampler.trials):
+            if not self._is_possible(device, move.settings, limit_slack=math.inf):
+                continue
+            proposal = sampler.proposals.get(move.repeats) if move.repeats else sampler.swarm.place(move.settings)
+            if proposal:
+                return Job(device, proposal, move.plan, limit_slack=math.inf)
         return None
 
     def _promote(self, device: int) -> Job | None:

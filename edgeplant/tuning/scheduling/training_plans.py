@@ -34,8 +34,8 @@ class TrainingPlanner:
     def plan(self, settings: Settings, seconds: float | None = None) -> TrainingPlan:
         """A candidate's first training, in `seconds` or the usual share. It has no epochs if it cannot run."""
         recipe = self._pool.recipe_for(settings)
-        if recipe.train.mode == "logistic":
-            return self._plan_probe(recipe)
+        if not recipe.train.has_epochs:
+            return self._plan_one_pass(recipe)
         if seconds is None and not self._budget.affords(self._costs.epoch_s(recipe) / self._stretch(recipe)):
             return TrainingPlan(epochs=0)
         parent = next((each.trial for each in self._pool.usable() if self._can_start_from(recipe, each)), None)
@@ -67,7 +67,7 @@ class TrainingPlanner:
         plans = (each.record.plan for each in self._pool.by_trial.values())
         if any(plan.further and plan.parent == training.trial for plan in plans):
             return None
-        if not recipe.search.fit or "train.epochs" in training.settings or recipe.train.mode == "logistic":
+        if not recipe.search.fit or "train.epochs" in training.settings or not recipe.train.has_epochs:
             return None
         teacher = self._teacher_for(recipe)
         teacher_recipe = self._pool.recipe_of(teacher)
@@ -97,7 +97,9 @@ class TrainingPlanner:
             if (parent / UNADAPTED_RUN).exists():  # adaptation is each trial's own
                 parent /= UNADAPTED_RUN
             given["train.init"] = str(parent)
-        if plan.teacher:
+        if recipe.train.mode == "unchanged":
+            given |= {"train.teacher": None, "train.distill": None, "train.qat": False}
+        elif plan.teacher:
             given["train.teacher"] = str(self._pool.run_of(plan.teacher))
         elif not recipe.train.teacher:
             given["train.distill"] = None
@@ -127,11 +129,11 @@ class TrainingPlanner:
                 best.append(training)
         return best
 
-    def _plan_probe(self, recipe: Recipe) -> TrainingPlan:
+    def _plan_one_pass(self, recipe: Recipe) -> TrainingPlan:
         needed_s = self._costs.epoch_s(recipe) + self._costs.scoring_s(recipe)
         if needed_s > self._budget.left_s or (recipe.search.fit and needed_s > PROBE_SHARE * self._budget.seconds):
             return TrainingPlan(epochs=0)
-        return TrainingPlan(epochs=1, photos=self._costs.probe_photos())
+        return TrainingPlan(epochs=1, photos=self._costs.probe_photos() if recipe.train.mode == "logistic" else None)
 
     def _stretch(self, recipe: Recipe) -> float:
         """How many usual shares of the budget a training may take. Frozen stages are there to afford large networks."""

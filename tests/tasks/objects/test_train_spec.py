@@ -14,15 +14,15 @@ from tests.support.spots import COLORS
 
 
 @pytest.mark.parametrize("task", ["detect", "instances"])
-@pytest.mark.parametrize("tile_wh", [None, (64, 64)])
-def test_augmented_labels_lie_on_their_spots(task, tile_wh, spots):
+@pytest.mark.parametrize(("tile_wh", "mosaic"), [(None, 0), ((64, 64), 0), (None, 1)])
+def test_augmented_labels_lie_on_their_spots(task, tile_wh, mosaic, spots):
     kind = get_task(task)
     preprocess = Preprocess((96, 64), "letterbox", tile_wh=tile_wh)
     dataset = kind.view(load_dataset(resolve_recipe(spots).data))
     cache = PixelCache(0)
     cache.preload(dataset.split("train"), [preprocess])
     settings = TrainSettings(
-        augmentations=[step for step in DEFAULT_AUGMENTATIONS if "RandomBrightnessContrast" not in step]
+        augmentations=[step for step in DEFAULT_AUGMENTATIONS if "RandomBrightnessContrast" not in step], mosaic=mosaic
     )
     model = ModelSettings(name=kind.default_model)
     spec = kind.make_train_spec(dataset, lambda sample: cache.get(sample, preprocess), preprocess, settings, model)
