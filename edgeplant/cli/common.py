@@ -127,7 +127,7 @@ def print_json(document: object) -> None:
 def print_unread(error: PhotoError, as_json: bool) -> None:
     """Print the line for a photo that could not be read."""
     if as_json:
-        print_json({"image": str(error.path), "error": error.reason})
+        print_json(error.to_dict())
     else:
         click.echo(click.format_filename(f"{error.path}: cannot be read: {error.reason}"))
 

@@ -87,6 +87,7 @@ def field() -> None:
 @click.argument("bundle", type=PATH)
 @click.option("--source", metavar="S", help=SOURCES)
 @click.option("--out", type=PATH, required=True, help="The log's folder. A later run appends to it.")
+@click.option("--video", type=PATH, help="A new .mp4 or .webm of the frames, with track numbers and running counts.")
 @loop_options
 @options.threads_option
 @click.option("--provider", help="Where an OpenVINO bundle runs: CPU (the default), GPU or NPU.")

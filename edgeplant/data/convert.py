@@ -37,6 +37,9 @@ class Converted:
     changes: dict[str, int]  # what the format made us change -> how often
     skipped: tuple[Skipped, ...]
 
+    def __fspath__(self) -> str:
+        return str(self.out)
+
 
 def check_format(to: str) -> None:
     """Refuse a format that has no writer. Any letter case is accepted."""

@@ -33,6 +33,9 @@ class Fetched:
     mended: tuple[Skipped, ...]
     left_out: tuple[Skipped, ...]
 
+    def __fspath__(self) -> str:
+        return str(self.out)
+
 
 def fetch_dataset(name: str, out: Path, mirror: str | None = None) -> Fetched:
     """Download one of PUBLIC_DATASETS into the new folder `out`, from its repository or from a mirror of the zip."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from edgeplant.field.evidence import Evidence, SessionContext
 from edgeplant.field.frames import Position
 from edgeplant.field.judging import FrameResult
-from edgeplant.field.quality import Motion
+from edgeplant.field.motion import Motion
 from edgeplant.field.records import FINDING
 
 MOVED_ON_M = 10.0  # more than a receiver wanders at rest

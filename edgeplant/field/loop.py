@@ -10,18 +10,20 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from edgeplant.field import quality
 from edgeplant.field.evidence import SessionContext, Sighting
 from edgeplant.field.frames import Fault, Frame, Position
 from edgeplant.field.judging import FrameResult, Judge, Verdict
 from edgeplant.field.log import LogWriter
+from edgeplant.field.motion import Motion, MotionEstimator
 from edgeplant.field.positions import Locator
+from edgeplant.field.recording import Recorder, Step
 from edgeplant.field.records import UNUSABLE, Observation, Outage
 from edgeplant.field.settings import Settings
 from edgeplant.field.snapshots import Snapshots
 from edgeplant.field.sources.feed import END, Feed
 from edgeplant.field.state import State
 from edgeplant.field.temporal import TemporalAggregator
+from edgeplant.runtime import quality
 from edgeplant.runtime.bundle import Bundle
 from edgeplant.runtime.products import Product
 from edgeplant.runtime.results import Result
@@ -38,13 +40,13 @@ class _Inference:
 
     result: Result | None = None
     latency_ms: float | None = None
-    motion: quality.Motion = field(default_factory=quality.Motion)
+    motion: Motion = field(default_factory=Motion)
     problem: str | None = None
 
 
 @dataclass
 class Loop:
-    """One session of the camera loop. Its locator, log, snapshots and listeners are optional."""
+    """One session of the camera loop. Its locator, log, snapshots, recorder and listeners are optional."""
 
     model: Bundle
     judge: Judge
@@ -54,6 +56,7 @@ class Loop:
     locate: Locator | None = None
     writer: LogWriter | None = None
     snapshots: Snapshots | None = None
+    recorder: Recorder | None = None
     listeners: list[Listener] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -61,7 +64,7 @@ class Loop:
         self.follows_boxes = Product.BOXES in produces and Product.VOTES not in produces
         context = SessionContext(self.judge, self._new_id, self._publish)
         self._aggregator = TemporalAggregator(context, self.follows_boxes)
-        self._estimate_motion = quality.MotionEstimator()
+        self._estimate_motion = MotionEstimator()
         self._record_numbers = itertools.count(1)
         self._outage: Outage | None = None
         self._last_time = time.time()  # of the latest frame
@@ -84,13 +87,18 @@ class Loop:
                     self._begin_outage(item)
                 elif isinstance(item, Frame):
                     due = max(due + interval_s, time.monotonic() - _MOST_CATCHING_UP_S)
-                    self._process(item)
+                    self.process(item)
         finally:
-            self._aggregator.close()
-            if self._outage and self.writer:  # unannounced, since the camera is not back
-                self.writer.put_outage(replace(self._outage, ended=time.time()))
+            self.finish()
 
-    def _process(self, frame: Frame) -> None:
+    def finish(self) -> None:
+        """End every open observation, since no more frames will come."""
+        self._aggregator.close()
+        if self._outage and self.writer:  # unannounced, since the camera is not back
+            self.writer.put_outage(replace(self._outage, ended=time.time()))
+
+    def process(self, frame: Frame) -> Step:
+        """Take one frame all the way."""
         self._end_outage(frame.time)
         inference = self._infer(frame)
         if inference.result is None:
@@ -103,9 +111,14 @@ class Loop:
         self._last_time = frame.time
         self._last_position = seen.position
         self.state.note_frame(seen, status, inference.latency_ms, age_ms)
-        self._aggregator.update(seen, inference.motion)
+        ids = self._aggregator.update(seen, inference.motion)
         if self.writer:  # after its observation, since a restart passes over the photos that the log has
             self.writer.add_frame(seen, status, inference.latency_ms, age_ms)
+        numbers = {row: int(each.rpartition("-")[2]) for row, each in ids.items()}
+        step = Step(seen, status, numbers, self.state.counts())
+        if self.recorder:
+            self.recorder(step)
+        return step
 
     def _infer(self, frame: Frame) -> _Inference:
         if frame.pixels is None:
@@ -117,7 +130,7 @@ class Loop:
         start = time.perf_counter()
         result = self.model.predict_frame(frame.pixels)
         latency_ms = 1000 * (time.perf_counter() - start)
-        motion = self._estimate_motion(grey) if frame.photo is None else quality.Motion()
+        motion = self._estimate_motion(grey) if frame.photo is None else Motion()
         return _Inference(result, latency_ms, motion)
 
     def _position_of(self, frame: Frame) -> Position | None:

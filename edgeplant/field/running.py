@@ -22,6 +22,7 @@ from edgeplant.field.judging import Judge
 from edgeplant.field.loop import Listener, Loop
 from edgeplant.field.outlets import JsonLines, MqttPublisher
 from edgeplant.field.positions import open_locator
+from edgeplant.field.recording import Recorder, check_video
 from edgeplant.field.server import LivePage
 from edgeplant.field.settings import Settings
 from edgeplant.field.snapshots import Snapshots
@@ -54,12 +55,14 @@ def run(
     callback: Listener | None = None,
     stop: threading.Event | None = None,
     lines: TextIO | None = None,
+    video: str | Path | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Diagnose frames until they end, `duration` is over or `stop` is set, and return the counts.
 
     `source` is what --source takes, or any iterable of BGR arrays or Frames. `callback` gets each Observation and
-    Outage, in this thread; `lines` gets them as JSON. Without `out` nothing is stored. The rest is `Settings`.
+    Outage, in this thread; `lines` gets them as JSON. Without `out` no log is stored. `video` is a new .mp4 or .webm
+    for the annotated frames. The rest is `Settings`.
     """
     chosen = Settings(**settings)
     if stop is None:
@@ -69,6 +72,8 @@ def run(
         chosen.refuse(("threads", "provider"), "a bundle that is already loaded")
     else:
         bundle = _load_bundle(Path(bundle), chosen)
+    if video is not None:
+        video = check_video(Path(video), [bundle.folder, *camera.inputs])
     judge = judge_for(bundle.classes, bundle.model.postprocess, chosen)
     is_segmenter = bundle.manifest.produces == {Product.CLASS_MAP}  # whose healthy leaves are those with no lesion
     if not judge.healthy and not is_segmenter and len(judge.diseases) > 1:
@@ -92,6 +97,8 @@ def run(
             loop.listeners.append(outlets.enter_context(closing(printer)))
         seen = {} if out is None else _attach_log(loop, camera, Path(out), stack)
         stack.callback(outlets.close)  # before the log, which then has what they lost
+        if video is not None:
+            loop.recorder = stack.enter_context(closing(Recorder(video, camera, state)))
         stack.enter_context(_logging_progress(state, camera))
         loop.run(stack.enter_context(closing(Feed(camera, seen))), stop)
     if state.fault and state.frames == 0:

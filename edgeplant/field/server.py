@@ -16,15 +16,11 @@ from typing import Any
 from urllib.parse import parse_qs, quote
 
 import cv2
-import numpy as np
 
 from edgeplant.field.judging import FrameResult
-from edgeplant.field.records import UNSURE
-from edgeplant.field.snapshots import picture_side
+from edgeplant.field.recording import annotated_frame
 from edgeplant.field.state import State
 from edgeplant.runtime.errors import EdgeplantError
-from edgeplant.runtime.overlay import caption, draw
-from edgeplant.runtime.results import Result
 from edgeplant.runtime.sensors import Sensors
 
 PORT = 8080
@@ -145,17 +141,7 @@ class LivePage(socketserver.ThreadingTCPServer):
 
 
 def _annotated_jpeg(seen: FrameResult, status: str) -> bytes:
-    pixels = seen.frame.pixels
-    assert pixels is not None
-    if seen.result is None:
-        result = Result(classes=(), probabilities=np.zeros(0), labels=())
-        text = f"unusable: {seen.verdict.reason}"
-    else:
-        result = seen.result
-        text = caption(result)
-    if status == UNSURE:
-        text = f"unsure: {text}"
-    drawn = draw(pixels, result, picture_side(pixels), text=text)
+    drawn = annotated_frame(seen, status)
     return cv2.imencode(".jpg", drawn, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
 
 

@@ -10,7 +10,7 @@ from collections import Counter, deque
 from typing import Any, NamedTuple
 
 from edgeplant.field.judging import FrameResult
-from edgeplant.field.records import FINDING, STATUSES, Observation, Outage
+from edgeplant.field.records import FINDING, HEALTHY, STATUSES, UNSURE, Observation, Outage
 
 log = logging.getLogger("edgeplant")
 _RECENT_S = 5.0  # over which the rate and the latency are given
@@ -81,6 +81,12 @@ class State:
     def lost(self) -> dict[str, int]:
         with self._lock:
             return dict(+self._lost)
+
+    def counts(self) -> dict[str, int]:
+        """Count the observations so far: findings by their disease, and then the healthy and the unsure."""
+        with self._lock:
+            others = {status: self._statuses[status] for status in (HEALTHY, UNSURE) if self._statuses[status]}
+            return dict((+self._diseases).most_common()) | others
 
     def to_dict(self) -> dict[str, Any]:
         with self._lock:

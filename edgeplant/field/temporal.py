@@ -8,7 +8,7 @@ from collections import deque
 from edgeplant.field.episodes import Episodes
 from edgeplant.field.evidence import Evidence, SessionContext, sightings_needed
 from edgeplant.field.judging import FrameResult
-from edgeplant.field.quality import Motion
+from edgeplant.field.motion import Motion
 from edgeplant.field.records import UNUSABLE
 from edgeplant.field.tracks import LOST_S, Tracks
 
@@ -26,25 +26,31 @@ class TemporalAggregator:
         self._last_time: float | None = None
         self._unusable_since: float | None = None
 
-    def update(self, seen: FrameResult, motion: Motion) -> None:
-        """Take in the next frame. A photo stands alone, and is an observation at once."""
+    def update(self, seen: FrameResult, motion: Motion) -> dict[int, str]:
+        """Take in the next frame, and return the observation's id for each row of its boxes that is tracked.
+
+        A photo stands alone, and is an observation at once.
+        """
         if seen.frame.photo is not None:
             evidence = Evidence(self._context)
             evidence.add(seen, seen.verdict)
             evidence.review(needed=1, final=True)
-            return
+            return {}
         needed = sightings_needed(self._frame_interval_s(seen.frame.time))
         if seen.verdict.status != UNUSABLE:
             if self._unusable_since is not None:
                 self._unusable.close()
             self._unusable_since = None
+            if isinstance(self._usable, Tracks):
+                return self._usable.update(seen, motion, needed)
             self._usable.update(seen, motion, needed)
-            return
+            return {}
         self._unusable.update(seen, Motion(), needed)
         if self._unusable_since is None:
             self._unusable_since = seen.frame.time
         elif seen.frame.time - self._unusable_since > LOST_S:  # a brief jolt or glint leaves a leaf the same leaf
             self._usable.close()
+        return {}
 
     def close(self) -> None:
         """End every open observation: after an outage, nothing says that the camera still shows the same."""

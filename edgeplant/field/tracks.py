@@ -8,8 +8,8 @@ import numpy as np
 
 from edgeplant.field.evidence import Evidence, SessionContext, Sighting
 from edgeplant.field.judging import FrameResult, Verdict
-from edgeplant.field.quality import Motion
-from edgeplant.field.records import NOTHING, Box
+from edgeplant.field.motion import Motion
+from edgeplant.field.records import NOTHING
 from edgeplant.runtime.decode.tiles import box_areas, once_each, shared_box
 
 MOST_TRACKS = 1000
@@ -52,14 +52,18 @@ class Tracks:
         self._pan_xy = np.zeros(2)  # the scene's shift in one frame, in pixels
         self._tracks: list[_Track] = []
 
-    def update(self, seen: FrameResult, motion: Motion, needed: int) -> None:
-        """Take in the next frame. An observation takes `needed` sightings."""
+    def update(self, seen: FrameResult, motion: Motion, needed: int) -> dict[int, str]:
+        """Take in the next frame, and return the observation's id for each row of its boxes that has one.
+
+        An observation takes `needed` sightings.
+        """
         self._follow_scene(seen, motion)
         self._needed = needed
-        boxes, xyxy = self._boxes_to_track(seen)
+        rows, xyxy = self._boxes_to_track(seen)
         expected = np.array([track.xyxy for track in self._tracks]).reshape(-1, 4)
         owners = match(expected, xyxy)
-        for index, box in enumerate(boxes):
+        ids = {}
+        for index, row in enumerate(rows):
             if index in owners:
                 track = self._tracks[owners[index]]
                 track.move_to(xyxy[index])
@@ -68,10 +72,14 @@ class Tracks:
                 self._tracks.append(track)
             else:
                 continue
+            box = seen.verdict.boxes[row]
             labels = (box["label"],)
             verdict = Verdict(self._context.judge.status_of(labels), labels, box["confidence"], boxes=(box,))
             self._add(track, seen, verdict)
+            if track.evidence.observation is not None:
+                ids[row] = track.evidence.observation.id
         self._retire([track for track in self._tracks if track.missed > 0 and self._is_gone(track, seen)])
+        return ids
 
     def close(self) -> None:
         """End every track."""
@@ -90,14 +98,14 @@ class Tracks:
             track.xyxy = track.xyxy + np.tile(self._pan_xy + track.drift_xy, 2)
             track.missed += 1
 
-    def _boxes_to_track(self, seen: FrameResult) -> tuple[list[Box], np.ndarray]:
-        """Return the diseased and healthy boxes, one for each object, and their corners, (boxes, 4)."""
+    def _boxes_to_track(self, seen: FrameResult) -> tuple[list[int], np.ndarray]:
+        """Return the rows of the diseased and healthy boxes, one for each object, and their corners, (boxes, 4)."""
         assert seen.result is not None and seen.result.boxes is not None
         judge = self._context.judge
         rows = [row for row, box in enumerate(seen.verdict.boxes) if judge.status_of([box["label"]]) != NOTHING]
         found = seen.result.boxes.take(np.array(rows, int))
         kept = np.flatnonzero(once_each(found))
-        return [seen.verdict.boxes[rows[index]] for index in kept], found.xyxy[kept].astype(float)
+        return [rows[index] for index in kept], found.xyxy[kept].astype(float)
 
     def _add(self, track: _Track, seen: FrameResult, verdict: Verdict) -> None:
         """A lasting change between diseased and healthy is a new observation, so that neither outvotes the other."""

@@ -24,6 +24,7 @@ from edgeplant.store.study import MISTAKES
 from edgeplant.tasks import get_task
 
 EVALUATION_VERSION = 1
+SCORE = "score.json"
 RELIABILITY = "reliability.png"
 MOST_MISTAKES = 12
 
@@ -94,7 +95,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> None:
     """Write the score, its pictures, and tables by class and by photo."""
     score = evaluation.score
     title = f"{evaluation.split}, {score.images} photos"
-    write_document(folder / "score.json", EVALUATION_VERSION, evaluation.to_dict())
+    write_document(folder / SCORE, EVALUATION_VERSION, evaluation.to_dict())
     write_atomic(folder / score.picture_file, score_picture(score, title))
     if calibration := evaluation.reliability:
         write_atomic(folder / RELIABILITY, reliability_plots(calibration, title))

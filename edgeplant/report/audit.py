@@ -39,6 +39,9 @@ class Audit:
     labels: LabelCheck
     exclusions: tuple[Skipped, ...]
 
+    def __repr__(self) -> str:
+        return f"<Audit of {self.dataset.root}: {len(self.exclusions)} photos to leave out>"
+
     def counts(self) -> dict[str, int | None]:
         """Return each finding's name and count. None stands for a check that was not made."""
         return {

@@ -21,6 +21,7 @@ from edgeplant.store.run import Epoch
 from edgeplant.store.score import Score, metric_name
 
 FORMAT_VERSION = 1
+RECORD = "comparison.json"
 _TEXT_COLUMNS = 4  # of the table, which are set left; the numbers after them are set right
 _PANEL_PIXELS = 480
 _PANEL_INCHES = 3.2
@@ -201,7 +202,7 @@ def write_comparison(comparison: Comparison, panels: Sequence[Panel], folder: Pa
     rows = comparison.rows()
     header, cells = comparison.table()
     caption = comparison.caption()
-    write_document(folder / "comparison.json", FORMAT_VERSION, comparison.to_dict())
+    write_document(folder / RECORD, FORMAT_VERSION, comparison.to_dict())
     write_csv(folder / "comparison.csv", list(rows[0]), (list(row.values()) for row in rows))
     write_atomic(folder / "comparison.md", markdown_table(header, cells, caption, _TEXT_COLUMNS))
     write_atomic(folder / "comparison.tex", latex_table(header, cells, caption, _TEXT_COLUMNS))

@@ -33,6 +33,7 @@ _EXTRA_OF = {**dict.fromkeys(_TRAIN_PACKAGES, "train"), "ultralytics": "yolo", "
 # These are needed on devices too, where edgeplant is no package of pip's, or its extras would replace JetPack's numpy.
 _MQTT_REQUIREMENT = "paho-mqtt>=2"
 _PHOTO_REQUIREMENTS = {"PIL": "pillow", "pillow_heif": "pillow-heif"}
+_TABLE_REQUIREMENTS = {"pandas": "pandas"}  # only `to_dataframe` needs it
 
 
 class EdgeplantError(Exception):
@@ -58,6 +59,10 @@ class PhotoError(EdgeplantError):
     def __str__(self) -> str:
         return f"{self.path}: {self.reason}"
 
+    def to_dict(self) -> dict[str, str]:
+        """The error as `predict --json` prints it."""
+        return {"image": str(self.path), "error": self.reason}
+
 
 def optional_packages() -> dict[str, str]:
     """Import name -> what to give `pip install`, for every package that the base install lacks."""
@@ -76,7 +81,7 @@ def optional_packages() -> dict[str, str]:
 def missing_package(name: str) -> EdgeplantError:
     """The error for a package that is not installed, with the line that installs it."""
     package = name.partition(".")[0]
-    target = (optional_packages() | _PHOTO_REQUIREMENTS).get(package, "edgeplant")
+    target = (optional_packages() | _PHOTO_REQUIREMENTS | _TABLE_REQUIREMENTS).get(package, "edgeplant")
     return EdgeplantError(f'This needs the package {package}, which is not installed. Run: pip install "{target}"')
 
 

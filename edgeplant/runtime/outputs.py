@@ -1,4 +1,4 @@
-"""The rules for an output folder."""
+"""The rules for an output folder or file."""
 
 from __future__ import annotations
 
@@ -36,4 +36,15 @@ def check_out(out: Path, inputs: Iterable[Path], resumable_by: str | None = None
     is_resumable = resumable_by is not None and (target / resumable_by).is_file()
     if any(target.iterdir()) and not is_resumable:
         raise EdgeplantError(f"The output folder {out} is not empty. Choose another, or remove it.")
+    return target
+
+
+def check_out_file(out: Path, inputs: Iterable[Path], overwrite: bool = False) -> Path:
+    """Return `out` resolved, or refuse it. It may not be an input or lie inside one, nor exist without `overwrite`."""
+    target = out.expanduser().resolve()
+    for source in inputs:
+        if target.is_relative_to(source.resolve()):
+            raise EdgeplantError(f"The output {out} overlaps the input {source}. Choose a file outside it.")
+    if target.is_dir() or (target.exists() and not overwrite):
+        raise EdgeplantError(f"{out} exists. Choose another name, or remove it.")
     return target

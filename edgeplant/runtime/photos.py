@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import os
 import shutil
 import warnings
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".heic", ".heif"})
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".3gp", ".wmv", ".flv"}
+)
+IN_MEMORY = "<photo in memory>"  # stands for the path in an error
 MAX_PIXELS = 200_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF")
 _JUNK = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir"})
@@ -48,6 +53,10 @@ def is_junk(name: str) -> bool:
 
 def is_photo(path: Path) -> bool:
     return path.suffix.lower() in PHOTO_SUFFIXES and not is_junk(path.name)
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()
 
 
 def walk_files(folder: Path) -> Iterator[Path]:
@@ -78,27 +87,33 @@ def find_photos(folder: Path) -> list[Path]:
     return [path for path in walk_files(folder) if is_photo(path)]
 
 
-def read_header(path: Path) -> PhotoHeader:
+def read_header(path: Path | bytes) -> PhotoHeader:
     """Read a photo's upright size and orientation, without decoding its pixels."""
     with open_image(path) as image:
         return _header(image)
 
 
-def read_photo(path: str | Path, min_side: int | None = None) -> np.ndarray:
-    """Decode a photo to (height, width, 3) uint8 BGR, upright by its EXIF orientation. Alpha is dropped.
+def read_photo(path: str | Path | bytes, min_side: int | None = None) -> np.ndarray:
+    """Decode a photo's file or its contents to (height, width, 3) uint8 BGR, upright by its EXIF. Alpha is dropped.
 
     With `min_side`, a JPEG may be decoded at 1/2, 1/4 or 1/8 scale if both sides stay that long. For a model,
     `Preprocess.decode` decides that.
     """
-    path = Path(path)
+    if not isinstance(path, bytes):
+        path = Path(path)
     with open_image(path) as image:
-        orientation = _header(image).orientation
         if image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
             max_reduction = min(image.size) // min_side if min_side else 1
-            return turn_upright(_decode_jpeg(path, max_reduction), orientation)
-        pixels = _to_bgr(image)
-        # Pillow turns a TIFF itself as it loads.
-        return pixels if image.format == "TIFF" else turn_upright(pixels, orientation)
+            return turn_upright(_decode_jpeg(path, max_reduction), _header(image).orientation)
+        return upright_bgr(image)
+
+
+def upright_bgr(image: Image) -> np.ndarray:
+    """Convert a PIL image as `read_photo` would its file."""
+    orientation = _header(image).orientation
+    pixels = _to_bgr(image)
+    # Pillow turns a TIFF itself as it loads.
+    return pixels if image.format == "TIFF" else turn_upright(pixels, orientation)
 
 
 def is_plain(path: Path) -> bool:
@@ -139,13 +154,18 @@ def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return transposed if flip is None else cv2.flip(transposed, flip, dst=transposed)
 
 
-def _decode_jpeg(path: Path, max_reduction: int) -> np.ndarray:
+def _decode_jpeg(path: Path | bytes, max_reduction: int) -> np.ndarray:
     # OpenCV decodes straight into one BGR array: a third of Pillow's memory on a large photo.
     flag = next((flag for factor, flag in _JPEG_REDUCTIONS if factor <= max_reduction), cv2.IMREAD_COLOR)
-    pixels = cv2.imdecode(np.frombuffer(path.read_bytes(), np.uint8), flag | cv2.IMREAD_IGNORE_ORIENTATION)
+    contents = path if isinstance(path, bytes) else path.read_bytes()
+    pixels = cv2.imdecode(np.frombuffer(contents, np.uint8), flag | cv2.IMREAD_IGNORE_ORIENTATION)
     if pixels is None:
-        raise PhotoError(path, "the JPEG is damaged or cut short")
+        raise PhotoError(_name_of(path), "the JPEG is damaged or cut short")
     return pixels
+
+
+def _name_of(photo: Path | bytes) -> Path | str:
+    return IN_MEMORY if isinstance(photo, bytes) else photo
 
 
 def _to_bgr(image: Image) -> np.ndarray:
@@ -188,26 +208,25 @@ def _set_up_pillow() -> None:
 
 
 @contextmanager
-def open_image(path: Path) -> Iterator[Image]:
+def open_image(photo: Path | bytes) -> Iterator[Image]:
     """Open a photo's header. Whatever goes wrong, here or while decoding, becomes a PhotoError."""
     from PIL import Image
 
     _set_up_pillow()
+    path = _name_of(photo)
     too_large = PhotoError(path, f"it is over {MAX_PIXELS // 10**6} megapixels; scale it down or cut it up")
     try:
         # Given a file object, Pillow does not map the file, which it gets wrong for a turned TIFF.
-        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+        opened = io.BytesIO(photo) if isinstance(photo, bytes) else photo.open("rb")
+        with opened as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
     except Image.DecompressionBombError as error:
         raise too_large from error
     except Image.UnidentifiedImageError as error:
-        import mimetypes
-
-        mime_type, _ = mimetypes.guess_type(path)
-        if mime_type and mime_type.startswith("video/"):
-            raise PhotoError(path, "it is a video, which `edgeplant field run BUNDLE --source VIDEO` reads") from error
+        if is_video(Path(path)):
+            raise PhotoError(path, "it is a video, which `edgeplant predict` and `edgeplant field run` read") from error
         raise PhotoError(path, "it is not a JPEG, PNG, WebP, TIFF, BMP or HEIC photo") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, cv2.error) as error:
         if isinstance(error, OSError) and error.strerror:

@@ -1,4 +1,4 @@
-"""Progress with time left, on stderr. It shows only while the `edgeplant` logger is at INFO, as the CLI sets it."""
+"""Progress with time left, on stderr or in a notebook. It shows only while the `edgeplant` logger is at INFO."""
 
 from __future__ import annotations
 
@@ -10,9 +10,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from edgeplant.runtime.notebook import CellBar, in_notebook
+
 T = TypeVar("T")
 log = logging.getLogger("edgeplant")
 _SECONDS_BETWEEN_LINES = 30.0
+_SECONDS_BETWEEN_UPDATES = 0.5  # of a notebook's bar
 _showing = threading.Lock()  # held while one job shows its progress; the jobs within it show none
 
 
@@ -27,13 +30,17 @@ def clock(seconds: float) -> str:
 
 @contextmanager
 def progress(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes the amount just done: a bar on a terminal, a line now and then in a log."""
+    """Yield a function that takes the amount just done: a bar on a screen, a line now and then in a log."""
     if not _showing.acquire(blocking=False):
         yield lambda _: None
         return
     try:
-        on_terminal = log.isEnabledFor(logging.INFO) and sys.stderr.isatty()
-        display = _bar if on_terminal else _log_lines
+        display = _log_lines
+        if log.isEnabledFor(logging.INFO):
+            if in_notebook():
+                display = _cell_bar
+            elif sys.stderr.isatty():
+                display = _bar
         with display(title, total) as advance:
             yield advance
     finally:
@@ -69,25 +76,40 @@ def _bar(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
 
 
 @contextmanager
+def _cell_bar(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    bar = CellBar(title)
+    try:
+        yield _reporting(bar.show, total, _SECONDS_BETWEEN_UPDATES)
+    finally:
+        bar.clear()
+
+
+@contextmanager
 def _log_lines(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
-    start = last_line = time.monotonic()
+    yield _reporting(lambda state, _: log.info("%s: %s", title, state), total, _SECONDS_BETWEEN_LINES)
+
+
+def _reporting(
+    report: Callable[[str, float | None], None], total: float | None, interval_s: float
+) -> Callable[[float], None]:
+    """Return a function that takes the amount just done, and now and then reports it in words and as a share."""
+    start = last_report = time.monotonic()
     done = 0.0
 
     def advance(amount: float) -> None:
-        nonlocal done, last_line
+        nonlocal done, last_report
         done += amount
         now = time.monotonic()
-        if not done or now - last_line <= _SECONDS_BETWEEN_LINES:
+        if not done or now - last_report <= interval_s:
             return
-        last_line = now
+        last_report = now
         if total:
             left_s = (now - start) * (total / done - 1)
-            state = f"{done / total:.0%}, {clock(left_s)} left"
+            report(f"{done / total:.0%}, {clock(left_s)} left", done / total)
         else:
-            state = f"{done:,.0f}"
-        log.info("%s: %s", title, state)
+            report(f"{done:,.0f}", None)
 
-    yield advance
+    return advance
 
 
 def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:

@@ -148,6 +148,10 @@ class Segments:
     class_map: ClassMap  # at the upright photo's size
     rule: Severity
 
+    def __repr__(self) -> str:
+        width, height = self.class_map.size_wh
+        return f"<Segments: {width}x{height} pixels in {len(self.classes)} classes>"
+
     @property
     def areas(self) -> np.ndarray:
         return self.class_map.areas(len(self.classes))

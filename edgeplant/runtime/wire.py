@@ -21,7 +21,8 @@ def pack(value: Any) -> Any:
         return {"kind": "array", "of": [base64.b64encode(value.tobytes()).decode(), value.dtype.str, value.shape]}
     name = type(value).__name__
     if name in _DATACLASSES:
-        return {"kind": name, "of": [pack(getattr(value, field.name)) for field in fields(value)]}
+        # A keyword-only field, such as a result's photo, is no part of the answer.
+        return {"kind": name, "of": [pack(getattr(value, field.name)) for field in fields(value) if not field.kw_only]}
     if isinstance(value, dict):
         return {"kind": "dict", "of": value}
     if isinstance(value, tuple | list):

@@ -108,6 +108,25 @@ class Study:
     advice: tuple[str, ...] = ()
     why_lost: dict[int, str] = field(default_factory=dict)
 
+    def __repr__(self) -> str:
+        result = "no winner" if self.winner is None else f"trial {self.winner} won"
+        if self.test is not None:
+            result += f", test {self.test.describe(self.metric)}"
+        return f"<Study {self.folder}: {len(self.trials)} trials, {result}>"
+
+    def __fspath__(self) -> str:
+        """As a path, a study is its winner's bundle."""
+        return str(self._winners(BEST))
+
+    @property
+    def winner_run(self) -> Path:
+        return self._winners(RUN)
+
+    def _winners(self, name: str) -> Path:
+        if self.winner is None:
+            raise EdgeplantError(f"The study {self.folder} has no winner. Its {REPORT} says why.")
+        return self.folder / name
+
     @property
     def outcome(self) -> Outcome:
         return Outcome(**{each.name: getattr(self, each.name) for each in fields(Outcome)})

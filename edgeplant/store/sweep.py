@@ -82,6 +82,12 @@ class Sweep:
     target_photos: int  # on which agreement is measured
     asked: dict[str, Any]  # by which the same command knows it again
 
+    def __repr__(self) -> str:
+        return f"<Sweep {self.folder}: {len(self.candidates)} candidates>"
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
     @property
     def chosen(self) -> Candidate:
         """The candidate of the highest merit. Among equals it is the one that agrees most, and then the first."""

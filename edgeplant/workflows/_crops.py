@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from os import fspath
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,21 @@ from edgeplant.pipeline.found_lesions import with_found_lesions
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.vote import Vote
 from edgeplant.store.recipe import resolve_recipe
+from edgeplant.store.writing import overwriting
+from edgeplant.workflows._arguments import Location
 
 
 def crops(
-    data: str | Path,
+    data: Location,
     out: str | Path,
     *,
     margin: float | None = None,
     min_size: int = CropSettings.min_size,
     healthy: int = 0,
     healthy_class: str | None = None,
-    finder: str | Path | None = None,
+    finder: Location | None = None,
     overrides: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
 ) -> Cropped:
     """Write each box, polygon or mask region as SPLIT/CLASS/PHOTO_X_Y_WIDTH_HEIGHT.png. See `CropSettings`.
 
@@ -41,8 +45,9 @@ def crops(
     settings = CropSettings(margin=margin, min_size=min_size, healthy=healthy, square=finder is not None)
     if healthy_class is not None:
         settings = replace(settings, healthy_class=healthy_class)
-    source = resolve_recipe(data, overrides).data
-    dataset = load_dataset(source)
-    if finder is not None:
-        dataset = with_found_lesions(dataset, Path(finder).expanduser())
-    return write_crops(dataset, source, Path(out), settings, healthy_class_given=healthy_class is not None)
+    with overwriting(out, overwrite):
+        source = resolve_recipe(fspath(data), overrides).data
+        dataset = load_dataset(source)
+        if finder is not None:
+            dataset = with_found_lesions(dataset, Path(finder).expanduser())
+        return write_crops(dataset, source, Path(out), settings, healthy_class_given=healthy_class is not None)

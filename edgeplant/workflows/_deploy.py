@@ -10,17 +10,18 @@ from typing import Any
 from edgeplant.devices.deployment import require_passed_gate
 from edgeplant.devices.device import Device, resolve_device
 from edgeplant.devices.link import link_to
+from edgeplant.workflows._arguments import Location
 
 
 def deploy(
-    bundle: str | Path, device: str | Path | Device, force: bool = False, service: Mapping[str, Any] | None = None
+    bundle: Location, device: str | Path | Device, force: bool = False, service: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """Copy a bundle and the runtime, check them there, and switch over. Returns the `folder` and the `release`.
 
     `service` holds arguments of `edgeplant.field.run`. With it, a systemd unit for that loop is written there too.
     """
     if not force:
-        require_passed_gate(bundle)
+        require_passed_gate(Path(bundle))
     with closing(link_to(resolve_device(device))) as link:
         return link.deploy(Path(bundle).expanduser(), service)
 

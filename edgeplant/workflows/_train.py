@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from os import fspath
 from pathlib import Path
 from typing import Any
 
-from edgeplant.pipeline.training_job import CrossValidation, train_folds, train_model
+from edgeplant.pipeline.training_job import FOLDS_RECORD, CrossValidation, train_folds, train_model
 from edgeplant.store.recipe import Recipe, refuse_other_keys
-from edgeplant.store.run import Run
+from edgeplant.store.run import RECORD, Run
+from edgeplant.store.writing import overwriting
+from edgeplant.workflows._arguments import Location
 
 _KEYS = [key for key in Recipe.model_fields if key not in ("format_version", "description", "search")]
 
 
-def train(data: str | Path, out: str | Path, overrides: Mapping[str, Any] | None = None) -> Run:
+def train(
+    data: Location, out: str | Path, overrides: Mapping[str, Any] | None = None, *, overwrite: bool = False
+) -> Run:
     """Train on DATA, or resume the unfinished run in `out`. `overrides` maps dotted recipe keys to values."""
     refuse_other_keys(overrides, "train", _KEYS)
-    return train_model(data, Path(out), overrides or {})
+    with overwriting(out, overwrite, RECORD):
+        return train_model(fspath(data), Path(out), overrides or {})
 
 
 def cross_validate(
-    data: str | Path, out: str | Path, folds: int, overrides: Mapping[str, Any] | None = None
+    data: Location, out: str | Path, folds: int, overrides: Mapping[str, Any] | None = None, *, overwrite: bool = False
 ) -> CrossValidation:
     """Train once for each of `folds` parts of train and val, and score on that part. Test stays out."""
     refuse_other_keys(overrides, "train", _KEYS)
-    return train_folds(data, Path(out).expanduser(), folds, overrides or {})
+    with overwriting(out, overwrite, FOLDS_RECORD):
+        return train_folds(fspath(data), Path(out).expanduser(), folds, overrides or {})

@@ -1,7 +1,5 @@
 """Frames to observations, with a model whose answers are known: it finds painted spots by their colour."""
 
-from types import SimpleNamespace
-
 import cv2
 import numpy as np
 import pytest
@@ -9,24 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgeplant import field
-from edgeplant.field import quality
 from edgeplant.field.judging import Judge
+from edgeplant.field.motion import MotionEstimator
 from edgeplant.field.tracks import match
-from edgeplant.runtime.bundle import Bundle
+from edgeplant.runtime import quality
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.photos import find_photos, read_photo
-from edgeplant.runtime.results import Boxes, Result
+from edgeplant.runtime.results import Result
 from edgeplant.runtime.segments import ClassMap, Segments, Severity
 from tests.support.scenes import held, leaf
-
-CLASSES = ("healthy", "rust", "mildew")
-
-
-class Scripted(Bundle):
-    def __init__(self, answer, post):
-        self.classes, self.predict_frame = CLASSES, answer
-        self.manifest = SimpleNamespace(produces=post.produces)
-        self.model = SimpleNamespace(postprocess=post)
+from tests.support.scripted import CLASSES, Scripted, driven, row_of_plants, spotting
 
 
 def observe(model, frames, fps=30):
@@ -44,30 +34,6 @@ def saying(answers):
         return Result(CLASSES, np.where(np.array(CLASSES) == label, sure, (1 - sure) / 2), (label,))
 
     return Scripted(answer, Postprocess("softmax"))
-
-
-def spotting(rng, misses=0.0, flips=0.0, ghosts=0.0):
-    def answer(bgr):
-        stats = cv2.connectedComponentsWithStats((bgr[..., 2] > 200).astype(np.uint8))[2][1:, :4]
-        xywh = [row for row in stats if rng.random() >= misses]
-        xywh += [(*rng.integers(0, 170, 2), 9, 9)] * (rng.random() < ghosts)
-        xyxy = np.reshape(xywh, (-1, 4)).astype(float)
-        xyxy[:, 2:] += xyxy[:, :2]
-        boxes = Boxes(xyxy, np.full(len(xyxy), 0.9), 1 + (rng.random(len(xyxy)) < flips))
-        return Result.of_boxes(boxes, CLASSES)
-
-    return Scripted(answer, Postprocess("yolo", confidence=0.25))
-
-
-def row_of_plants(rng, spots=0, length=2400):
-    ground = cv2.resize(rng.integers(20, 170, (45, length // 4, 3), np.uint8), (length, 180), interpolation=0)
-    for index in range(spots):
-        cv2.circle(ground, (340 + index * 110, 30 + index * 47 % 120), 7, (20, 110, 235), -1)
-    return ground
-
-
-def driven(ground, step):
-    return (ground[:, left : left + 320].copy() for left in range(0, ground.shape[1] - 320, step))
 
 
 @pytest.mark.parametrize(("step", "fps"), [(6, 30), (25, 30), (70, 4)])
@@ -162,7 +128,7 @@ def test_matching_undoes_any_order(order, kept, nudge):
 def test_unrelated_views_are_cuts_even_where_phase_correlation_runs_wild():
     """Between about one pair in a hundred, it reports a shift that is larger than the picture."""
     rng = np.random.default_rng(0)
-    estimate = quality.MotionEstimator()
+    estimate = MotionEstimator()
     motions = [estimate(rng.integers(20, 170, (30, 40), np.uint8)) for _ in range(1000)]
     assert all(motion.shift_xy is None for motion in motions)
     assert np.mean([motion.cut for motion in motions]) > 0.95

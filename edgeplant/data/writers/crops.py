@@ -44,6 +44,9 @@ class Cropped:
     not_cut: dict[str, int]  # small, outside, crowd, repeated, no_room
     skipped: tuple[Skipped, ...]
 
+    def __fspath__(self) -> str:
+        return str(self.out)
+
 
 @dataclass
 class _Tally:

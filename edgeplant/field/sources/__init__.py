@@ -25,6 +25,7 @@ _STREAM = re.compile("(rtsps?|https?)://", re.IGNORECASE)
 _CAMERA = re.compile(rf"{_STREAM.pattern}|\d+$|/dev/(?!shm/)|csi(:|$)|gst:", re.IGNORECASE)
 # The settings that only some kinds of source take.
 _OPTIONS = ("watch", "live", "size_wh", "stall", "start", "time_shift")
+_PHOTO_FPS = 1.0  # in an annotated video
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Source:
     undated: bool = False  # its frames are timed as if it began when the loop did
     silence_s: float = math.inf  # after which it is out, if it cannot tell that itself
     stamp: str | None = None  # by which a later run knows a video again
+    fps: float = files.DEFAULT_FPS  # at which its frames are played, unless it is live
 
 
 def open_source(given: str | int | Path | Iterable[np.ndarray | Frame], settings: Settings) -> Source:
@@ -93,7 +95,9 @@ def _open_camera(address: str, settings: Settings) -> Source:
 def _open_photos(name: str, path: Path, settings: Settings) -> Source:
     _accept_only(settings, ["time_shift", "watch"] if path.is_dir() else ["time_shift"], "photos")
     photos = files.Photos(path, settings)
-    return Source(name, photos.frames, live=False, recorded=not settings.watch, inputs=(path,), total=photos.total)
+    return Source(
+        name, photos.frames, live=False, recorded=not settings.watch, inputs=(path,), total=photos.total, fps=_PHOTO_FPS
+    )
 
 
 def _open_video(name: str, path: Path, settings: Settings) -> Source:
@@ -108,6 +112,7 @@ def _open_video(name: str, path: Path, settings: Settings) -> Source:
         total=video.total,
         undated=settings.start is None,
         stamp=video.stamp,
+        fps=video.fps,
     )
 
 

@@ -28,7 +28,8 @@ _PATIENCE_S = 10.0  # for which a new file that cannot be read is tried again
 _MOST_DAMAGED = 1000  # frames in a row
 _MOST_DECODER_THREADS = 8
 _MOST_CREDIBLE_FRAMES = 1e9
-_DEFAULT_FPS = 25
+_MOST_CREDIBLE_FPS = 500
+DEFAULT_FPS = 25.0
 
 
 def _stamp(path: Path) -> str:
@@ -55,6 +56,8 @@ class Video:
         count = self._video.get(cv2.CAP_PROP_FRAME_COUNT)
         self.total = int(count) if 0 < count < _MOST_CREDIBLE_FRAMES else None
         self.stamp = _stamp(path.resolve())
+        fps = self._video.get(cv2.CAP_PROP_FPS)
+        self.fps = fps if 0 < fps <= _MOST_CREDIBLE_FPS else DEFAULT_FPS
 
     def frames(self, stop: threading.Event, seen: Mapping[str, int]) -> Iterator[Frame]:
         """Yield the frames. A video that an earlier run left unfinished goes on from there."""
@@ -65,8 +68,7 @@ class Video:
         elif logged:
             log.warning("The log has all of %s already, so its findings will count twice.", self._path)
         start = time.time() if self._start is None else self._start
-        fps = self._video.get(cv2.CAP_PROP_FPS)
-        step_s = 1 / fps if fps else 1 / _DEFAULT_FPS
+        step_s = 1 / self.fps
         offset_s = -step_s
         read = 0
         failed = 0
