@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import io
 import os
 import shutil
@@ -21,16 +22,20 @@ from edgeplant.runtime.errors import EdgeplantError, PhotoError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".heic", ".heif"})
+PHOTO_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".heic", ".heif", ".avif"}
+)
+PHOTO_TYPES = "JPEG, PNG, WebP, TIFF, BMP, HEIC or AVIF"
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".3gp", ".wmv", ".flv"}
 )
 IN_MEMORY = "<photo in memory>"  # stands for the path in an error
+LFS_POINTER = "it is a Git LFS pointer, not the file itself; run `git lfs pull` in its repository"
 MAX_PIXELS = 200_000_000
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF", "AVIF")
 _JUNK = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir"})
 _PLAIN_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
-_LOSSY_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".heic", ".heif"})
+_LOSSY_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".heic", ".heif", ".avif"})
 _JPEG_QUALITY = 95
 _STRIP_ROWS = 256
 _WIDTH_TAG = 0x0100
@@ -59,6 +64,12 @@ def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()
 
 
+def is_lfs_pointer(path: Path) -> bool:
+    """Tell whether a file is the few lines that a clone without Git LFS leaves in a large file's place."""
+    with path.open("rb") as file:
+        return file.read(64).startswith(b"version https://git-lfs.")
+
+
 def walk_files(folder: Path) -> Iterator[Path]:
     """Yield every file below a folder but the junk, in a fixed order. Links are followed, but not in circles."""
     ancestors = {os.fspath(folder): {folder.resolve()}}
@@ -79,7 +90,7 @@ def placed_photos(given: Iterable[Path]) -> list[tuple[Path, Path]]:
         elif found := find_photos(path):
             photos += [(photo, photo.relative_to(path)) for photo in found]
         else:
-            raise EdgeplantError(f"{path} holds no JPEG, PNG, WebP, TIFF, BMP or HEIC photo.")
+            raise EdgeplantError(f"{path} holds no {PHOTO_TYPES} photo.")
     return photos
 
 
@@ -201,6 +212,8 @@ def _set_up_pillow() -> None:
     from PIL import Image
 
     pillow_heif.register_heif_opener(thumbnails=False, depth_images=False)
+    if not importlib.util.find_spec("PIL.AvifImagePlugin"):  # a device's own Pillow may be older than AVIF
+        Image.register_open("AVIF", Image.open, lambda prefix: False)  # type: ignore[arg-type]
     # Pillow warns above this many pixels and refuses twice as many; our own limit speaks first.
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -227,7 +240,9 @@ def open_image(photo: Path | bytes) -> Iterator[Image]:
     except Image.UnidentifiedImageError as error:
         if is_video(Path(path)):
             raise PhotoError(path, "it is a video, which `edgeplant predict` and `edgeplant field run` read") from error
-        raise PhotoError(path, "it is not a JPEG, PNG, WebP, TIFF, BMP or HEIC photo") from error
+        if isinstance(photo, Path) and is_lfs_pointer(photo):
+            raise PhotoError(path, LFS_POINTER) from error
+        raise PhotoError(path, f"it is not a {PHOTO_TYPES} photo") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, cv2.error) as error:
         if isinstance(error, OSError) and error.strerror:
             raise PhotoError(path, error.strerror) from error

@@ -93,3 +93,21 @@ def test_finding_photos(tmp_path):
     photos(tmp_path, "b/1.JPeG", "a.png", "._a.png", ".cache/1.jpg", "__MACOSX/1.jpg")
     (tmp_path / "b/up").symlink_to(tmp_path)
     assert find_photos(tmp_path) == [tmp_path / "a.png", tmp_path / "b/1.JPeG"]
+
+
+def test_avif_is_read_upright(tmp_path):
+    stored = Image.new("RGB", (64, 32), "blue")
+    stored.paste("red", (0, 0, 32, 32))
+    exif = Image.Exif()
+    exif[0x0112] = 6  # a quarter turn clockwise, which brings the left half to the top
+    stored.save(tmp_path / "web.avif", exif=exif)
+    (path,) = find_photos(tmp_path)
+    pixels = read_photo(path)
+    assert read_header(path).size_wh == pixels.shape[1::-1] == (32, 64)
+    assert (pixels[8, 16].argmax(), pixels[56, 16].argmax()) == (2, 0)
+
+
+def test_a_git_lfs_pointer_is_called_one(tmp_path):
+    (tmp_path / "a.jpg").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
+    with pytest.raises(PhotoError, match="git lfs pull"):
+        read_photo(tmp_path / "a.jpg")

@@ -112,7 +112,9 @@ class Photos:
         self._shift_s = 0.0 if settings.time_shift is None else settings.time_shift
         self.total = None if self._watch else len(self._listed())
         if self.total == 0:
-            raise EdgeplantError(f"{path} holds no JPEG, PNG, WebP, TIFF, BMP or HEIC photo. --watch waits for some.")
+            raise EdgeplantError(
+                f"{path} holds no JPEG, PNG, WebP, TIFF, BMP, HEIC or AVIF photo. --watch waits for some."
+            )
 
     def frames(self, stop: threading.Event, seen: Mapping[str, int]) -> Iterator[Frame]:
         """Yield each photo that the log does not have yet."""
