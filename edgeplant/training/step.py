@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.model_settings import TrainSettings
+from edgeplant.training.cpu_bfloat16 import training_in_bfloat16
 from edgeplant.training.hardware import Hardware
 from edgeplant.training.memory import is_out_of_memory, release_gpu_memory
 
@@ -71,9 +72,8 @@ class Stepper:
         torch.backends.cudnn.benchmark = not getattr(network, "outputs_are_rows", False)
         self.loss = loss
         self.hardware = hardware
-        self._autocast = hardware.autocast
-        if getattr(network, "trains_in_cpu_bfloat16", False):
-            self._autocast = hardware.frozen_autocast
+        in_cpu_bfloat16 = hardware.cpu_bfloat16 and getattr(network, "trains_in_cpu_bfloat16", False)
+        self._autocast = training_in_bfloat16 if in_cpu_bfloat16 else hardware.autocast
         self.peak_lr = settings.lr
         self.at_once = settings.batch_size  # photos per pass through the network
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
