@@ -182,6 +182,12 @@ export_options = options(
         help="The least confidence of a box. Default: the one with the best F1 on val.",
     ),
     click.option(
+        "--iou",
+        "export__iou",
+        type=click.FloatRange(0, 1, min_open=True),
+        help="The overlap above which the less confident box goes. Default: chosen on val in training.",
+    ),
+    click.option(
         "--max-drop",
         "export__max_drop",
         type=NOT_NEGATIVE,

@@ -15,7 +15,7 @@ from edgeplant.data.objects import as_objects, object_mask
 from edgeplant.runtime.errors import EdgeplantError, suggest
 from edgeplant.runtime.masks import Mask
 from edgeplant.runtime.segments import MAX_CLASSES, ClassMap, Severity
-from edgeplant.runtime.vote import is_leaf, is_lesion
+from edgeplant.runtime.vote import is_disease, is_leaf, is_lesion
 from edgeplant.store.lesion_settings import SeveritySettings
 
 _decoded: WeakKeyDictionary[Sample, tuple[tuple[str, ...], ClassMap]] = WeakKeyDictionary()
@@ -92,3 +92,15 @@ def severity_rule(settings: SeveritySettings, classes: Sequence[str]) -> Severit
     if not lesions:
         raise EdgeplantError(f"None of {', '.join(classes)} is a lesion. Name one with severity.lesions.")
     return Severity(tuple(sorted(lesions)), tuple(sorted(leaf)), settings.grades)
+
+
+def leaf_severity_rule(settings: SeveritySettings, classes: Sequence[str]) -> Severity | None:
+    """The rule for a model of instances, which has no background. None unless it has both leaves and lesions."""
+    has_both = any(map(is_leaf, classes)) and any(map(is_disease, classes))
+    if settings == SeveritySettings() and not has_both:
+        return None
+    rule = severity_rule(settings, (BACKGROUND, *classes))
+    if not rule.leaf:
+        raise EdgeplantError(f"Severity needs leaves, and none of {', '.join(classes)} is one. Set severity.leaf.")
+    lesions = [index - 1 for index in rule.lesions if settings.lesions or is_disease(classes[index - 1])]
+    return Severity(tuple(lesions), tuple(index - 1 for index in rule.leaf), rule.grades)

@@ -72,6 +72,15 @@ def merged_for(dataset: Dataset, classes: Sequence[str]) -> Dataset:
     return replace(dataset, classes=(ANY_CLASS,), samples=samples)
 
 
+def without_leaves(dataset: Dataset) -> Dataset:
+    """Take the class `leaf` out of a dataset of shapes, unless it has no other."""
+    spellings = {normalize_name(name): name for name in dataset.classes if not is_leaf(name)}
+    if len(spellings) in (0, len(dataset.classes)):
+        return dataset
+    samples = tuple(_respelled(sample, spellings, BACKGROUND) for sample in dataset.samples)
+    return replace(dataset, classes=tuple(spellings.values()), samples=samples)
+
+
 def _respelled(sample: Sample, spellings: Mapping[str, str], fallback: str) -> Sample:
     """Return the sample in the model's spellings. Other labels and shapes go; other mask values become `fallback`."""
     labels = tuple(dict.fromkeys(spellings[key] for key in map(normalize_name, sample.labels) if key in spellings))

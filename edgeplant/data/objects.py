@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from edgeplant.data.dataset import BACKGROUND, Dataset, Sample, Shape, Skipped
 from edgeplant.data.load import log_skipped
-from edgeplant.data.masks import decode_rle_columns, instances, shape_mask, warn_of_rectangles
+from edgeplant.data.masks import class_mask, decode_rle_columns, instances, patch_shape, shape_mask, warn_of_rectangles
 from edgeplant.data.names import normalize_name
 from edgeplant.data.outlines import clipped_box, pixel_box
 from edgeplant.runtime.errors import EdgeplantError, PhotoError
@@ -20,10 +22,11 @@ from edgeplant.runtime.vote import LEAF
 log = logging.getLogger("edgeplant")
 
 
-def as_objects(dataset: Dataset, outlined: bool, leaves: bool = False) -> Dataset:
+def as_objects(dataset: Dataset, outlined: bool, leaves: bool = False, whole_leaves: bool = False) -> Dataset:
     """Return the dataset as shapes that lie within their photos. With `outlined`, a bare box is an error.
 
-    In a mask, each connected region of a lesion is one shape. With `leaves`, so is each region of a leaf.
+    In a mask, each connected region of a lesion is one shape. With `leaves`, so is each region of a leaf. With
+    `whole_leaves`, each leaf is one shape together with its lesions, which may cut its own pixels into many regions.
     """
     if dataset.kind == "labels":
         raise EdgeplantError(
@@ -31,7 +34,7 @@ def as_objects(dataset: Dataset, outlined: bool, leaves: bool = False) -> Datase
             "Use --task classify, or mark the lesions."
         )
     if dataset.kind == "masks":
-        dataset = _regions_of_masks(dataset, leaves)
+        dataset = _regions_of_masks(dataset, leaves, whole_leaves)
     samples = []
     lost = []
     for sample in dataset.samples:
@@ -61,9 +64,9 @@ def object_mask(shape: Shape, size_wh: tuple[int, int]) -> Mask:
     return Mask.of(shape_mask(moved, (max(1, right - left), max(1, bottom - top))), (left, top))
 
 
-def _regions_of_masks(dataset: Dataset, leaves: bool) -> Dataset:
+def _regions_of_masks(dataset: Dataset, leaves: bool, whole_leaves: bool) -> Dataset:
     named = [name for name in dataset.classes if name != BACKGROUND]
-    classes = tuple(name for name in named if leaves or normalize_name(name) != LEAF)
+    classes = tuple(name for name in named if leaves or whole_leaves or normalize_name(name) != LEAF)
     if not classes:  # the leaves are all that there is to find
         classes = tuple(named)
     if len(classes) < len(named):
@@ -72,11 +75,24 @@ def _regions_of_masks(dataset: Dataset, leaves: bool) -> Dataset:
     skipped = []
     for sample in track(dataset.samples, "Reading masks", len(dataset.samples)):
         try:
-            samples.append(_with_shapes(replace(sample, mask=None), instances(sample, classes)))
+            shapes = _lesions_and_whole_leaves(sample, dataset.classes) if whole_leaves else instances(sample, classes)
+            samples.append(_with_shapes(replace(sample, mask=None), shapes))
         except PhotoError as error:
             skipped.append(Skipped(sample.name, f"its mask cannot be read: {error.reason}"))
     log_skipped(skipped)
     return replace(dataset, kind="shapes", classes=classes, samples=tuple(samples)).without(skipped)
+
+
+def _lesions_and_whole_leaves(sample: Sample, classes: Sequence[str]) -> tuple[Shape, ...]:
+    leaf = next((name for name in classes if normalize_name(name) == LEAF), None)
+    shapes = list(instances(sample, [name for name in classes if name != leaf]))
+    if leaf is not None:
+        indices = class_mask(sample, classes)
+        _, regions, stats, _ = cv2.connectedComponentsWithStats((indices > 0).astype(np.uint8), connectivity=8)
+        for region in np.unique(regions[indices == classes.index(leaf)]).tolist():
+            x, y, width, height, _ = stats[region].tolist()
+            shapes.append(patch_shape(leaf, regions[y : y + height, x : x + width] == region, (x, y), sample.size_wh))
+    return tuple(shapes)
 
 
 def _with_shapes(sample: Sample, shapes: tuple[Shape, ...]) -> Sample:

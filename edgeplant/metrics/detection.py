@@ -15,7 +15,7 @@ from faster_coco_eval import COCO, COCOeval_faster
 
 from edgeplant.data.dataset import Sample
 from edgeplant.metrics.intervals import bootstrap, middle_95, resample, wilson
-from edgeplant.metrics.matching import FALSE, IGNORED, IOUS, Objects, found_objects, match, true_objects
+from edgeplant.metrics.matching import FALSE, IGNORED, IOUS, Objects, confusions, found_objects, match, true_objects
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.products import Product
 from edgeplant.runtime.results import Result
@@ -82,15 +82,23 @@ def judge(results: Sequence[Result], samples: Sequence[Sample]) -> Judged:
 
 def best_confidence(judged: Judged, otherwise: float) -> float:
     """The threshold with the best F1 over all objects: midway between the last box in and the first one out."""
+    thresholds, f1 = _f1_curve(judged)
+    return float(thresholds[f1.argmax()]) if f1.any() else otherwise
+
+
+def best_f1(judged: Judged) -> float:
+    """The F1 over all objects at `best_confidence`."""
+    return float(_f1_curve(judged)[1].max(initial=0))
+
+
+def _f1_curve(judged: Judged) -> tuple[np.ndarray, np.ndarray]:
+    """The threshold just below each box, and the F1 there."""
     counted = judged.matches[:, 0] != IGNORED
     confidence = judged.confidence[counted]
     right = judged.matches[counted, 0] >= 0
-    if not right.any():
-        return otherwise
     f1 = 2 * right.cumsum() / (np.arange(1, len(right) + 1) + judged.present.sum())
-    following = np.append(confidence[1:], confidence[-1] * 0.99)
-    best = int(np.argmax(np.where(following < confidence, f1, 0)))  # no threshold parts equal confidences
-    return float(confidence[best] + following[best]) / 2
+    following = np.append(confidence[1:], confidence[-1:] * 0.99)
+    return (confidence + following) / 2, np.where(following < confidence, f1, 0)  # no threshold parts equal confidences
 
 
 def score_objects(task: str, judged: Judged, classes: Sequence[str], confidence: float) -> Score:
@@ -116,7 +124,7 @@ def score_objects(task: str, judged: Judged, classes: Sequence[str], confidence:
     intervals = _map_intervals(judged, metrics)
     for name, counts in ratios.items():
         metrics[name] = float(_ratio(np.sum(counts, axis=1)))
-        intervals[name] = bootstrap(np.stack(counts, axis=1), _ratio)
+        intervals[name] = _ratio_interval(*counts)
     if outlined:
         box_curves = _coco_precisions(judged, len(classes), "bbox")[..., seen]
         metrics["box_map50"] = float(box_curves[0].mean())
@@ -140,7 +148,7 @@ def score_objects(task: str, judged: Judged, classes: Sequence[str], confidence:
         main_metric="map50",
         loss=1 - metrics["map50_95"],
         per_class=per_class,
-        confusion=None,
+        confusion=_confusion(judged, len(classes), confidence).tolist(),
         loss_name="1 - mAP50-95",
         confidence=confidence,
         small_objects=int(judged.present_small.sum()),
@@ -164,6 +172,21 @@ def _class_score(name: str, hits: int, alarms: int, present: np.ndarray, curves:
         average_precision_50_95=float(curves.mean()) if objects else None,
         precision_curve=curves[0].round(3).tolist() if objects else None,
     )
+
+
+def _confusion(judged: Judged, classes: int, confidence: float) -> np.ndarray:
+    confident = (found.take(np.flatnonzero(found.confidence >= confidence)) for found in judged.found)
+    return np.sum([confusions(*pair, classes) for pair in zip(confident, judged.truth, strict=True)], axis=0)
+
+
+def _ratio_interval(parts: np.ndarray, wholes: np.ndarray) -> Interval:
+    """A bootstrap over photos. With none right or all, its resamples are all alike, and Wilson's interval serves."""
+    part, whole = int(parts.sum()), int(wholes.sum())
+    if not whole:
+        return 0.0, 1.0
+    if part in (0, whole):
+        return wilson(part, whole)
+    return bootstrap(np.stack([parts, wholes], axis=1), _ratio)
 
 
 def _ratio(sums: np.ndarray) -> np.ndarray:
@@ -219,6 +242,9 @@ def _map_intervals(judged: Judged, metrics: dict[str, float]) -> dict[str, Inter
     intervals = {}
     for name, values in (("map50", maps[:, 0]), ("map50_95", maps.mean(axis=1))):
         intervals[name] = middle_95((values - np.median(values) + metrics[name]).clip(0, 1))
+        if metrics[name] in (0, 1):  # as for the share of the objects that is found
+            objects = int(judged.present.sum())
+            intervals[name] = wilson(round(metrics[name] * objects), objects)
     return intervals
 
 

@@ -11,7 +11,7 @@ from faster_coco_eval.core import mask as coco_mask
 
 from edgeplant.data.dataset import Sample
 from edgeplant.data.masks import patch_rle, shape_rle
-from edgeplant.runtime.results import Boxes
+from edgeplant.runtime.results import Boxes, Result
 
 IOUS = np.linspace(0.5, 0.95, 10)
 # These stand in place of a true object's index.
@@ -31,6 +31,10 @@ class Objects:
 
     def __len__(self) -> int:
         return len(self.class_id)
+
+    def take(self, indices: np.ndarray) -> Objects:
+        rles = None if self.rles is None else [self.rles[index] for index in indices]
+        return Objects(self.xywh[indices], self.class_id[indices], self.confidence[indices], self.crowd[indices], rles)
 
 
 def true_objects(sample: Sample, classes: Sequence[str], outlined: bool) -> Objects:
@@ -79,6 +83,43 @@ def match(found: Objects, truth: Objects) -> np.ndarray:
         matches[index, taken] = best[taken]
         free[taken, best[taken]] = False
     return matches
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one photo's answer fares against its labels, at an IoU of 0.5."""
+
+    matches: np.ndarray  # for each found object, the true one that it takes, or FALSE or IGNORED
+    missed: np.ndarray  # the true objects that none takes
+
+    @classmethod
+    def of(cls, matches: np.ndarray, truth: Objects) -> Outcome:
+        return cls(matches, np.setdiff1d(np.flatnonzero(~truth.crowd), matches))
+
+
+def outcome_of(answer: Result, sample: Sample) -> Outcome:
+    """Match an answer's boxes, or its masks if it has them, with the photo's shapes."""
+    assert answer.boxes is not None
+    truth = true_objects(sample, answer.classes, outlined=answer.boxes.masks is not None)
+    return Outcome.of(match(found_objects(answer.boxes, sample.size_wh), truth)[:, 0], truth)
+
+
+def confusions(found: Objects, truth: Objects, classes: int) -> np.ndarray:
+    """Count one photo's objects, (true class, found class), with the background last on both sides.
+
+    A false box that lies on a missed object has called it by another class.
+    """
+    counts = np.zeros((classes + 1, classes + 1), int)
+    outcome = Outcome.of(match(found, truth)[:, 0], truth)
+    right = found.class_id[outcome.matches >= 0]
+    np.add.at(counts, (right, right), 1)
+    false, missed = found.take(np.flatnonzero(outcome.matches == FALSE)), truth.take(outcome.missed)
+    as_one_class = [replace(each, class_id=np.zeros(len(each), int)) for each in (false, missed)]
+    rest = Outcome.of(match(*as_one_class)[:, 0], missed)
+    true_class = np.append(missed.class_id, classes)[rest.matches]  # FALSE is the last index
+    np.add.at(counts, (true_class, false.class_id), 1)
+    np.add.at(counts, (missed.class_id[rest.missed], classes), 1)
+    return counts
 
 
 def shared_objects(first: Boxes, second: Boxes) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -46,6 +47,21 @@ def score_pixels(
         loss_name="1 - mIoU",
         severity_over=rule.over,
         severity_images=len(severities),
+    )
+
+
+def with_severity_error(score: Score, true: Sequence[float | None], found: Sequence[float | None]) -> Score:
+    """Add the error of each photo's severity over its leaves, where it has one. With no leaf found, that is 0."""
+    errors = [abs(own - (ours or 0.0)) for own, ours in zip(true, found, strict=True) if own is not None]
+    if not errors:
+        return score
+    mean, interval = _average(np.array(errors))
+    return replace(
+        score,
+        metrics=score.metrics | {"severity_mae": mean},
+        intervals=score.intervals | {"severity_mae": interval},
+        severity_over="leaf",
+        severity_images=len(errors),
     )
 
 

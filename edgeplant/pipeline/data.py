@@ -11,12 +11,12 @@ from typing import Any
 from edgeplant.compress import techniques
 from edgeplant.data.dataset import BACKGROUND, Dataset, Sample
 from edgeplant.data.load import load_dataset
-from edgeplant.data.model_classes import merged_for
+from edgeplant.data.model_classes import merged_for, without_leaves
 from edgeplant.data.subsets import limit_train
 from edgeplant.pipeline.external import has_idle_map, refuse_idle_map
 from edgeplant.pipeline.parents import read_parent
 from edgeplant.runtime.errors import EdgeplantError
-from edgeplant.runtime.vote import is_healthy
+from edgeplant.runtime.vote import is_healthy, is_leaf
 from edgeplant.store.recipe import Recipe, resolve_recipe
 from edgeplant.store.run import Run
 from edgeplant.store.study import run_for
@@ -76,9 +76,10 @@ def read_for_training(recipe: Recipe) -> tuple[Task | TwoStageTask, Dataset]:
         log.warning("external.label_map is not used, since the recipe names no external dataset.")
     dataset = load_dataset(recipe.data)
     task = task_for(dataset, recipe.task)
-    dataset = task.view(dataset)
     if recipe.train.init:
-        dataset = merged_for(dataset, read_parent(recipe.train.init).classes)
+        dataset = view_for_model(task, dataset, read_parent(recipe.train.init).classes)
+    else:
+        dataset = task.view(dataset)
     dataset = limit_train(dataset, recipe.train.limit)
     check_splits(dataset)
     if rule := task.postprocess_overrides(recipe, dataset.classes).get("severity"):
@@ -92,7 +93,18 @@ def read_for_training(recipe: Recipe) -> tuple[Task | TwoStageTask, Dataset]:
 
 def read_for_run(recipe: Recipe, task: BaseTask, run: Run) -> Dataset:
     """Read the recipe's dataset as its task sees it, with each photo that the run knew in the split that it had."""
-    return task.view(load_dataset(recipe.data)).with_splits(run.splits())
+    return view_for_model(task, load_dataset(recipe.data), run.classes).with_splits(run.splits())
+
+
+def view_for_model(task: BaseTask, dataset: Dataset, classes: Sequence[str]) -> Dataset:
+    """The dataset as its task sees it, for a trained model of these classes.
+
+    A mask marks the leaf whether or not it is sought, so a model of lesions alone is not asked for it.
+    """
+    viewed = task.view(dataset)
+    if dataset.kind == "masks" and viewed.kind == "shapes" and not any(map(is_leaf, classes)):
+        viewed = without_leaves(viewed)
+    return merged_for(viewed, classes)
 
 
 def other_inputs(recipe: Recipe) -> list[Path]:

@@ -15,11 +15,12 @@ from edgeplant.metrics.confidence import reliability
 from edgeplant.metrics.intervals import wilson
 from edgeplant.metrics.transfer import SideBySide
 from edgeplant.report.confidence import Mistake, mistakes_picture, reliability_plots
-from edgeplant.report.plots import score_picture
+from edgeplant.report.object_mistakes import object_cells
+from edgeplant.report.plots import confusion_matrix, score_picture
 from edgeplant.runtime.files import write_atomic, write_csv, write_document
 from edgeplant.runtime.products import Product
 from edgeplant.runtime.results import Result
-from edgeplant.store.score import Reliability, Score
+from edgeplant.store.score import CONFUSION, Reliability, Score
 from edgeplant.store.study import MISTAKES
 from edgeplant.tasks import get_task
 
@@ -61,14 +62,17 @@ class Evaluation:
 
     @property
     def mistakes(self) -> list[Mistake]:
-        """The few wrong answers that are the most confident."""
+        """The few wrong answers that are the most confident. Of a detector's, half are those that miss the most."""
         task = get_task(self.score.task)
         mistakes = []
         for sample, answer in self.rows:
-            if claim := task.mistake(answer, sample):
-                said, confidence = claim
-                mistakes.append(Mistake(sample, answer, said, confidence))
-        return heapq.nlargest(MOST_MISTAKES, mistakes, key=lambda mistake: mistake.confidence)
+            claim, missed = task.mistake(answer, sample), task.missed(answer, sample)
+            if claim or missed:
+                said, confidence = claim or ("nothing", 0.0)
+                mistakes.append(Mistake(sample, answer, said, confidence, missed))
+        mistakes.sort(key=lambda mistake: -mistake.confidence)
+        surest, rest = mistakes[: MOST_MISTAKES // 2], mistakes[MOST_MISTAKES // 2 :]
+        return surest + heapq.nlargest(MOST_MISTAKES // 2, rest, key=lambda mistake: mistake.missed or 0)
 
     def to_dict(self) -> dict[str, Any]:
         calibration = self.reliability
@@ -97,6 +101,8 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> None:
     title = f"{evaluation.split}, {score.images} photos"
     write_document(folder / SCORE, EVALUATION_VERSION, evaluation.to_dict())
     write_atomic(folder / score.picture_file, score_picture(score, title))
+    if score.product is Product.BOXES:
+        write_atomic(folder / CONFUSION, confusion_matrix(score, title))
     if calibration := evaluation.reliability:
         write_atomic(folder / RELIABILITY, reliability_plots(calibration, title))
     if mistakes := evaluation.mistakes:
@@ -115,7 +121,10 @@ def _prediction_table(evaluation: Evaluation) -> dict[str, list[Any]]:
         "predicted": ["; ".join(answer.labels) or answer.label for _, answer in rows],
         "confidence": [answer.confidence for _, answer in rows],
     }
-    if score.product is Product.CLASS_MAP:
+    if score.product is Product.BOXES:
+        cells = [object_cells(answer, sample) for sample, answer in rows]
+        columns |= {heading: [row[heading] for row in cells] for heading in cells[0]}
+    if score.severity_over is not None:
         task = get_task(score.task)
         heading = f"severity_over_{score.severity_over}"
         columns[f"true_{heading}"] = [task.truth(sample, answer).severity for sample, answer in rows]
@@ -137,4 +146,5 @@ def _mistake_to_dict(mistake: Mistake) -> dict[str, Any]:
         "true": mistake.sample.labels,
         "predicted": mistake.said,
         "confidence": mistake.confidence,
+        **({} if mistake.missed is None else {"missed": mistake.missed}),
     }

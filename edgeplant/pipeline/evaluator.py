@@ -15,7 +15,7 @@ from edgeplant.data.unlabelled import read_unlabelled
 from edgeplant.devices.device import Device
 from edgeplant.devices.link import Link, link_to
 from edgeplant.metrics.transfer import SideBySide
-from edgeplant.pipeline.data import warn_of_leak
+from edgeplant.pipeline.data import view_for_model, warn_of_leak
 from edgeplant.pipeline.eval_model import EvalModel, open_bundle, open_model, open_staged
 from edgeplant.pipeline.evaluation import Evaluation, write_evaluation
 from edgeplant.pipeline.export.staged import StagedBundle
@@ -75,7 +75,7 @@ def score_split(model: EvalModel, dataset: Dataset, split: str) -> Evaluation:
         raise EdgeplantError(f"{dataset.root} has no {split} photos. Give --split one of: {found}, all.")
     task = get_task(model.task)
     already_logged = len(dataset.skipped)
-    dataset = task.view(replace(dataset, samples=dataset.split(split)))
+    dataset = view_for_model(task, replace(dataset, samples=dataset.split(split)), model.classes)
     # A vote's view calls a leaf without lesions healthy, whatever the model's name for that class is.
     dataset = in_model_classes(dataset, model.classes, any_healthy=bool(task.parts))
     samples = []

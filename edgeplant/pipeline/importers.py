@@ -55,7 +55,8 @@ def import_ultralytics(
 
     checkpoint = read_checkpoint(path)
     recipe = recipe.with_defaults({"model.imgsz": checkpoint.size_wh}).changed({"model.name": checkpoint.name})
-    check_checkpoint_settings(recipe)
+    task = network_task(checkpoint.task)
+    check_checkpoint_settings(recipe, task)
     if max(recipe.model.imgsz) != max(checkpoint.size_wh):
         log.warning(
             "%s was trained at %d px and is exported at %dx%d. The gate does not judge what that costs.",
@@ -63,7 +64,6 @@ def import_ultralytics(
             max(checkpoint.size_wh),
             *recipe.model.imgsz,
         )
-    task = network_task(checkpoint.task)
     recipe = shaped_like_camera(recipe, task, camera_wh, checkpoint.network)
     network = checkpoint.network(recipe.model.imgsz)
     dataset = in_model_classes(task.view(load_dataset(recipe.data)), checkpoint.classes)
@@ -74,7 +74,9 @@ def import_ultralytics(
         task=task.name,
         classes=checkpoint.classes,
         preprocess=replace(task.preprocess(recipe.model), antialias=False),  # as it saw photos in training
-        postprocess=task.postprocess(dataset, network),
+        postprocess=replace(
+            task.postprocess(dataset, network), **task.postprocess_overrides(recipe, checkpoint.classes)
+        ),
         trained_on=TrainedOn(frozenset(sample.digest for sample in dataset.split("train"))),
         export_info=_export_info(path, recipe),
     )

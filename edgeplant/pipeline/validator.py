@@ -17,6 +17,7 @@ from edgeplant.pipeline.photos import PreparedData
 from edgeplant.report.plots import training_curves
 from edgeplant.runtime.decode import SCORING_CONFIDENCE, Outputs, Postprocess
 from edgeplant.runtime.files import write_atomic
+from edgeplant.runtime.products import Product
 from edgeplant.runtime.provenance import RunInfo
 from edgeplant.runtime.results import Result
 from edgeplant.store import run as runs
@@ -50,7 +51,11 @@ class Validator:
         return replace(own, **overrides)
 
     def results(
-        self, samples: Sequence[Sample], batch_size: int = 4, floor: float = SCORING_CONFIDENCE
+        self,
+        samples: Sequence[Sample],
+        batch_size: int = 4,
+        floor: float = SCORING_CONFIDENCE,
+        post: Postprocess | None = None,
     ) -> list[Result]:
         """Answer decoded photos, keeping all that is found with a confidence over `floor`."""
         preprocess = self.prepared.task.preprocess(self.recipe.model)
@@ -65,7 +70,7 @@ class Validator:
             samples=samples,
             pixels=self.prepared.pixels(preprocess),
             preprocess=preprocess,
-            postprocess=self.untuned,
+            postprocess=post or self.untuned,
             classes=self.prepared.dataset.classes,
             floor=floor,
         )
@@ -87,11 +92,12 @@ class Validator:
         """Choose the thresholds, score with them, and write the weights, the curves and the record to `out`."""
         task = self.prepared.task
         val = self.prepared.dataset.split("val")
-        val_results = self.results(val)
-        postprocess = self._tuned(val_results, val_chooses)
+        suppressing = self._suppressing(val if val_chooses else self.prepared.dataset.split("train"))
+        val_results = self.results(val, post=suppressing)
+        postprocess = self._tuned(suppressing, val_results, val_chooses)
         score = task.score(val_results, val, postprocess)
         if external := self.prepared.external_test:
-            external_score = task.score(self.results(external), external, postprocess)
+            external_score = task.score(self.results(external, post=postprocess), external, postprocess)
             info = replace(info, external_test=external_score.to_dict())
         run = Run(
             folder=out,
@@ -112,15 +118,23 @@ class Validator:
         run.save()
         return run
 
-    def _tuned(self, val_results: Sequence[Result], val_chooses: bool) -> Postprocess:
+    def _suppressing(self, samples: Sequence[Sample]) -> Postprocess:
+        """The decoding with its way of thinning out boxes chosen on these photos, unless that is settled."""
+        export = self.recipe.export
+        is_given = export.iou is not None or export.nms_across_classes is not None
+        if is_given or self.recipe.train.mode == "unchanged" or Product.BOXES not in self.untuned.produces:
+            return self.untuned
+        return self.prepared.task.tune_suppression(self.untuned, self.results(samples, floor=EPOCH_CONFIDENCE), samples)
+
+    def _tuned(self, post: Postprocess, val_results: Sequence[Result], val_chooses: bool) -> Postprocess:
         task = self.prepared.task
         dataset = self.prepared.dataset
         if self.recipe.export.conf is not None:
-            return replace(self.untuned, confidence=self.recipe.export.conf)
+            return replace(post, confidence=self.recipe.export.conf)
         if val_chooses:
-            return task.tune_thresholds(self.untuned, val_results, dataset.split("val"))
+            return task.tune_thresholds(post, val_results, dataset.split("val"))
         train = dataset.split("train")
-        return task.tune_thresholds(self.untuned, self.results(train), train)
+        return task.tune_thresholds(post, self.results(train, post=post), train)
 
     def _epoch_score(self, samples: Sequence[Sample], batch_size: int) -> Score:
         return self.prepared.task.score(self.results(samples, batch_size, EPOCH_CONFIDENCE), samples, self.untuned)

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 
 from edgeplant.data.dataset import Sample
+from edgeplant.report.object_mistakes import LEGEND, draw_against_labels
 from edgeplant.report.pages import AMBER, GREEN, new_figure, plain_text, png_of
 from edgeplant.runtime.overlay import draw_on
 from edgeplant.runtime.photos import read_photo
@@ -20,6 +22,8 @@ from edgeplant.store.score import Reliability
 
 _COLUMNS = 4
 _TILE_PIXELS = 320
+_OBJECT_COLUMNS = 3
+_OBJECT_TILE_PIXELS = 440
 _LONGEST_LINE = 44  # characters of a caption
 _LONGEST_PHOTO_NAME = 42
 
@@ -32,6 +36,7 @@ class Mistake:
     answer: Result
     said: str
     confidence: float
+    missed: int | None = None  # its labelled objects that were not found; None: the task does not look for them
 
 
 @plain_text
@@ -72,23 +77,35 @@ def _draw_risk_coverage(axes: Axes, reliability: Reliability) -> None:
 @plain_text
 def mistakes_picture(mistakes: Sequence[Mistake]) -> bytes:
     """Draw each photo with the model's answer on it, in a grid, as PNG."""
-    rows = math.ceil(len(mistakes) / _COLUMNS)
-    figure = new_figure(2.5 * _COLUMNS, 2.9 * rows)
-    cells = figure.subplots(rows, _COLUMNS, squeeze=False).ravel()
+    of_objects = mistakes[0].missed is not None
+    columns, inches = (_OBJECT_COLUMNS, 3.6) if of_objects else (_COLUMNS, 2.5)
+    rows = math.ceil(len(mistakes) / columns)
+    aspect = min(1.0, max(mistake.sample.size_wh[1] / mistake.sample.size_wh[0] for mistake in mistakes))
+    figure = new_figure(inches * columns, (inches * aspect + 0.45) * rows + 0.3 * of_objects)
+    cells = figure.subplots(rows, columns, squeeze=False).ravel()
     for axes in cells:
         axes.set_axis_off()
     for axes, mistake in zip(cells, mistakes, strict=False):
-        picture = draw_on(read_photo(mistake.sample.path), mistake.answer, _TILE_PIXELS)
+        photo = read_photo(mistake.sample.path)
+        if of_objects:
+            picture = draw_against_labels(photo, mistake.answer, mistake.sample, _OBJECT_TILE_PIXELS)
+        else:
+            picture = draw_on(photo, mistake.answer, _TILE_PIXELS)
         axes.imshow(cv2.cvtColor(picture, cv2.COLOR_BGR2RGB))
         axes.set_title(_caption(mistake), fontsize=7)
+    if of_objects:
+        keys = [Patch(facecolor=np.divide(bgr[::-1], 255).tolist(), edgecolor="grey") for bgr in LEGEND.values()]
+        figure.legend(keys, list(LEGEND), loc="outside upper center", ncols=len(keys), frameon=False)
     return png_of(figure)
 
 
 def _caption(mistake: Mistake) -> str:
-    claim = f"said {mistake.confidence:.0%} {mistake.said}"
+    claim = f"said {mistake.confidence:.0%} {mistake.said}" if mistake.confidence else "no false box"
     if mistake.answer.unsure:
         claim += " (unsure)"
     truth = f"labelled {', '.join(mistake.sample.labels)}" if mistake.sample.labels else "labelled nothing"
+    if mistake.missed is not None and mistake.sample.shapes:
+        truth = f"missed {mistake.missed} of {len(mistake.sample.shapes)}"
     name = mistake.sample.name
     if len(name) > _LONGEST_PHOTO_NAME:
         name = "…" + name[-(_LONGEST_PHOTO_NAME - 1) :]  # its end tells it from the others

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from edgeplant.report.pages import new_figure, plain_text, png_of, short_name
 from edgeplant.runtime.results import UNCLASSIFIABLE
+from edgeplant.runtime.vote import BACKGROUND
 from edgeplant.store.run import Epoch
 from edgeplant.store.score import Picture, Score, metric_name
 
@@ -105,6 +106,9 @@ def confusion_matrix(score: Score, title: str) -> bytes:
         xlabel = ""
     else:
         counts = np.array(score.confusion)
+        if len(counts) > len(names):
+            names.append(BACKGROUND)
+            title += f": objects at confidence {score.confidence:.2f}, IoU 0.5"
         columns = [*names, UNCLASSIFIABLE][: counts.shape[1]]  # only a vote has the last
         totals = counts.sum(axis=1, keepdims=True)
         xlabel = "Predicted"

@@ -48,6 +48,8 @@ class ModelEntry:
         entry = asdict(self)
         size_wh = entry["preprocess"].pop("size_wh")
         input_format = entry.pop("input_format")
+        if not self.postprocess.nms_across_classes:  # a runtime that lacks the key refuses the bundle
+            del entry["postprocess"]["nms_across_classes"]
         entry["input"] = {"size_wh": size_wh, **input_format}
         return entry
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import colorsys
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
@@ -35,6 +36,8 @@ def caption(result: Result, confidences: bool = True) -> str:
         text = _label_caption(result, confidences)
     if result.segments is not None:
         text += f"; {_severity(result.segments)}"
+    elif (severity := result.severity) is not None:
+        text += f"; severity {severity:.1%}"
     return text
 
 
@@ -68,11 +71,16 @@ def write_overlay(bgr: np.ndarray, result: Result, path: Path, text: str = "") -
     path.write_bytes(cv2.imencode(".jpg", draw(bgr, result, longest, text=text))[1].tobytes())
 
 
-def draw_on(bgr: np.ndarray, result: Result, longest: int, confidences: bool = True) -> np.ndarray:
-    """A BGR picture of the photo with its boxes and outlines, its longer side scaled to `longest`."""
+def scaled_to(bgr: np.ndarray, longest: int) -> tuple[np.ndarray, float]:
+    """A copy of the photo whose longer side is `longest`, and the factor by which it was scaled."""
     scale = longest / max(bgr.shape[:2])
     size_wh = [max(1, round(side * scale)) for side in bgr.shape[1::-1]]
-    picture = cv2.resize(bgr, size_wh, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
+    return cv2.resize(bgr, size_wh, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC), scale
+
+
+def draw_on(bgr: np.ndarray, result: Result, longest: int, confidences: bool = True) -> np.ndarray:
+    """A BGR picture of the photo with its boxes and outlines, its longer side scaled to `longest`."""
+    picture, scale = scaled_to(bgr, longest)
     if result.segments is not None:
         _draw_segments(picture, result.segments, lesions=Product.BOXES not in result.produces)
     _draw_boxes(picture, result, scale, confidences)
@@ -124,26 +132,46 @@ def _draw_boxes(picture: np.ndarray, result: Result, scale: float, confidences: 
         cv2.addWeighted(tinted, _TINT, picture, 1 - _TINT, 0, dst=picture)
     # The caption names a lone class, and a name is often larger than its lesion.
     with_names = len(set(colors)) > 1 or result.votes == {}
-    for index in reversed(range(len(boxes))):  # the most confident on top
-        left, top, right, bottom = (boxes.xyxy[index] * scale).round().astype(int).tolist()
-        cv2.rectangle(picture, (left, top), (right, bottom), colors[index], thickness=1 if boxes.masks else 2)
+    corners = (boxes.xyxy * scale).round().astype(int).tolist()
+    for xyxy, color in zip(reversed(corners), reversed(colors), strict=True):  # the most confident on top
+        cv2.rectangle(picture, xyxy[:2], xyxy[2:], color, thickness=1 if boxes.masks else 2)
+    tags = Tags(picture)
+    leaves = {leaf.box: leaf for leaf in result.leaves}
+    for index in dict.fromkeys([*leaves, *range(min(len(boxes), _MOST_NAMED))]):
         words = []
         if with_names:
             words.append(result.classes[boxes.class_id[index]])
         if confidences:
             words.append(f"{boxes.confidence[index]:.0%}")
-        if words and index < _MOST_NAMED:
-            _draw_tag(picture, " ".join(words), (left, top), colors[index])
+        if index in leaves:
+            words.append(f"severity {leaves[index].severity:.1%}")
+        if words:
+            tags.write(" ".join(words), corners[index], colors[index])
 
 
-def _draw_tag(picture: np.ndarray, text: str, corner_xy: tuple[int, int], color: tuple[int, ...]) -> None:
-    """Write on a coloured tag above a box's top left corner, moved so that it stays in the picture."""
-    font_scale = max(0.4, picture.shape[1] / 2200)
-    (width, height), _ = cv2.getTextSize(text, _FONT, font_scale, thickness=1)
-    x = max(0, min(corner_xy[0], picture.shape[1] - width - 2))
-    y = max(corner_xy[1], height + 4)
-    cv2.rectangle(picture, (x, y - height - 4), (x + width + 2, y), color, cv2.FILLED)
-    cv2.putText(picture, text, (x + 1, y - 3), _FONT, font_scale, (0, 0, 0), 1, cv2.LINE_AA)
+class Tags:
+    """Writes captions on coloured tags beside boxes. None covers an earlier one: without room, it is left out."""
+
+    def __init__(self, picture: np.ndarray) -> None:
+        self._picture = picture
+        self._font_scale = max(0.4, picture.shape[1] / 2200)
+        self.taken: list[tuple[int, int, int, int]] = []  # the tags so far, as xyxy
+
+    def write(self, text: str, xyxy: Sequence[int], color: tuple[int, ...]) -> None:
+        """Put a tag above the box, or else as high up inside it as there is room, or else below it."""
+        (text_width, text_height), _ = cv2.getTextSize(text, _FONT, self._font_scale, thickness=1)
+        width, height = text_width + 3, text_height + 6
+        picture_height, picture_width = self._picture.shape[:2]
+        left = max(0, min(xyxy[0], picture_width - width))
+        for wanted_top in range(xyxy[1] - height, xyxy[3] + height, height):
+            top = max(0, min(wanted_top, picture_height - height))
+            right, bottom = left + width, top + height
+            if any(left < x1 and x0 < right and top < y1 and y0 < bottom for x0, y0, x1, y1 in self.taken):
+                continue
+            self.taken.append((left, top, right, bottom))
+            self._picture[top:bottom, left:right] = color
+            cv2.putText(self._picture, text, (left + 1, bottom - 4), _FONT, self._font_scale, (0, 0, 0), 1, cv2.LINE_AA)
+            return
 
 
 def _color(class_id: int) -> tuple[int, ...]:

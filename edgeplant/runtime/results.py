@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from edgeplant.runtime.leaves import Leaf, leaves_of, pooled_severity
 from edgeplant.runtime.masks import Mask
 from edgeplant.runtime.products import LABELS, Product, Products
-from edgeplant.runtime.segments import Segments
+from edgeplant.runtime.segments import Segments, Severity
 
 UNCLASSIFIABLE = "unclassifiable"  # the label of a leaf on which nothing voted
 UNSURE = "unsure"  # the label where a model abstains
@@ -75,12 +76,15 @@ class Result:
     votes: dict[str, int] | None = None  # disease -> its lesions, or their pixels; the winner first
     unsure: bool | None = None  # from a classifier that may abstain; its `labels` still hold its best guess
     multi_label: bool = False  # from a classifier that may give a photo several labels, or none
+    severity_rule: Severity | None = None  # from a model of instances that outlines both leaves and lesions
 
     @classmethod
-    def of_boxes(cls, boxes: Boxes, classes: tuple[str, ...], image: str | None = None) -> Result:
+    def of_boxes(
+        cls, boxes: Boxes, classes: tuple[str, ...], image: str | None = None, severity_rule: Severity | None = None
+    ) -> Result:
         """A detector's result, whose labels are the classes that have a box."""
         probabilities, labels = _classes_found(boxes, classes)
-        return cls(classes, probabilities, labels, image, boxes)
+        return cls(classes, probabilities, labels, image, boxes, severity_rule=severity_rule)
 
     @classmethod
     def of_segments(cls, segments: Segments, probabilities: np.ndarray, image: str | None = None) -> Result:
@@ -117,8 +121,15 @@ class Result:
 
     @property
     def severity(self) -> float | None:
-        """The share of the leaf that is lesion. None without a segmenter, or where it finds no leaf."""
-        return None if self.segments is None else self.segments.severity
+        """The share of the leaf, or of all the `leaves`, that is lesion. None where no leaf is outlined."""
+        return pooled_severity(self.leaves) if self.segments is None else self.segments.severity
+
+    @property
+    def leaves(self) -> tuple[Leaf, ...]:
+        """Each leaf with its own severity, from a model of instances that outlines both leaves and lesions."""
+        if self.severity_rule is None or self.boxes is None or self.boxes.masks is None:
+            return ()
+        return leaves_of(self.boxes.masks, self.boxes.class_id, self.severity_rule)
 
     @property
     def confidence(self) -> float | None:
@@ -155,6 +166,13 @@ class Result:
             document.update(self.segments.to_dict())
         if self.boxes is not None:
             document["boxes"] = _box_documents(self.boxes, self.classes)
+        if self.severity_rule is not None:
+            leaves = self.leaves
+            severity = pooled_severity(leaves)
+            grade = None if severity is None else self.severity_rule.grade(severity)
+            document.update(severity=severity, severity_over=self.severity_rule.over, grade=grade)
+            for leaf in leaves:
+                document["boxes"][leaf.box].update(severity=leaf.severity, grade=leaf.grade, lesions=list(leaf.lesions))
         return document
 
 

@@ -180,4 +180,8 @@ class ExportSettings(Section):
     max_drop: float = Field(default=1.0, ge=0)  # points of val score that quantization may cost
     mixed: bool = False  # if INT8 fails that gate, return the fewest layers to float
     conf: float | None = Field(default=None, gt=0, lt=1)  # the least confidence of a box; None: chosen on val
+    # Of two boxes that overlap by more than `iou`, the less confident goes: within a class, or across all. With
+    # neither, a training chooses both on val.
+    iou: float | None = Field(default=None, gt=0, le=1)
+    nms_across_classes: bool | None = None
     calibration: CalibrationSettings = CalibrationSettings()

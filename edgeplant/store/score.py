@@ -23,6 +23,7 @@ _METRIC_NAMES = {
     "severity_mae": "severity error",
     "answered_accuracy": "accuracy on the answered",
 }
+CONFUSION = "confusion.png"
 # The keys that a segmenter's stored metrics gain, each with the ClassScore field that it lists by class.
 _BY_CLASS = {"iou": "iou", "dice_by_class": "f1"}
 
@@ -111,11 +112,12 @@ class Score:
     main_metric: str  # the one that gates and searches go by
     loss: float  # finer than the main metric, and lower is better; it picks the epoch and guards against luck
     per_class: tuple[ClassScore, ...]
-    confusion: list[list[int]] | None  # [true][predicted], a vote's with unclassifiable last; None for several labels
+    # [true][predicted]; None for several labels. A vote's ends with unclassifiable, and objects' with the background.
+    confusion: list[list[int]] | None
     loss_name: str = "loss"
     confidence: float | None = None  # the threshold at which boxes count for precision and recall
     small_objects: int | None = None
-    severity_over: str | None = None  # `leaf` or `frame`, where pixels are scored
+    severity_over: str | None = None  # `leaf` or `frame`, where severity is scored
     severity_images: int | None = None  # the photos that have a true severity
 
     @property
@@ -140,7 +142,7 @@ class Score:
 
     @property
     def picture_file(self) -> str:
-        return "pr-curves.png" if self.picture is Picture.PR_CURVES else "confusion.png"
+        return "pr-curves.png" if self.picture is Picture.PR_CURVES else CONFUSION
 
     def describe(self, metric: str | None = None) -> str:
         """A metric, by default the main one, in words: `accuracy 96.7% (95% interval 93.6 to 98.3, 242 photos)`."""

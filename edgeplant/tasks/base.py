@@ -123,6 +123,10 @@ class BaseTask(Protocol):
         claims = [(name, float(answer.probabilities[answer.classes.index(name)])) for name in wrong]
         return max(claims, key=lambda claim: claim[1], default=None)
 
+    def missed(self, answer: Result, sample: Sample) -> int | None:
+        """How many of the photo's labelled objects an answer lacks. None unless the task looks for objects."""
+        return None
+
 
 class Task(BaseTask, Protocol):
     """A task of one network. Only the methods that make or take a network, a `TrainSpec` or a loss may import torch."""
@@ -161,6 +165,10 @@ class Task(BaseTask, Protocol):
 
     def postprocess(self, dataset: Dataset, network: Network) -> Postprocess:
         """The network's decoding, before `postprocess_overrides` and before any threshold is chosen."""
+
+    def tune_suppression(self, post: Postprocess, results: Sequence[Result], samples: Sequence[Sample]) -> Postprocess:
+        """The decoding with its way of thinning out boxes chosen on these photos, whose results `post` decoded."""
+        return post
 
     def tune_thresholds(self, post: Postprocess, results: Sequence[Result], samples: Sequence[Sample]) -> Postprocess:
         """The decoding with its thresholds chosen on these photos, whose results were decoded `for_scoring`."""

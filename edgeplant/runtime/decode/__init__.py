@@ -28,8 +28,9 @@ class Postprocess:
     confidence: float | None = None  # yolo, rcnn: the least that a box must have
     strides: tuple[int, ...] = ()  # yolo: of its grids
     nms_iou: float = 0.7  # yolo: of two boxes of one class that overlap by more, the less confident goes
+    nms_across_classes: bool = False  # yolo, rcnn: so does one of another class
     best_class_only: bool = False  # yolo: a place gives one box, even if a second class is confident enough there
-    severity: Severity | None = None  # pixels: which classes are leaf and lesion, and the grades
+    severity: Severity | None = None  # pixels, or instances: which classes are leaf and lesion, and the grades
     temperature: float = 1.0  # softmax: by which the logits are divided
     unsure_below: float | None = None  # softmax: the confidence under which it abstains
     colours: Colours | None = None  # softmax: it also abstains on a photo whose colours are unlike these
@@ -66,7 +67,8 @@ class Postprocess:
 
     def suppressing_as(self, other: Postprocess) -> Postprocess:
         """This decoding, with another's way of thinning out boxes that overlap."""
-        return replace(self, nms_iou=other.nms_iou, best_class_only=other.best_class_only)
+        names = "nms_iou", "nms_across_classes", "best_class_only"
+        return replace(self, **{name: getattr(other, name) for name in names})
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Postprocess:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import cv2
 import numpy as np
 
 from edgeplant.runtime.masks import Mask
@@ -35,15 +36,30 @@ def over_windows(decode: Callable[[Postprocess, Outputs, int, tuple[int, int], W
                 for outputs, window in zip(runs, layout.windows, strict=True)
             ]
 
+        def result(boxes: Boxes) -> Result:
+            if post.nms_across_classes:
+                boxes = without_overlaps(boxes, post.nms_iou, across_classes=True)
+            return Result.of_boxes(boxes, classes, image, post.severity)
+
         if len(layout.windows) == 1:
-            return Result.of_boxes(each_window(post)[0], classes, image)
+            return result(each_window(post)[0])
         # Boxes below the threshold can shape those above it. Decoding them too gives the answer that was scored.
         assert post.confidence is not None
         merged = merge(each_window(replace(post, confidence=_TRUSTED * post.confidence)), layout)
         confident = np.flatnonzero(merged.confidence >= post.confidence)[:MAX_BOXES]
-        return Result.of_boxes(merged.take(confident), classes, image)
+        return result(merged.take(confident))
 
     return decoder
+
+
+def without_overlaps(boxes: Boxes, iou: float, across_classes: bool) -> Boxes:
+    """Drop each box that overlaps a surer one by more than `iou`: one of its class, or of any."""
+    if len(boxes) < 2:
+        return boxes
+    xywh = np.concatenate([boxes.xyxy[:, :2], boxes.xyxy[:, 2:] - boxes.xyxy[:, :2]], axis=1)
+    groups = np.zeros_like(boxes.class_id) if across_classes else boxes.class_id
+    kept = cv2.dnn.NMSBoxesBatched(xywh.tolist(), boxes.confidence.tolist(), groups.tolist(), 0.0, iou)
+    return boxes.take(np.sort(np.asarray(kept, np.intp).ravel()))
 
 
 def _with_area(boxes: Boxes) -> Boxes:

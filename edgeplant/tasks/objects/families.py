@@ -140,6 +140,8 @@ def check(recipe: Recipe, outlined: bool) -> None:
         refuse_keys(recipe, ["train.crop_teacher"], f"{name}, but only to a yolo-BACKBONE's class head")
     if not outlined and not family.detect_has_depth:
         refuse_keys(recipe, ["model.depth"], f"{name}, which has no repeated blocks of its own")
+    if family.dynamic_outputs and not recipe.export.nms_across_classes:
+        refuse_keys(recipe, ["export.iou"], f"{name}, which thins out each class's boxes in its own graph")
     for (key, value), reason in family.refused.items():
         if recipe.flat()[key] == value:
             raise EdgeplantError(f"{name} cannot be exported with {key} {value}: {reason}")

@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from edgeplant.data.class_maps import leaf_severity_rule
 from edgeplant.data.dataset import Dataset, Sample
 from edgeplant.data.objects import as_objects, object_mask
 from edgeplant.data.subsets import objects_in_windows
 from edgeplant.metrics.detection import best_confidence, judge, score_objects
-from edgeplant.metrics.matching import FALSE, found_objects, match, same_objects, shared_objects, true_objects
+from edgeplant.metrics.matching import FALSE, outcome_of, same_objects, shared_objects
+from edgeplant.metrics.segmentation import with_severity_error
+from edgeplant.metrics.suppression import best_suppression
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.preprocess import Preprocess
@@ -38,13 +41,10 @@ if TYPE_CHECKING:
 TINY_PIXELS = 8  # the side of a cell of the finest grid
 MANY_TINY = 0.1  # the share of labels that resizing may shrink below that without a warning
 TILES_PER_OCCUPIED_TILE = 1.5  # about how many tiles an epoch draws, for each that shows an object
-_TRAINING = (
-    *(key for key in COMPRESSION if key != "train.temperature"),
-    "train.freeze",
-    "train.crop_teacher",
-    "train.mosaic",
-    "train.passes",
-)
+_TRAINING = ("train.freeze", "train.crop_teacher", "train.mosaic", "train.passes")
+_COMPRESSION = tuple(key for key in COMPRESSION if key != "train.temperature")  # a detector's scores are not softened
+_DECODING = ("export.conf", "export.iou", "export.nms_across_classes")
+_ACCEPTED = (*SCALING, *TILING, *_TRAINING, *_COMPRESSION, *_DECODING, "adapt.", "external.")
 
 
 @dataclass
@@ -55,7 +55,7 @@ class FindObjects(Task):
     outlined: bool
     default_model: str
     metrics: tuple[str, ...] = ("map50", "map50_95", "f1")
-    accepts: tuple[str, ...] = (*SCALING, *TILING, *_TRAINING, "export.conf", "adapt.", "external.")
+    accepts: tuple[str, ...] = _ACCEPTED
     taught_on_own_input: bool = True
 
     def produces(self, model: ModelSettings, dataset: Dataset) -> Products:
@@ -88,7 +88,7 @@ class FindObjects(Task):
         return families.find(model.name, self.outlined).backbone is None
 
     def view(self, dataset: Dataset) -> Dataset:
-        return as_objects(dataset, self.outlined)
+        return as_objects(dataset, self.outlined, whole_leaves=self.outlined)
 
     def preprocess(self, model: ModelSettings) -> Preprocess:
         return letterboxed(model)
@@ -158,13 +158,27 @@ class FindObjects(Task):
     def postprocess(self, dataset: Dataset, network: Network) -> Postprocess:
         return cast("Finder", network).postprocess
 
+    def postprocess_overrides(self, recipe: Recipe, classes: Sequence[str]) -> Mapping[str, Any]:
+        given = {"nms_iou": recipe.export.iou, "nms_across_classes": recipe.export.nms_across_classes}
+        overrides: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        if self.outlined and (rule := leaf_severity_rule(recipe.severity, classes)):
+            overrides["severity"] = rule
+        return overrides
+
+    def tune_suppression(self, post: Postprocess, results: Sequence[Result], samples: Sequence[Sample]) -> Postprocess:
+        return best_suppression(post, results, samples)
+
     def tune_thresholds(self, post: Postprocess, results: Sequence[Result], samples: Sequence[Sample]) -> Postprocess:
         assert post.confidence is not None
         return replace(post, confidence=best_confidence(judge(results, samples), post.confidence))
 
     def score(self, results: Sequence[Result], samples: Sequence[Sample], post: Postprocess) -> Score:
         assert post.confidence is not None
-        return score_objects(self.name, judge(results, samples), results[0].classes, post.confidence)
+        score = score_objects(self.name, judge(results, samples), results[0].classes, post.confidence)
+        if post.severity is None:
+            return score
+        true = [self.truth(sample, result).severity for sample, result in zip(samples, results, strict=True)]
+        return with_severity_error(score, true, [result.above(post.confidence).severity for result in results])
 
     def apply_thresholds(self, result: Result, post: Postprocess) -> Result:
         return result.above(post.confidence)
@@ -175,7 +189,9 @@ class FindObjects(Task):
         xyxy = np.array([shape.xyxy for shape in shapes]).reshape(-1, 4)
         class_id = np.array([classes.index(shape.label) for shape in shapes], int)
         masks = tuple(object_mask(shape, sample.size_wh) for shape in shapes) if self.outlined else None
-        return Result.of_boxes(Boxes(xyxy, np.ones(len(shapes)), class_id, masks), classes)
+        return Result.of_boxes(
+            Boxes(xyxy, np.ones(len(shapes)), class_id, masks), classes, severity_rule=like.severity_rule
+        )
 
     def agree(self, first: Result, second: Result) -> bool:
         assert first.boxes is not None and second.boxes is not None
@@ -188,21 +204,23 @@ class FindObjects(Task):
     def mistake(self, answer: Result, sample: Sample) -> tuple[str, float] | None:
         boxes = answer.boxes
         assert boxes is not None
-        truth = true_objects(sample, answer.classes, self.outlined)
-        false = np.flatnonzero(match(found_objects(boxes, sample.size_wh), truth)[:, 0] == FALSE)
+        false = np.flatnonzero(outcome_of(answer, sample).matches == FALSE)
         if not len(false):
             return None
         surest = false[0]
         return answer.classes[boxes.class_id[surest]], float(boxes.confidence[surest])
 
+    def missed(self, answer: Result, sample: Sample) -> int:
+        return len(outcome_of(answer, sample).missed)
+
 
 DETECT = FindObjects("detect", outlined=False, default_model="yolo11n")
-INSTANCES = FindObjects("instances", outlined=True, default_model="yolo11n-seg")
+INSTANCES = FindObjects("instances", outlined=True, default_model="yolo11n-seg", accepts=(*_ACCEPTED, "severity."))
 
 
-def check_checkpoint_settings(recipe: Recipe) -> None:
+def check_checkpoint_settings(recipe: Recipe, task: Task = DETECT) -> None:
     """Refuse the settings that do not apply to the export of a checkpoint that Ultralytics trained."""
     check_tiles(recipe)
     # Compression is part of training, and the recipe's training settings are not read here.
-    foreign = [key for key in foreign_keys(DETECT) if not key.startswith(COMPRESSION)]
+    foreign = [key for key in foreign_keys(task) if not key.startswith(COMPRESSION)]
     refuse_keys(recipe, [*foreign, "adapt.", "external.val"], "a checkpoint")

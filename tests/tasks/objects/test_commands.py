@@ -176,7 +176,8 @@ def test_a_masks_regions_are_instances_and_a_clean_leaf_is_ordinary(tmp_path, cl
             cv2.imwrite(str(tmp_path / "data" / folder / split / f"{number}.png"), picture)
     (tmp_path / "data/classes.txt").write_text("background\nleaf\nspot\n")
     dataset = get_task("instances").view(load_dataset(resolve_recipe(tmp_path / "data").data))
-    assert (dataset.classes, [len(sample.shapes) for sample in dataset.samples]) == (("spot",), counts)
+    assert dataset.classes == ("leaf", "spot")
+    assert [len(sample.shapes) - 1 for sample in dataset.samples] == counts
     model = ["--model", "mask-rcnn-resnet10t", "--no-pretrained", "--width", 0.125, "--stages", 2, "--imgsz", "96x64"]
     cli("train", tmp_path / "data", "--task", "instances", *model, "--epochs", 1, "--out", tmp_path / "run")
 
