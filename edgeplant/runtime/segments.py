@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import bisect
 import colorsys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
 
 from edgeplant.runtime.masks import Mask
+from edgeplant.runtime.regions import connected_regions
 
 MAX_CLASSES = 255  # a byte for each pixel, with one value kept for "ignore"
 GRADES = (0.001, 0.05, 0.10, 0.15)  # BRACOL's: healthy, very low, low, high, very high
@@ -50,36 +50,11 @@ class ClassMap:
         """The number of pixels of each class, (classes,)."""
         return np.bincount(self.class_id, self.lengths(), classes).astype(np.int64)
 
-    def patches(self, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
-        """Yield patches of 0 and 1, each with its corner, that show the classes which `wanted`, (classes,) bool, picks.
-
-        Rows without any of them part the patches, and are never painted.
-        """
-        runs = np.flatnonzero(wanted[self.class_id])
-        if not len(runs):
-            return
-        width = self.size_wh[0]
-        stops = self.ends[runs]
-        starts = np.where(runs, self.ends[runs - 1], 0)
-        tops, lefts = np.divmod(starts, width)
-        bottoms, rights = np.divmod(stops - 1, width)
-        wraps = bottoms > tops
-        after_gaps = np.flatnonzero(tops[1:] > bottoms[:-1] + 1) + 1
-        for first, stop in pairwise([0, *after_gaps.tolist(), len(runs)]):
-            own = slice(first, stop)
-            if wraps[own].any():
-                left, right = 0, width - 1
-            else:
-                left, right = int(lefts[own].min()), int(rights[own].max())
-            top = int(tops[first])
-            across = right - left + 1
-            # Where, in the flattened patch, it changes between outside and inside.
-            edges = np.zeros(2 * (stop - first) + 2, int)
-            edges[1:-1:2] = (tops[own] - top) * across + lefts[own] - left
-            edges[2:-1:2] = edges[1:-1:2] + stops[own] - starts[own]
-            edges[-1] = (bottoms[stop - 1] - top + 1) * across
-            inside = np.repeat(np.arange(len(edges) - 1).astype(np.uint8) & 1, edges[1:] - edges[:-1])
-            yield inside.reshape(-1, across), (left, top)
+    def spans(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pixels at which the stretches of the classes that `wanted`, (classes,) bool, picks start and stop."""
+        inside = np.concatenate(([False], wanted[self.class_id], [False]))
+        edges = np.concatenate(([0], self.ends))[inside[1:] != inside[:-1]]
+        return edges[::2], edges[1::2]
 
     def resized(self, size_wh: tuple[int, int]) -> ClassMap:
         if size_wh == self.size_wh:
@@ -125,21 +100,6 @@ class Severity:
         return cls(**{key: tuple(values) for key, values in stored.items()})
 
 
-class _Region(NamedTuple):
-    """A connected region within a patch of a class map. Its mask is made only if it is wanted."""
-
-    area: int
-    patch_corner_xy: tuple[int, int]
-    owners: np.ndarray  # the number of the region that each of the patch's pixels is in
-    number: int
-    xywh: tuple[int, int, int, int]  # within the patch
-
-    def mask(self) -> Mask:
-        left, top = self.patch_corner_xy
-        x, y, width, height = self.xywh
-        return Mask.of(self.owners[y : y + height, x : x + width] == self.number, (left + x, top + y))
-
-
 @dataclass(frozen=True, slots=True, eq=False)
 class Segments:
     """A segmenter's answer for one photo."""
@@ -169,13 +129,7 @@ class Segments:
         """The connected regions that these classes make together, largest first."""
         wanted = np.zeros(len(self.classes), bool)
         wanted[list(class_ids)] = True
-        found = []
-        for inside, corner_xy in self.class_map.patches(wanted):
-            _, owners, stats, _ = cv2.connectedComponentsWithStats(inside)
-            for number, (x, y, width, height, area) in enumerate(stats[1:].tolist(), start=1):  # 0 is the outside
-                found.append(_Region(area, corner_xy, owners, number, (x, y, width, height)))
-        found.sort(key=lambda region: -region.area)
-        return [region.mask() for region in found[:most]]
+        return connected_regions(*self.class_map.spans(wanted), self.class_map.size_wh[0], most)
 
     def to_dict(self) -> dict[str, Any]:
         areas = dict(zip(self.classes, self.areas.tolist(), strict=True))

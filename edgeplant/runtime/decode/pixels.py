@@ -29,15 +29,21 @@ def decode(
     def class_map(outputs: Outputs, window: Window) -> ClassMap:
         logits = _shown(outputs[0][0], window, layout.input_wh)
         left, top, right, bottom = window.xyxy
-        odds = logits - logits.max(axis=0)
-        np.exp(odds, out=odds)
-        odds /= odds.sum(axis=0)
-        peaks.append(odds.max(axis=(1, 2)))
+        peaks.append(_peak_probabilities(logits))
         return best_classes(logits, (right - left, bottom - top))
 
     maps = (class_map(outputs, window) for outputs, window in zip(runs, layout.windows, strict=True))
     whole = next(maps) if len(layout.windows) == 1 else _joined(maps, layout)
-    return Result.of_segments(Segments(classes, whole, post.severity), np.max(peaks, axis=0), image)
+    return Result.of_segments(Segments(classes, whole, post.severity), functools.reduce(np.maximum, peaks), image)
+
+
+def _peak_probabilities(logits: np.ndarray) -> np.ndarray:
+    """Each class's highest softmax over the grid."""
+    planes = logits.reshape(len(logits), -1)
+    odds = planes - planes.max(axis=0)
+    np.exp(odds, out=odds)
+    odds /= odds.sum(axis=0)
+    return odds.max(axis=1)
 
 
 def _joined(maps: Iterable[ClassMap], layout: Layout) -> ClassMap:
@@ -52,11 +58,12 @@ def _joined(maps: Iterable[ClassMap], layout: Layout) -> ClassMap:
 def _shown(logits: np.ndarray, window: Window, input_wh: tuple[int, int]) -> np.ndarray:
     """The logits without the padding. Where its edge cuts the grid's cells, they are first enlarged to the input."""
     stride = input_wh[0] // logits.shape[2]
-    edges = np.array([*window.corner_xy, *np.add(window.corner_xy, window.size_wh)])
-    if (edges % stride).any():
+    (x, y), (width, height) = window.corner_xy, window.size_wh
+    edges = (x, y, x + width, y + height)
+    if any(edge % stride for edge in edges):
         logits = np.array([cv2.resize(plane, input_wh) for plane in logits])
         stride = 1
-    left, top, right, bottom = edges // stride
+    left, top, right, bottom = (edge // stride for edge in edges)
     return logits[:, top:bottom, left:right]
 
 
