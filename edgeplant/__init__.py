@@ -19,8 +19,9 @@ __version__ = "0.1.0"
 
 
 def load(bundle: str | Path, threads: int | None = None, provider: str | None = None) -> Bundle:
-    """Open a bundle folder, ready to `predict`. `threads` defaults to the physical cores that we may use.
+    """Open a bundle folder, ready to `predict`.
 
+    `threads` defaults to a deployment's own, or else to the physical cores that we may use, up to 4.
     `provider` runs an OpenVINO bundle on the `GPU` or `NPU`.
     """
     from edgeplant.runtime.bundle import Bundle

@@ -67,10 +67,10 @@ class AgentLink(Link):
             profiles.append(replace(profile, device=device.to_dict()))
         return profiles
 
-    def _predictor(self, bundle: Path) -> Callable[[Path], Result]:
+    def _predictor(self, bundle: Path, check: bool) -> Callable[[Path], Result]:
         with showing_news("Loading") as on_news:
             (source,) = self._push([bundle])
-            self._ask("open", on_news, source=source, plan=self._untimed_plan())
+            self._ask("open", on_news, source=source, plan=self._untimed_plan() | {"check": check})
         manifest = read_manifest(bundle)
 
         def predict(photo: Path) -> Result:
@@ -93,7 +93,7 @@ class AgentLink(Link):
             settings = json.loads(json.dumps(dict(service), default=str))  # paths travel as text
             installer = {"module": _SERVICE_INSTALLER, "settings": settings}
         (source,) = self._push([bundle])
-        plan = self._untimed_plan()
+        plan = asdict(self.device.plan(choose_threads=True))
         with showing_news("Deploying") as on_news:
             return self._ask("deploy", on_news, source=source, home=self.device.deploy_to, plan=plan, extra=installer)
 

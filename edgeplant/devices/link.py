@@ -63,14 +63,14 @@ class Link(ABC):
             self._refuse_unless_runnable(bundle)
         return self._measure(bundles, plan)
 
-    def predictor(self, bundle: Path) -> Callable[[Path], Result]:
+    def predictor(self, bundle: Path, check: bool = True) -> Callable[[Path], Result]:
         """Return a function from a photo to the device's result, decoded for scoring.
 
-        It works until the next other call on this link.
+        It works until the next other call on this link. With `check`, the bundle's references are replayed first.
         """
         if not self.capabilities.scores_photos:
             raise self.transport.refusal("Scoring")
-        return self._predictor(bundle)
+        return self._predictor(bundle, check)
 
     def deploy(self, bundle: Path, service: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Install a bundle and switch over to it. `service` holds a field loop's settings, to write a unit for.
@@ -107,7 +107,7 @@ class Link(ABC):
     def _measure(self, bundles: Sequence[Path], plan: TimingPlan) -> list[Profile]:
         """Return a profile for each bundle, whose `device` is a `DeviceInfo.to_dict()` with this link's address."""
 
-    def _predictor(self, bundle: Path) -> Callable[[Path], Result]:
+    def _predictor(self, bundle: Path, check: bool) -> Callable[[Path], Result]:
         raise NotImplementedError
 
     def _deploy(self, bundle: Path, service: Mapping[str, Any] | None) -> dict[str, Any]:

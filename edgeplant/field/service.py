@@ -19,6 +19,7 @@ from edgeplant.field.server import parse_listening
 from edgeplant.field.settings import Settings
 from edgeplant.field.sources import open_source
 from edgeplant.field.state import State
+from edgeplant.runtime import deployed
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import read_document, write_atomic
 from edgeplant.runtime.manifest import read_manifest
@@ -116,7 +117,9 @@ def write(home: Path, wanted: dict[str, Any]) -> dict[str, Any]:
 def read_settings(path: Path) -> dict[str, Any]:
     """Return the arguments of `run`. Unless the file says otherwise, the engine is set as it was checked."""
     stored = read_document(path, FORMAT_VERSION)
-    release = read_document(Path(stored["bundle"]).with_name("release.json"), FORMAT_VERSION)
+    release = read_document(Path(stored["bundle"]).with_name(deployed.RECORD), deployed.FORMAT_VERSION)
+    if deployed.THREAD_TIMINGS in release:
+        release["threads"] = None  # the bundle takes them by itself, and the loop may then spare some for its decoder
     settings = {key: release[key] for key in ("threads", "provider")} | stored
     return {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
 

@@ -28,7 +28,7 @@ def main() -> None:
     settings = vars(parser.parse_args())
     bundles = settings.pop("bundles")
     try:
-        summaries = measure(bundles, TimingPlan(**settings), _print_note)
+        summaries = measure(bundles, TimingPlan(choose_threads=True, **settings), _print_note)
     except (EdgeplantError, OSError) as error:
         sys.exit(f"Error: {error}")
     print(json.dumps(summaries if len(summaries) > 1 else summaries[0], indent=2))

@@ -17,6 +17,7 @@ import time
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import cv2
@@ -49,7 +50,8 @@ class Stopwatch:
         self, bundle: str, threads: int | None, frame_wh: Sequence[int] | None, provider: str | None, check: bool
     ) -> None:
         start = time.perf_counter()
-        self.bundle = Bundle(bundle, threads, Options(provider=provider, build="never"))
+        self._open = partial(Bundle, bundle, options=Options(provider=provider, build="never"))
+        self.bundle = self._open(threads)
         self.load_ms = (time.perf_counter() - start) * 1000
         self.difference = replay(self.bundle) if check else None
         self.marks = array("q")
@@ -60,16 +62,32 @@ class Stopwatch:
         if frame_wh:
             self.frame, self.lesions = _typical_frame(self.bundle, frame_wh)
         self.handlers: Handlers = {
+            "thread_counts": self.thread_counts,
+            "try_threads": self.try_threads,
             "warm_up": self.warm_up,
             "window": self.window,
             "answer": self.answer,
             "summary": self.summary,
         }
 
+    def thread_counts(self) -> Message:
+        """List the numbers of threads to try. There are none where an accelerator does all the work."""
+        return {"counts": machine.thread_counts() if any(self._on_cpu()) else []}
+
+    def try_threads(self, threads: int, seconds: float) -> Message:
+        """Return the latency on so many threads. Loading again spoils the peak memory, so no `summary` may follow."""
+        if threads != self.bundle.threads:
+            del self.bundle  # first, or a small device would hold it twice
+            self.bundle = self._open(threads)
+        return self.window(seconds, fps=None)
+
     def warm_up(self) -> Message:
-        on_cpu = all(engine.details["provider"].startswith("CPU") for engine in self.bundle.engines)
-        self._call_for(WARM_UP_SECONDS if on_cpu else CLOCK_UP_SECONDS, array("q"), least_calls=WARM_UP_CALLS)
+        seconds = WARM_UP_SECONDS if all(self._on_cpu()) else CLOCK_UP_SECONDS
+        self._call_for(seconds, array("q"), least_calls=WARM_UP_CALLS)
         return {}
+
+    def _on_cpu(self) -> list[bool]:
+        return [engine.details["provider"].startswith("CPU") for engine in self.bundle.engines]
 
     def window(self, seconds: float, fps: float | None) -> Message:
         """Call for so long, at that pace or flat out, and return this window's own latency."""

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from time import perf_counter_ns
 
 import numpy as np
 
+from edgeplant.runtime.batches import open_for_batches
 from edgeplant.runtime.decode import Outputs
-from edgeplant.runtime.engines import Engine, Options, engine_spec, open_engine
+from edgeplant.runtime.deployed import deployed_threads
+from edgeplant.runtime.engines import MOST_IN_BATCH, BatchEngine, Engine, Options, engine_spec, open_engine
 from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.errors import DeviceError, EdgeplantError, PhotoError
 from edgeplant.runtime.machine import default_threads
@@ -63,16 +66,15 @@ class Bundle:
         self.manifest = manifest or read_manifest(self.folder)
         self.classes = self.manifest.classes
         models = self.manifest.models
-        self.threads = threads or default_threads()
+        self.threads = threads or deployed_threads(self.folder) or default_threads()
         options = options or Options()
         if options.provider and not any(engine_spec(model.engine).takes_provider for model in models):
             owners = " or ".join(f"{spec.title}'s" for spec in ENGINES.values() if spec.takes_provider)
             raise EdgeplantError(f"The provider {options.provider} is {owners}, and the bundle is for another engine.")
-        self.engines = [open_model(model, self.folder, self.threads, options) for model in models]
-        self.stages = [
-            Stage(model.classes or self.classes, model.preprocess, model.postprocess, partial(self._run, engine))
-            for model, engine in zip(models, self.engines, strict=True)
-        ]
+        self.engines: list[Engine] = []
+        self.stages: list[Stage] = []
+        for model in models:
+            self._add_stage(model, options, takes_crops=model is not models[0])
         self.model = models[0]  # the only one, or a vote's finder
         self.engine = self.engines[0]
         self.last_engine_ns = (0, 0)  # when the latest call first entered an engine, and its time there in all
@@ -101,6 +103,15 @@ class Bundle:
         """A result for each file, in order, or why it has none. The next few are decoded while the engine runs."""
         return prefetched(photos, self._predict_file, self.manifest.reduction, self.threads)
 
+    def _add_stage(self, model: ModelEntry, options: Options, takes_crops: bool) -> None:
+        """Load a model. A vote's classifier takes its crops in batches, where its engine and its graph allow that."""
+        open_with = partial(open_model, model, self.folder, self.threads)
+        batch_engine = open_for_batches(model, open_with, options) if takes_crops else None
+        engine = batch_engine or open_with(options)
+        runner = partial(self._run_batches, batch_engine) if batch_engine else partial(self._run, engine)
+        self.engines.append(engine)
+        self.stages.append(Stage(model.classes or self.classes, model.preprocess, model.postprocess, runner))
+
     def _predict_file(self, path: Path, photo_wh: tuple[int, int], image: str) -> Result:
         if self.manifest.vote:
             return self.predict_frame(read_photo(path), image)
@@ -112,14 +123,21 @@ class Bundle:
 
     def _run(self, engine: Engine, inputs: Iterable[np.ndarray]) -> Iterator[Outputs]:
         for pixels in inputs:
-            entered, spent = self.last_engine_ns
-            start = perf_counter_ns()
-            outputs = engine.run(pixels)
-            spent += perf_counter_ns() - start
-            if entered == 0:
-                entered = start
-            self.last_engine_ns = (entered, spent)
-            yield outputs
+            yield self._timed(engine.run, pixels)
+
+    def _run_batches(self, engine: BatchEngine, inputs: Iterable[np.ndarray]) -> Iterator[Outputs]:
+        remaining = iter(inputs)
+        while batch := list(islice(remaining, MOST_IN_BATCH)):
+            outputs = self._timed(engine.run_batch, np.array(batch))
+            for row in range(len(batch)):
+                yield [output[row : row + 1] for output in outputs]
+
+    def _timed(self, run: Callable[[np.ndarray], Outputs], pixels: np.ndarray) -> Outputs:
+        entered, spent = self.last_engine_ns
+        start = perf_counter_ns()
+        outputs = run(pixels)
+        self.last_engine_ns = (entered or start, spent + perf_counter_ns() - start)
+        return outputs
 
     def _check(self, stage: Stage) -> None:
         """Run one blank frame, so that a manifest edited out of step with its model fails here and by name."""

@@ -126,6 +126,7 @@ class DeviceInfo:
     engine: EngineInfo
     conditions: Conditions = field(default_factory=Conditions)
     address: str | None = None  # the host adds it, since a device does not know how it was reached
+    latency_ms_by_threads: dict[str, float] | None = None  # where `threads` was chosen by timing
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> DeviceInfo:
@@ -142,6 +143,7 @@ class DeviceInfo:
             engine=EngineInfo(**values["engine"]),
             conditions=conditions,
             address=values.get("address"),
+            latency_ms_by_threads=values.get("latency_ms_by_threads"),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -151,6 +153,8 @@ class DeviceInfo:
             "engine": asdict(self.engine),
             **self.conditions.to_dict(),
         }
+        if self.latency_ms_by_threads:
+            values["latency_ms_by_threads"] = self.latency_ms_by_threads
         if self.address is None:
             return values
         return {"address": self.address, **values}

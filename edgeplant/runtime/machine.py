@@ -11,6 +11,7 @@ from pathlib import Path
 from edgeplant.runtime.device_info import MachineInfo
 
 MOST_DEFAULT_THREADS = 4  # one small frame at a time gains little from more, and often loses
+_THREAD_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16)
 _LINUX = sys.platform in ("linux", "android")
 _VNNI_FLAGS = {"avx_vnni", "avx512_vnni"}
 
@@ -62,6 +63,12 @@ def _physical_cores() -> int:
 def default_threads() -> int:
     """Return the number of threads that an engine gets unless the user sets one."""
     return min(_physical_cores(), len(usable_cpus()), MOST_DEFAULT_THREADS)
+
+
+def thread_counts() -> list[int]:
+    """Return the numbers of threads that are worth timing here, in ascending order."""
+    cores = min(_physical_cores(), len(usable_cpus()))
+    return sorted({min(count, cores) for count in _THREAD_COUNTS})
 
 
 def busy_seconds() -> float:

@@ -31,6 +31,13 @@ class Stage:
             photo_wh = (bgr.shape[1], bgr.shape[0])
         return self.answer(inputs, photo_wh, image)
 
+    def probabilities(self, photos: Iterable[np.ndarray]) -> np.ndarray:
+        """A classifier's probabilities for many photos, (photos, classes). The runner may take them in batches."""
+        layout = self.preprocess.layout(self.preprocess.size_wh)
+        runs = self.runner(self.preprocess(bgr)[0] for bgr in photos)
+        rows = [self.postprocess([outputs], self.classes, layout).probabilities for outputs in runs]
+        return np.array(rows).reshape(-1, len(self.classes))
+
     def answer(self, inputs: np.ndarray, photo_wh: tuple[int, int], image: str | None = None) -> Result:
         """Answer for a photo that is already preprocessed."""
         result = self.postprocess(self.runner(inputs), self.classes, self.preprocess.layout(photo_wh), image)

@@ -93,11 +93,8 @@ class Vote:
         found = finder(bgr)
         photo_wh = (bgr.shape[1], bgr.shape[0])
         lesions = self.lesions(found, finder.preprocess, photo_wh)
-        rows = []
-        for xyxy in lesions.xyxy.tolist():
-            left, top, right, bottom = crop_box(xyxy, self.margin, photo_wh, square=True)
-            rows.append(classifier(bgr[top:bottom, left:right]).probabilities)
-        by_lesion = np.reshape(rows, (-1, len(classifier.classes)))
+        boxes = (crop_box(xyxy, self.margin, photo_wh, square=True) for xyxy in lesions.xyxy.tolist())
+        by_lesion = classifier.probabilities(bgr[top:bottom, left:right] for left, top, right, bottom in boxes)
         labelled = Boxes(lesions.xyxy, by_lesion.max(axis=1), by_lesion.argmax(axis=1), lesions.masks)
         votes, probabilities = self._tally(labelled, by_lesion, classifier.classes)
         labels = tuple(votes)[:1]

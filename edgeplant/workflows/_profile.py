@@ -28,15 +28,17 @@ def profile(
     """Time each bundle for `seconds`, interleaved, on frames of `frame_wh`.
 
     The frame defaults to the device's camera, or the first bundle's typical photo. `fps` paces one bundle, whose
-    latency against heat is then drawn to the new file `plot`.
+    latency against heat is then drawn to the new file `plot`. Without `threads`, or the device's own, each bundle gets
+    the number that is fastest for it there.
     """
     if isinstance(bundles, str | Path):
         bundles = [bundles]
     folders = [Path(bundle).expanduser() for bundle in bundles]
     save_plot = None if plot is None else _plot_saver(Path(plot).expanduser(), fps)
     resolved = resolve_device(device)
+    plan = resolved.plan(seconds=seconds, threads=threads, choose_threads=True, frame_wh=frame_wh, fps=fps)
     with closing(link_to(resolved)) as link:
-        profiles = link.measure(folders, resolved.plan(seconds=seconds, threads=threads, frame_wh=frame_wh, fps=fps))
+        profiles = link.measure(folders, plan)
     for measured in profiles:
         for warning in measured.warnings:
             log.warning("%s: %s.", measured.bundle, warning)

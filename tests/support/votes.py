@@ -40,4 +40,7 @@ def diagnose(lesions, finder="segment", leaf=True, classes=DISEASES, **rule):
 
     find.preprocess = Preprocess((64, 64))
     classify.classes = classes
+    classify.probabilities = lambda crops: np.reshape(
+        [classify(crop).probabilities for crop in crops], (-1, len(classes))
+    )
     return Vote(margin=0, **rule).between([find, classify])(photo)

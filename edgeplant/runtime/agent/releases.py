@@ -11,15 +11,22 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from edgeplant.runtime.agent.timing import MANIFEST, TimingPlan, read_raw_manifest, start_runner
+from edgeplant.runtime.agent.timing import (
+    MANIFEST,
+    TimingPlan,
+    best_threads,
+    read_raw_manifest,
+    start_runner,
+    time_threads,
+)
 from edgeplant.runtime.child import Message, OnNews
+from edgeplant.runtime.deployed import BUNDLE, FORMAT_VERSION, RECORD, THREAD_TIMINGS
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import read_document, sha256_of, write_document
 
-FORMAT_VERSION = 1
-RECORD = "release.json"
 RUNTIME_DIGEST_LENGTH = 16
 _PACKAGE = Path(__file__).resolve().parents[2]
 _RUNTIME_PATTERNS = ("__init__.py", "runtime/**/*.py", "field/**/*.py", "field/**/*.html")
@@ -41,14 +48,16 @@ def runtime_digest() -> str:
 def install(bundle: Path, home: Path, plan: TimingPlan, on_news: OnNews) -> Message:
     """Copy a bundle and the runtime into a new release, check its answers with that copy, and switch to it."""
     previous = _current(home)
-    record = {
+    record: Message = {
         "manifest_sha256": sha256_of(bundle / MANIFEST),
         "runtime": runtime_digest(),
         "provider": plan.provider,
         "threads": plan.threads,
     }
-    if previous and read_document(previous / RECORD, FORMAT_VERSION) == record:
+    if previous and _as_asked_for(read_document(previous / RECORD, FORMAT_VERSION)) == record:
         previous = _previous(previous)  # the same again mends the files, and must not cost the way back
+    if timings := time_threads(bundle, plan, on_news):
+        record |= {"threads": best_threads(timings), THREAD_TIMINGS: timings}
 
     (home / "releases").mkdir(parents=True, exist_ok=True)
     release = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-", time.gmtime()), dir=home / "releases"))
@@ -56,7 +65,7 @@ def install(bundle: Path, home: Path, plan: TimingPlan, on_news: OnNews) -> Mess
         release.chmod(0o755)
         write_document(release / RECORD, FORMAT_VERSION, record)
         _copy_files(bundle, release)
-        start_runner(release / "bundle", plan, on_news, root=release).close()
+        start_runner(release / BUNDLE, replace(plan, frame_wh=None), on_news, root=release).close()
     except BaseException:
         shutil.rmtree(release, ignore_errors=True)
         raise
@@ -69,13 +78,20 @@ def roll_back(home: Path, plan: TimingPlan, on_news: OnNews) -> Message:
     release = _previous(current) if current else None
     if release is None:
         raise EdgeplantError(f"{home} holds no earlier deployment to go back to.")
-    start_runner(release / "bundle", plan, on_news, root=release).close()
+    start_runner(release / BUNDLE, plan, on_news, root=release).close()
     return _switch(home, release, previous=current)
+
+
+def _as_asked_for(record: Message) -> Message:
+    """Return a record without what timing chose, which may come out differently each time."""
+    if THREAD_TIMINGS not in record:
+        return record
+    return {key: value for key, value in record.items() if key != THREAD_TIMINGS} | {"threads": None}
 
 
 def _copy_files(bundle: Path, release: Path) -> None:
     names = (MANIFEST, *read_raw_manifest(bundle)["hashes"])
-    files = {f"bundle/{name}": bundle / name for name in names}
+    files = {f"{BUNDLE}/{name}": bundle / name for name in names}
     files.update(runtime_files())
     for name, path in files.items():
         (release / name).parent.mkdir(parents=True, exist_ok=True)
@@ -99,7 +115,12 @@ def _switch(home: Path, release: Path, previous: Path | None) -> Message:
     for other in release.parent.iterdir():
         if other not in (release, previous) and (other / RECORD).is_file():
             shutil.rmtree(other, ignore_errors=True)
-    return {"folder": str(home / "current"), "release": release.name, "previous": previous.name if previous else None}
+    return {
+        "folder": str(home / "current"),
+        "release": release.name,
+        "previous": previous.name if previous else None,
+        "threads": read_document(release / RECORD, FORMAT_VERSION)["threads"],
+    }
 
 
 def _current(home: Path) -> Path | None:

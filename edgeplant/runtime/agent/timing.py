@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from edgeplant.runtime import machine
 from edgeplant.runtime.agent.lock import device_lock
 from edgeplant.runtime.agent.survey import require_packages
 from edgeplant.runtime.child import Child, Message, OnNews, module_command
+from edgeplant.runtime.deployed import THREAD_TIMINGS
 from edgeplant.runtime.device_info import Conditions, SensorReport
 from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.errors import EdgeplantError
@@ -23,6 +25,7 @@ MANIFEST = "manifest.json"  # runtime.manifest needs numpy, which the agent may 
 WINDOW_SECONDS = 0.25
 LAGGING_WINDOW_SECONDS = 2.0  # or a slow power sensor would blend the bundles
 MOST_POINTS = 240  # in a paced timeline
+THREAD_SLACK = 1.03  # fewer threads win unless they are slower by more than this, since they leave cores for other work
 _SENSE_S = 1.0  # between readings of the sensors
 _STEADY_S = 15.0  # a device whose temperature has not fallen by _FALL_C for this long has stopped cooling
 _FALL_C = 1.0
@@ -38,6 +41,7 @@ class TimingPlan:
 
     seconds: float = 10.0  # for each bundle
     threads: int | None = None
+    choose_threads: bool = False  # without `threads`, time each number of them and take the best, not the default
     frame_wh: Sequence[int] | None = None  # None: the first bundle's typical photo
     fps: float | None = None  # None: as fast as it goes
     provider: str | None = None
@@ -75,7 +79,11 @@ def measure(bundles: Sequence[str | Path], plan: TimingPlan, on_news: OnNews) ->
     sensors = Sensors()
 
     with device_lock(on_news, plan.wait_s), ExitStack() as stack:
-        runners = [stack.enter_context(closing(start_runner(Path(bundle), plan, on_news))) for bundle in bundles]
+        thread_timings = [time_threads(Path(bundle), plan, on_news) for bundle in bundles]
+        runners = []
+        for bundle, timings in zip(bundles, thread_timings, strict=True):
+            own_plan = replace(plan, threads=best_threads(timings)) if timings else plan
+            runners.append(stack.enter_context(closing(start_runner(Path(bundle), own_plan, on_news))))
         heat_warnings = cool_down(sensors.temperature_c, plan, on_news)
         for runner in runners:
             runner.ask({"method": "warm_up"}, plan.patience_s, on_news)
@@ -83,12 +91,40 @@ def measure(bundles: Sequence[str | Path], plan: TimingPlan, on_news: OnNews) ->
         summaries = [runner.ask({"method": "summary"}, plan.patience_s, on_news) for runner in runners]
 
     conditions = Conditions.of([point.reading for point in points], sensors.power_mode(), sensors.energy_source)
-    for summary, energy in zip(summaries, energies, strict=True):
+    for summary, energy, timings in zip(summaries, energies, thread_timings, strict=True):
+        if timings:
+            summary["device"][THREAD_TIMINGS] = timings
         summary["device"].update(conditions.to_dict())
         summary["warnings"] += heat_warnings + conditions.warnings()
         summary["energy_mj"] = 1000 * energy.joules / energy.seconds / summary["fps"] if energy.seconds else None
         summary["timeline"] = [point.to_dict() for point in points[1:]] if plan.fps else None
     return summaries
+
+
+def time_threads(bundle: Path, plan: TimingPlan, on_news: OnNews) -> dict[str, float]:
+    """Return the latency on each number of threads, or nothing where there is no choice to make.
+
+    Each is timed twice, on the way down and on the way up, and its better time counts.
+    """
+    if not plan.choose_threads or plan.threads or len(machine.thread_counts()) == 1 or _builder_title(bundle):
+        return {}
+    plan = replace(plan, frame_wh=plan.frame_wh or read_raw_manifest(bundle)["photo_size_wh"], check=False)
+    seconds = min(WINDOW_SECONDS, plan.seconds / 10)
+    timings: dict[str, float] = {}
+    with closing(start_runner(bundle, plan, on_news)) as runner:
+        counts = runner.ask({"method": "thread_counts"}, plan.patience_s, on_news)["counts"]
+        for count in (*reversed(counts), *counts):
+            request = {"method": "try_threads", "threads": count, "seconds": seconds}
+            latency_ms = runner.ask(request, plan.patience_s, on_news)["latency_ms"]
+            timings[str(count)] = min(latency_ms, timings.get(str(count), math.inf))
+            on_news({})
+    return {str(count): round(timings[str(count)], 5) for count in counts}
+
+
+def best_threads(timings: Mapping[str, float]) -> int:
+    """Return the fewest threads that are about as fast as any."""
+    allowed_ms = THREAD_SLACK * min(timings.values())
+    return min(int(count) for count, latency_ms in timings.items() if latency_ms <= allowed_ms)
 
 
 def _time_in_turns(

@@ -15,6 +15,8 @@ from edgeplant.runtime.errors import DeviceError, EdgeplantError, require, sugge
 if TYPE_CHECKING:  # a device is surveyed through this package, and may lack numpy
     import numpy as np
 
+MOST_IN_BATCH = 16
+
 
 @dataclass(frozen=True)
 class Options:
@@ -28,6 +30,7 @@ class Options:
     # With `builds_on_device`: build into the cache if need be, also keep the build beside the model, or never build
     # and raise NotBuiltError.
     build: Literal["cache", "keep", "never"] = "cache"
+    batched: bool = False  # with `batches`: the engine is a `BatchEngine`, if its graph allows that
     remember: bool = False  # a hint to any engine: the model will be loaded again, so what speeds that up may be kept
 
 
@@ -44,6 +47,13 @@ class Engine(Protocol):
 
     def run(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
         """Run one input that has no batch axis. Outputs keep theirs, and the next call may overwrite them."""
+
+
+class BatchEngine(Engine, Protocol):
+    """A model that was opened with `Options.batched`."""
+
+    def run_batch(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
+        """Run up to MOST_IN_BATCH inputs at once. Each output has a row for each."""
 
 
 class EngineModule(Protocol):

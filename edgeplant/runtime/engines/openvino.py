@@ -12,6 +12,7 @@ from edgeplant.runtime.engines.openvino_cache import compiled_for_cpu
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
 
 _PRECISION_HINT = "INFERENCE_PRECISION_HINT"
+_GROUP = 4  # a batch runs in groups of one size, since a size that varies costs more than batching gains
 
 
 class OpenVinoEngine:
@@ -25,6 +26,10 @@ class OpenVinoEngine:
             if options.precision == "bf16":
                 raise EdgeplantError(f"A bf16 bundle is for a CPU. For the {device}, export with --precision fp16.")
         settings = _settings_for(device, threads, options)
+        if options.batched:
+            model = core.read_model(model_file)
+            model.reshape([_GROUP, *list(model.input().shape)[1:]])
+            self._group_request = core.compile_model(model, device, settings).create_infer_request()
         if options.remember and device == "CPU":
             compiled = compiled_for_cpu(core, model_file, settings)
         else:
@@ -47,6 +52,12 @@ class OpenVinoEngine:
         if self._static_outputs is None:
             return self._output_views()
         return self._static_outputs
+
+    def run_batch(self, pixels: np.ndarray) -> list[np.ndarray]:
+        grouped = len(pixels) - len(pixels) % _GROUP
+        runs = [self._group_request.infer(pixels[at : at + _GROUP]).to_tuple() for at in range(0, grouped, _GROUP)]
+        runs += [tuple(output.copy() for output in self.run(each)) for each in pixels[grouped:]]
+        return [np.concatenate(outputs) for outputs in zip(*runs, strict=True)]
 
     def _output_views(self) -> list[np.ndarray]:
         return [tensor.data for tensor in self._request.output_tensors]

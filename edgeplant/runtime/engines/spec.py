@@ -90,6 +90,8 @@ class EngineSpec:
     int8: Int8Support = field(default_factory=Int8Support)
     preference: int = 0  # of the engines that work on a device, the highest is its default
     searched_by_default: bool = True  # in a search without a device
+    batches: bool = False  # on a CPU, it can open a model of one input to take several: see `Options.batched`
+    reads_onnx: bool = False  # it can also load a plain ONNX file, as the self-test's own models are
     takes_provider: bool = False  # `Options.provider` chooses among its processors
     dynamic_outputs: bool = True  # an output's size may change from one frame to the next
     accelerator: bool = False  # it runs only on hardware that a host may lack, where FP16 is faster than FP32

@@ -23,6 +23,8 @@ _ROWS = (
         input_format=InputFormat(dtype="uint8", layout="NHWC"),
         int8=Int8Support(simulated=True),
         preference=10,
+        batches=True,
+        reads_onnx=True,
     ),
     EngineSpec(
         name="openvino",
@@ -35,6 +37,8 @@ _ROWS = (
         input_format=InputFormat(dtype="uint8", layout="NHWC"),
         int8=Int8Support(bias_correction=True, depthwise_by_channel=True, simulated=True),
         preference=20,
+        batches=True,
+        reads_onnx=True,
         takes_provider=True,
     ),
     EngineSpec(
@@ -53,6 +57,7 @@ _ROWS = (
         input_format=InputFormat(dtype="uint8", layout="NHWC"),
         int8=Int8Support(asymmetric=False, matrix_products=False, second_graph=TENSORRT_FP16_GRAPH),
         preference=30,
+        reads_onnx=True,
         searched_by_default=False,
         dynamic_outputs=False,
         accelerator=True,
