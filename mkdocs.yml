@@ -42,6 +42,7 @@ nav:
       - Confidence: confidence.md
       - Devices: devices.md
       - Device setup: device-setup.md
+      - Testing a device: selftest.md
       - Field loop: field.md
       - Robots: robots.md
   - Reference:

@@ -1,4 +1,4 @@
-"""The commands `devices list`, `devices check` and `deploy`."""
+"""The commands `devices list`, `devices check`, `devices selftest` and `deploy`."""
 
 from __future__ import annotations
 
@@ -60,6 +60,23 @@ def check(device: str, as_json: bool) -> None:
     if not report["engines"]:
         first_problem = next(iter(report["problems"].values()))
         raise EdgeplantError(f"No engine can be used. {first_problem}")
+
+
+@devices.command(cls=Command, short_help="Test every engine and precision of a device, and write a report.")
+@options.device_option()
+@click.option("--out", type=PATH, metavar="FILE", help="The report, a new file.  [default: edgeplant-selftest.json]")
+@json_option
+def selftest(device: str | None, out: Path | None, as_json: bool) -> None:
+    """Run each task on each engine and precision that a device has, and check the answers. It needs no dataset.
+
+    Where torch is installed, it also trains on this machine. The report can be attached to a bug report.
+    """
+    report = workflows.selftest(device, out)
+    if as_json:
+        print_json(report.to_dict())
+    if not report.passed:
+        raise EdgeplantError(f"The self-test failed: {report.summary()}")
+    click.echo(f"The self-test passed: {report.summary()}", err=as_json)
 
 
 def _print_fact(name: str, value: str) -> None:
@@ -126,6 +143,8 @@ def deploy(
         print_json(done)
         return
     click.echo(f"{done['folder']} is now release {done['release']}, and its answers are checked.")
+    if done["threads"]:
+        click.echo(f"It runs on {done['threads']} of the device's threads.")
     if done["previous"]:
         click.echo(f"--rollback goes to {done['previous']}.")
     if written := done.get("service"):

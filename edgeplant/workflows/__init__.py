@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from edgeplant.workflows._deploy import roll_back as roll_back
     from edgeplant.workflows._devices import check_device as check_device
     from edgeplant.workflows._devices import list_devices as list_devices
+    from edgeplant.workflows._devices import selftest as selftest
     from edgeplant.workflows._evaluate import evaluate as evaluate
     from edgeplant.workflows._explain import explain as explain
     from edgeplant.workflows._export import export as export
@@ -55,6 +56,7 @@ _MODULE_OF = {
     "profile": "_profile",
     "roll_back": "_deploy",
     "search": "_search",
+    "selftest": "_devices",
     "sweep": "_sweep",
     "train": "_train",
 }
