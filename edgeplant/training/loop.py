@@ -178,7 +178,7 @@ def _train_epoch(
     groups = np.array_split(order, count_batches(len(order), settings.batch_size))
     seeds = rng.integers(2**32, size=len(groups)).tolist()
     jobs = list(zip(groups, seeds, strict=True))
-    batches = _batches(spec, jobs, prefetch=stepper.hardware.device.type == "cuda")
+    batches = load_batches(spec, jobs, loader_threads(stepper.hardware))
     stepper.network.train()
     losses = []
     with progress(f"Epoch {number}", len(jobs)) as advance:
@@ -197,12 +197,18 @@ def _train_epoch(
     return float(np.average(values, weights=sizes))
 
 
-def _batches(spec: TrainSpec, jobs: Sequence[tuple[np.ndarray, int]], prefetch: bool) -> Iterator[Batch]:
-    """Yield the batches in order. With `prefetch`, threads make them while a GPU works; a CPU has no cores to spare."""
-    if not prefetch:
+def loader_threads(hardware: Hardware) -> int:
+    """Return how many threads make batches while a GPU works. A CPU that trains has no cores to spare."""
+    if hardware.device.type != "cuda":
+        return 0
+    return min(len(usable_cpus()), _MOST_LOADER_THREADS)
+
+
+def load_batches(spec: TrainSpec, jobs: Sequence[tuple[np.ndarray, int]], threads: int) -> Iterator[Batch]:
+    """Yield the batch of each job, which is its indices and seed, in order. With `threads`, those make them ahead."""
+    if not threads:
         yield from (spec.batch(*job) for job in jobs)
         return
-    threads = min(len(usable_cpus()), _MOST_LOADER_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         coming: deque[Future[Batch]] = deque()
         for job in jobs:

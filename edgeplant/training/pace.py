@@ -1,14 +1,16 @@
-"""Timing a network's training steps on this machine."""
+"""Timing a network's training steps, and the making of its batches, on this machine."""
 
 from __future__ import annotations
 
 import time
 
+import numpy as np
 import torch
 from torch import nn
 
 from edgeplant.store.model_settings import TrainSettings
 from edgeplant.training.hardware import Hardware, reusing_memory
+from edgeplant.training.loop import TrainSpec, load_batches, loader_threads
 from edgeplant.training.step import Loss, Stepper, Targets
 
 _MOST_STEPS = 5
@@ -37,3 +39,14 @@ def seconds_per_input(
         if seconds[-1] > _LONG_STEP_S and on.device.type == "cpu":
             break
     return min(seconds) / len(inputs)
+
+
+def loading_seconds_per_input(spec: TrainSpec, batch_size: int, on: Hardware) -> float:
+    """Return the time per input of making real batches, on as many threads as a training has for that."""
+    indices = np.resize(spec.draw(np.random.default_rng(0)), batch_size)
+    spec.batch(indices[:2], 0)  # which warms up
+    threads = loader_threads(on)
+    jobs = [(indices, seed) for seed in range(max(1, threads))]
+    start = time.perf_counter()
+    inputs = sum(len(batch[0]) for batch in load_batches(spec, jobs, threads))
+    return (time.perf_counter() - start) / inputs
