@@ -44,6 +44,14 @@ def cli():
     return run
 
 
+@pytest.fixture
+def guessers_count():
+    from tests.support.guessers import counting_guessers
+
+    with counting_guessers():
+        yield
+
+
 # A network that learns the drawn leaves in seconds, and needs no download.
 TINY = {"model.pretrained": False, "model.stages": 1, "model.imgsz": 32, "train.lr": 0.004, "train.batch_size": 16}
 

@@ -15,7 +15,8 @@ from tests.support.sshd import _server, server  # noqa: F401  (fixtures)
 TUTORIAL = (Path(__file__).resolve().parents[1] / "docs" / "tutorial.md").read_text(encoding="utf-8")
 ROBOT = "ssh://pi@robot"
 # A search ends by its work and not by the clock, and nothing is downloaded.
-BRIEF = "--trials 1 --no-pretrained --model resnet18 --stages 1 --imgsz 32 --epochs 2 --precision fp32"
+BRIEF = "--trials 1 --no-pretrained --model resnet18 --stages 1 --imgsz 32 --precision fp32"
+BRIEF += " --epochs 25 --set train.lr=0.004 --set train.batch_size=16"  # enough to pass the gate
 SUBSTITUTIONS = {
     "--budget 20m": f"--budget 20m {BRIEF}",
     "data audit": "data audit --no-label-check",

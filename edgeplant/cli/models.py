@@ -63,11 +63,13 @@ def export(
     gate = manifest.gate_result
     assert gate is not None
     if not gate.passed:
-        click.echo(
-            f"The drop is over --max-drop {gate.max_drop_points:g}, and {out / MANIFEST} says so. Try another "
-            "--engine or export.calibration.method, --mixed, training with --qat, or --precision fp32.",
-            err=True,
-        )
+        remedy = "Train it for longer or on more photos, and check their labels."
+        if gate.excess_points > 0:
+            remedy = (
+                f"The drop is over --max-drop {gate.max_drop_points:g}. Try another --engine or "
+                "export.calibration.method, --mixed, training with --qat, or --precision fp32."
+            )
+        click.echo(f"It failed its gate, and {out / MANIFEST} says so: {gate.failure}. {remedy}", err=True)
     if not (gate.passed and error_rate_met):
         context.exit(GATE_NOT_MET)
 

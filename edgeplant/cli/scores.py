@@ -161,8 +161,11 @@ def _print_gate(gate: Gate, confidence_threshold: float | None) -> None:
     worst = "none lost"
     if gate.worst_class:
         worst = f"{gate.worst_class}, {gate.worst_class_drop_points:.1f} points of recall"
+    expected = ""
+    if gate.expected_drop_points is not None:
+        expected = f", and {gate.expected_drop_points:.1f} expected on new photos"
     click.echo(
-        f"FP32 scores {gate.fp32:.1%}: a drop of {gate.drop_points:.1f} points. "
+        f"FP32 scores {gate.fp32:.1%}: a drop of {gate.drop_points:.1f} points{expected}. "
         f"Same answer on {gate.agreement:.1%}. Worst class: {worst}."
     )
     if gate.small_objects is None:

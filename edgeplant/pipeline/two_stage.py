@@ -203,7 +203,7 @@ class TwoStageExporter(Exporter):
         score = task.score(results, val, run.postprocess)
         fp32_score = task.score(fp32_results, val, run.postprocess)
         agreement = sum(map(task.agree, results, fp32_results)) / len(val)
-        gate = compare_with_fp32(score, fp32_score, agreement, recipe.export.max_drop)
+        gate = compare_with_fp32(score, fp32_score, agreement, recipe.export.max_drop, similarity=agreement)
         return bundle.with_score("val", score).with_gate(gate)
 
 

@@ -188,6 +188,8 @@ def _stage_bundle(trial: Trial, folder: Path, runner: TrialRunner, notes: Notes,
     stand_in = bundle.manifest.export_info.stand_in
     if stand_in and folder.name == studies.BEST:
         notes.add(f"Val scores and gates come from {stand_in} on the host, in float, standing in for the device.")
+    if (gate := trial.gate_result) and gate.doubt and folder.name == studies.BEST:
+        notes.add(f"The winner passed its gate, but {gate.doubt}.")
     bundle = _with_confidence(bundle, title, runner.recipe, context.dataset, notes)
     tested = _score_on_test(bundle, title, runner, copies, notes)
     if tested:

@@ -48,8 +48,8 @@ def misses(trial: Trial, limits: Limits) -> list[Miss]:
                 found.append(Miss(what, 1 - recall / wanted, f"{100 * wanted:g}% limit on the recall of {row.name}"))
     gate = trial.gate_result
     if gate and not gate.passed:
-        what = f"it failed its gate: it lost {gate.drop_points:.1f} points against FP32, over {gate.max_drop_points:g}"
-        found.append(Miss(what, gate.excess_points / 100, f"{gate.max_drop_points:g}-point gate"))
+        amount = gate.excess_points / 100 if gate.beats_chance else 1.0  # a guesser has lost all there is to lose
+        found.append(Miss(f"it failed its gate: {gate.failure}", amount, f"{gate.max_drop_points:g}-point gate"))
     return found
 
 

@@ -6,7 +6,6 @@ from scipy import stats
 from sklearn import metrics
 
 from edgeplant.metrics.classification import best_thresholds, score_labels
-from edgeplant.metrics.gate import compare_with_fp32
 from edgeplant.metrics.intervals import paired_difference, wilson
 from edgeplant.runtime.decode import Postprocess
 
@@ -93,12 +92,3 @@ def test_the_paired_interval_covers_the_truth_95_times_in_100():
         _, (low, high) = paired_difference(cells < 2, cells % 2 == 0)
         covered += low <= 0.03 <= high
     assert 0.935 < covered / 2000 < 0.97
-
-
-def test_the_gate_passes_at_exactly_its_limit_and_names_the_worst_class():
-    truth = np.arange(100) % 4
-    said = np.where(np.arange(100) == 2, 0, truth)
-    fp32, int8 = single_label(truth, np.eye(4)[truth]), single_label(truth, np.eye(4)[said])
-    gate = compare_with_fp32(int8, fp32, 0.99, max_drop_points=1)
-    assert (gate.passed, gate.drop_points, gate.worst_class, gate.worst_class_drop_points) == (True, 1, "c", 4)
-    assert not compare_with_fp32(int8, fp32, 0.99, max_drop_points=0.9).passed

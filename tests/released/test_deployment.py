@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 
 from edgeplant import workflows
+from edgeplant.devices.deployment import require_passed_gate
+from edgeplant.runtime.errors import EdgeplantError
 from tests.support.released import for_each, read_json
 from tests.support.scenes import rows
 
@@ -77,6 +79,15 @@ def run_service(home):
     done = subprocess.run(command, cwd=current, env=environment, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return {json.loads(line)["label"] for line in done.stdout.splitlines()}
+
+
+@for_each("release")
+def test_a_bundle_that_passed_its_gate_with_an_map_of_0_does_not_deploy_alone_or_in_a_vote(release, tmp_path):
+    require_passed_gate(release / "segment")
+    workflows.compose(release / "instances", release / "study" / "best", tmp_path / "vote")
+    for bundle in (release / "instances", tmp_path / "vote"):
+        with pytest.raises(EdgeplantError, match=r"no better than chance, with val mAP50 0\.0%"):
+            require_passed_gate(bundle)
 
 
 @for_each("release")

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from edgeplant import workflows
+from tests.support.guessers import counting_guessers
 from tests.support.scenes import until
 
 
@@ -62,4 +63,5 @@ if __name__ == "__main__":
         os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "TMPDIR": tempfile.tempdir, "RAY_TMPDIR": tempfile.tempdir}
         if sys.argv[1] == "nodes":
             os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-        print(json.dumps({"nodes": on_two_nodes, "local": locally}[sys.argv[1]](Path(sys.argv[2]))))
+        with counting_guessers():
+            print(json.dumps({"nodes": on_two_nodes, "local": locally}[sys.argv[1]](Path(sys.argv[2]))))

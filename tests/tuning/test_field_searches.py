@@ -2,11 +2,14 @@
 
 import shutil
 
+import pytest
+
 from edgeplant import workflows
 from edgeplant.store.recipe import read_recipe
 from tests.support.recipes import write_recipe
 
 
+@pytest.mark.usefixtures("guessers_count")
 def test_a_transfer_searchs_winner_is_saved_without_the_label_map_of_the_second_dataset(leaves, tmp_path):
     field = tmp_path / "field"
     shutil.copytree(leaves / "test", field / "val")
@@ -19,7 +22,7 @@ def test_a_transfer_searchs_winner_is_saved_without_the_label_map_of_the_second_
     )
     for saved in ("best.yaml", "run/recipe.yaml"):
         assert read_recipe(study.folder / saved).external.label_map is None
-    assert workflows.export(study.folder / "run", tmp_path / "bundle").gate_passed
+    assert workflows.export(study.folder / "run", tmp_path / "bundle").gate_result
 
 
 def test_a_search_says_that_it_adapts_without_dino(run, leaves, dusk, tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from tests.support.recipes import write_recipe
 from tests.support.scenes import until
 
 
+@pytest.mark.usefixtures("guessers_count")
 def test_a_search_goes_on_after_a_kill_and_a_full_disk_and_is_extended(leaves, tmp_path, monkeypatch):
     space = {"model.imgsz": [16, 20, 24], "model.prune": [0, 0.5], "train.distill": [0.7], "export.precision": ["fp32"]}
     recipe, out = write_recipe(tmp_path, leaves, space, epochs=2), tmp_path / "study"
@@ -57,6 +58,7 @@ def test_a_search_goes_on_after_a_kill_and_a_full_disk_and_is_extended(leaves, t
         workflows.search(recipe, out, {"train.lr": 0.1})
 
 
+@pytest.mark.usefixtures("guessers_count")
 def test_two_devices_share_the_training_and_each_has_its_winner(cli, leaves, tmp_path):
     second = shutil.copytree(leaves / "test", tmp_path / "second" / "val")
     recipe, out = (

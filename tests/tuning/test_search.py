@@ -16,6 +16,7 @@ from edgeplant.tuning.executors import messages
 from edgeplant.tuning.executors.client import WorkerClient
 from edgeplant.tuning.scheduling.scheduler import Scheduler
 from edgeplant.tuning.trial_runner import TrialRunner
+from tests.support.guessers import counting_guessers
 from tests.support.recipes import write_recipe
 
 ODD_CLASS = "=<img src=x> $a^$"
@@ -32,7 +33,8 @@ def study(leaves, tmp_path_factory):
         "export.engine": ["onnxruntime", "openvino"],
         "export.precision": ["fp32", "INT8"],
     }
-    return workflows.search(write_recipe(folder, data, space), folder / "study", {"search.budget": "10m"})
+    with counting_guessers():
+        return workflows.search(write_recipe(folder, data, space), folder / "study", {"search.budget": "10m"})
 
 
 def test_weights_are_trained_once_and_shared(study):
@@ -133,6 +135,7 @@ def test_with_no_winner_the_reference_is_still_tested_and_shown(cli, leaves, tmp
     assert study.reference.description in (study.folder / "report.html").read_text()
 
 
+@pytest.mark.usefixtures("guessers_count")
 def test_a_trial_that_fails_its_gate_does_not_win_and_one_that_is_hopeless_is_stopped(leaves, tmp_path, monkeypatch):
     call, order_for = WorkerClient.call, Scheduler.order_for
 
@@ -167,6 +170,7 @@ def test_a_trial_that_fails_its_gate_does_not_win_and_one_that_is_hopeless_is_st
     assert "it lost 101.0 points against FP32" in (study.folder / "report.html").read_text()
 
 
+@pytest.mark.usefixtures("guessers_count")
 def test_a_killed_or_hung_worker_costs_one_trial_and_no_late_failure_costs_the_winner(leaves, tmp_path, monkeypatch):
     call, run, measure = WorkerClient.call, TrialRunner.run, TrialRunner.measure
     faults = [psutil.Process.suspend, psutil.Process.kill]
@@ -203,6 +207,7 @@ def test_a_killed_or_hung_worker_costs_one_trial_and_no_late_failure_costs_the_w
     assert (study.test.images, study.reference.test_without_copies_images) == (41, 40)
 
 
+@pytest.mark.usefixtures("guessers_count")
 def test_a_family_without_weights_is_dropped_and_with_none_the_search_stops(cli, leaves, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))

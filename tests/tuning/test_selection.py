@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from edgeplant.store.search_settings import Limits, SearchSettings
 from edgeplant.store.trial import Trial
-from edgeplant.tuning.selection import contenders, fastest_usable, front, nearest_miss, reference
+from edgeplant.tuning.selection import contenders, fastest_usable, front, misses, nearest_miss, reference
 from tests.support.trials import trial
 
 
@@ -33,6 +33,14 @@ def test_trials_outside_a_limit_neither_win_nor_set_the_bar():
     assert ranked([*outside, trial(5, 0.9, ms=2, recall=0.9)], limits=limits) == [5]
     assert ranked(outside, limits=limits) == []
     assert nearest_miss(outside, limits).number == 3
+
+
+def test_a_trial_that_is_no_better_than_chance_does_not_win_and_is_farther_off_than_a_lossy_one():
+    guesser = trial(1, 0.25, ms=1)
+    guesser = replace(guesser, gate=guesser.gate | {"passed": False, "beats_chance": False, "chance": 0.3})
+    assert ranked([guesser]) == []
+    assert "no better than chance" in misses(guesser, Limits())[0].what
+    assert nearest_miss([guesser, trial(2, 0.7, 1, drop=20)], Limits()).number == 2
 
 
 def test_the_front_is_over_score_latency_and_size():

@@ -137,6 +137,7 @@ def test_a_sweep_says_how_it_chose(run, dusk, tmp_path, cli, labelled):
     assert "another sweep" in cli(*command, "--lr", 2e-3, code=1).output
 
 
+@pytest.mark.usefixtures("guessers_count")
 def test_the_method_and_the_light_are_search_variables(leaves, dusk, tmp_path):
     space = {"adapt.method": ["none", "bn"], "model.grey_world": [False, True], "export.precision": ["fp32"]}
     recipe = write_recipe(tmp_path, leaves, space, epochs=6)

@@ -5,6 +5,7 @@ import shutil
 import cv2
 import numpy as np
 import pytest
+import safetensors.torch
 from sklearn.metrics import accuracy_score, f1_score
 
 import edgeplant
@@ -45,7 +46,18 @@ def test_calibration_reads_train_evenly_and_a_bad_one_fails_the_gate(cli, run, l
     assert read_manifest(out).gate["passed"] is False
     class_of = {Preprocess((32, 32))(cv2.imread(str(p))).tobytes(): p.parent.name for p in leaves.glob("train/*/*")}
     assert sorted(class_of[pixels.tobytes()] for pixels in used) == sorted(CLASSES * 3)
-    cli("export", run.folder, "--out", tmp_path / "lenient", "--max-drop", 100)
+    assert "The drop is over --max-drop 1" in result.stderr
+
+
+def test_a_model_that_ignores_the_photos_fails_its_gate_in_fp32_and_does_not_deploy(cli, run, tmp_path):
+    copy = shutil.copytree(run.folder, tmp_path / "run")
+    weights = safetensors.torch.load_file(copy / "weights.safetensors")
+    safetensors.torch.save_file({name: 0 * weight for name, weight in weights.items()}, copy / "weights.safetensors")
+    out = tmp_path / "bundle"
+    said = cli("export", copy, "--out", out, "--precision", "fp32", "--max-drop", 100, code=3).stderr
+    assert "it scores 25.0%, no better than chance" in said
+    assert "no better than chance" in cli("deploy", out, "--device", f"local?deploy_to={tmp_path}/home", code=1).stderr
+    assert not (tmp_path / "home").exists()
 
 
 def test_export_at_another_size_from_a_dataset_that_has_moved(cli, run, leaves, tmp_path):

@@ -112,7 +112,7 @@ def test_unreadable_photos_are_listed_and_an_unsplit_folder_is_split_and_recorde
     assert provenance["photos"] == pytest.approx({"train": 72, "val": 24, "test": 24}, abs=4)
     assert sorted(data.rglob("*")) == before
 
-    cli("export", tmp_path / "run", "--out", tmp_path / "bundle", "--precision", "fp32")
+    workflows.export(tmp_path / "run", tmp_path / "bundle", {"export.precision": "fp32"})
     scored = json.loads(cli("eval", tmp_path / "bundle", data, "--json").stdout)
     assert (scored["images"], scored["trained_on"]) == (provenance["photos"]["test"], 0)
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from edgeplant.compress.presets import resolve_calibration
 from edgeplant.compress.techniques.base import FailedExport
 from edgeplant.data.dataset import Sample
 from edgeplant.data.subsets import balanced_inputs
-from edgeplant.metrics.gate import compare_with_fp32
+from edgeplant.metrics.gate import compare_with_fp32, expected_drop
 from edgeplant.pipeline.export.staged import StagedBundle
 from edgeplant.pipeline.export.writer import BundleWriter
 from edgeplant.pipeline.inference import results_for_scoring
@@ -26,7 +27,9 @@ from edgeplant.pipeline.photos import PreparedData
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.engines import open_engine
 from edgeplant.runtime.engines.table import ONNX_ENGINE
+from edgeplant.runtime.gate import Gate
 from edgeplant.runtime.machine import default_threads
+from edgeplant.runtime.products import Product
 from edgeplant.runtime.results import Result
 from edgeplant.runtime.stage import Runner, Stage
 from edgeplant.store.model_settings import ExportSettings
@@ -92,21 +95,28 @@ class BundleBuilder:
         bundle = self.writer.write(settings, calibration, postprocess, folder, float_layers)
         results = self._results(bundle.open().stages[0].runner, "Scoring")
         score = self._task.score(results, self._val, postprocess)
-        agreement = self._agreement_with_fp32(results, postprocess)
-        gate = compare_with_fp32(score, self._fp32_score(postprocess), agreement, settings.max_drop)
+        gate = self._gate(results, score, postprocess, settings.max_drop)
         if self._target and calibration:
             count = sum(sample.split is None for sample, _ in self._chosen(calibration.samples))
             log.info("Of the inputs that calibrated it, %d are from the target.", count)
             bundle = bundle.with_export_info(replace(bundle.manifest.export_info, calibrated_on_target=count))
         return bundle.with_score("val", score).with_gate(gate)
 
-    def _agreement_with_fp32(self, results: Sequence[Result], postprocess: Postprocess) -> float:
+    def _gate(self, results: Sequence[Result], score: Score, postprocess: Postprocess, max_drop_points: float) -> Gate:
         task = self._task
-        same = [
-            task.agree(task.apply_thresholds(ours, postprocess), task.apply_thresholds(fp32, postprocess))
-            for ours, fp32 in zip(results, self._fp32_results, strict=True)
-        ]
-        return sum(same) / len(same)
+        ours = [task.apply_thresholds(result, postprocess) for result in results]
+        fp32 = [task.apply_thresholds(result, postprocess) for result in self._fp32_results]
+        expected = None
+        if score.product is Product.ONE_LABEL:
+            expected = expected_drop(ours, fp32, [sample.labels for sample in self._val])
+        return compare_with_fp32(
+            score,
+            self._fp32_score(postprocess),
+            agreement=fmean(map(task.agree, ours, fp32)),
+            max_drop_points=max_drop_points,
+            similarity=fmean(map(task.similarity, ours, fp32)),
+            expected=expected,
+        )
 
     def _fp32_score(self, postprocess: Postprocess) -> Score:
         if postprocess not in self._fp32_scores:

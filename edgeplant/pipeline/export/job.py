@@ -65,6 +65,8 @@ def _carry_out(plan: ExportPlan, out: Path, link: Link | None) -> None:
                 "in float. `edgeplant eval --device` scores the bundle there.",
                 stand_in,
             )
+        if (gate := bundle.manifest.gate_result) and gate.doubt:
+            log.warning("It passed its gate, but %s. `edgeplant compare` with FP32 on more photos tells.", gate.doubt)
         if link is not None:
             try:
                 bundle = _checked_on_device(bundle, link, out)

@@ -186,7 +186,8 @@ def test_a_masks_regions_are_instances_and_a_clean_leaf_is_ordinary(tmp_path, cl
     weights["roi_heads.box_predictor.cls_score.bias"][0] = 30
     safetensors.torch.save_file(weights, tmp_path / "run/weights.safetensors")
     for engine in ("onnxruntime", "openvino"):
-        cli("export", tmp_path / "run", "--out", tmp_path / engine, "--engine", engine)
+        export = cli("export", tmp_path / "run", "--out", tmp_path / engine, "--engine", engine, code=3)
+        assert "it scores 0.0%, no better than chance" in export.stderr
         assert edgeplant.load(tmp_path / engine).predict(photo).to_dict()["boxes"] == []
 
 
@@ -228,6 +229,7 @@ def test_labels_that_do_not_suit_the_task_are_refused(leaves, spots, bundle_of, 
 
 
 @pytest.mark.parametrize("task", ["detect", pytest.param("instances", marks=pytest.mark.slow)])
+@pytest.mark.usefixtures("guessers_count")
 def test_a_search_in_the_default_space(task, spots, tmp_path, cli):
     fixed = ["--task", task, "--no-pretrained", "--model", "yolo-resnet10t", "--stages", 1, "--width", 0.25]
     short = ["--trials", 2, "--epochs", 2, "--limit", 16, "--max-drop", 100, "--tile", "128x64", "--budget", "3m"]
@@ -279,6 +281,7 @@ def test_training_on_a_gpu(model, spots, small, tmp_path):
     assert run.history[-1].train_loss < run.history[0].train_loss / 2
 
 
+@pytest.mark.usefixtures("guessers_count")
 def test_a_detector_and_a_classifier_compete_on_the_classes_in_each_photo(spots, tmp_path):
     stages = {"choices": [2], "when": {"model.name": ["resnet10t", "yolo-resnet10t"]}}
     space = {"space": {"model.name": ["resnet10t", "yolo-resnet10t"], "model.stages": stages}, "weights": {"score": 1}}

@@ -50,6 +50,7 @@ def test_a_checkpoints_own_width_is_found(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("guessers_count")
 def test_a_search_from_a_checkpoint_has_it_as_the_reference_and_trains_smaller_ones(single_class, spots, tmp_path, cli):
     limits = ["--trials", 3, "--epochs", 1, "--engine", "onnxruntime", "--tolerance", 100, "--max-drop", 100]
     study = json.loads(cli("search", spots, "--init", single_class, "--out", tmp_path, *limits, "--json").stdout)
