@@ -53,7 +53,9 @@ def main(work: Path) -> None:
         print(f"{name}: temperature {post.temperature:.2f}, calibration error {100 * own.calibration_error:.1f}")
         if post.unsure_below:
             model = edgeplant.load(work / name)
-            doubted = sum(model.predict(path).confidence < post.unsure_below for path in others.iterdir())
+            doubted = sum(
+                model.predict(path, check_quality=False).confidence < post.unsure_below for path in others.iterdir()
+            )
             print(f"  answers {own.coverage:.1%}, wrongly {own.answered_error:.1%} {own.answered_error_interval}")
             print(f"  not leaves, unsure and all: {scored.not_leaves}; by confidence alone {doubted}", flush=True)
 

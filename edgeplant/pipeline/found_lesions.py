@@ -30,7 +30,7 @@ def with_found_lesions(dataset: Dataset, finder: Path) -> Dataset:
             f"{finder} is for {bundle.manifest.task}. --finder takes a bundle for detect, instances or segment."
         )
     leaves = as_leaves(dataset)
-    results = bundle.predict_each(sample.path for sample in leaves.samples)
+    results = bundle.predict_each((sample.path for sample in leaves.samples), check_quality=False)
     samples = []
     unreadable = []
     for sample, result in track(zip(leaves.samples, results, strict=True), "Finding lesions", len(leaves.samples)):

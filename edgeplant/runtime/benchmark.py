@@ -133,7 +133,7 @@ class Stopwatch:
         if bgr is None:
             return {"unreadable": "the device's OpenCV cannot decode it"}
         if self.bundle.manifest.vote:
-            return {"result": pack(self.bundle.predict(bgr))}
+            return {"result": pack(self.bundle.predict_frame(bgr))}
         stage = self.bundle.stages[0]
         scoring_stage = replace(stage, postprocess=stage.postprocess.for_scoring())
         size_wh = (photo_wh[0], photo_wh[1]) if photo_wh else None
@@ -188,7 +188,7 @@ def _typical_frame(bundle: Bundle, frame_wh: Sequence[int]) -> tuple[np.ndarray,
 
 
 def _count_lesions(bundle: Bundle, frame: np.ndarray) -> int:
-    boxes = bundle.predict(frame).boxes
+    boxes = bundle.predict_frame(frame).boxes
     return 0 if boxes is None else len(boxes)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -19,10 +20,10 @@ from edgeplant.runtime.deployed import deployed_threads
 from edgeplant.runtime.engines import MOST_IN_BATCH, BatchEngine, Engine, Options, engine_spec, open_engine
 from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.errors import DeviceError, EdgeplantError, PhotoError
+from edgeplant.runtime.inputs import Original, Photo, Source, each_photo, name_of, pixels_of, size_of, source_of
 from edgeplant.runtime.machine import default_threads
 from edgeplant.runtime.manifest import MANIFEST, Manifest, read_manifest
 from edgeplant.runtime.model_entry import ModelEntry
-from edgeplant.runtime.photos import read_header, read_photo
 from edgeplant.runtime.prefetch import prefetched
 from edgeplant.runtime.results import Result
 from edgeplant.runtime.stage import Stage
@@ -53,7 +54,7 @@ class Bundle:
 
     def __init__(
         self,
-        folder: str | Path,
+        folder: str | os.PathLike[str],
         threads: int | None = None,
         options: Options | None = None,
         *,
@@ -78,30 +79,70 @@ class Bundle:
         self.model = models[0]  # the only one, or a vote's finder
         self.engine = self.engines[0]
         self.last_engine_ns = (0, 0)  # when the latest call first entered an engine, and its time there in all
-        self._predict = self.manifest.vote.between(self.stages) if self.manifest.vote else self.stages[0]
+        self._predict = self._joined_stages()
         self._lock = threading.Lock()
         for stage in self.stages:
             self._check(stage)
 
-    def predict(self, image: str | os.PathLike[str] | np.ndarray) -> Result:
-        """Diagnose a photo's path, or a (height, width, 3) uint8 BGR array as OpenCV gives."""
-        if isinstance(image, np.ndarray):
-            if image.ndim != 3 or image.shape[2] != 3 or image.dtype != np.uint8 or not image.size:
-                raise EdgeplantError(f"Expected a (height, width, 3) uint8 BGR array, got {image.shape} {image.dtype}.")
-            return self.predict_frame(image)
-        if not isinstance(image, str | os.PathLike):
-            raise EdgeplantError(f"Expected a photo's path or a BGR array, got {type(image).__name__}.")
-        return self._predict_file(Path(image), read_header(Path(image)).size_wh, os.fspath(image))
+    def __repr__(self) -> str:
+        manifest = self.manifest
+        return f"<Bundle {self.folder}: {manifest.task}, {manifest.engine} {manifest.precision}>"
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def predict(
+        self,
+        image: Photo,
+        *,
+        rgb: bool = False,
+        conf: float | None = None,
+        iou: float | None = None,
+        check_quality: bool = True,
+    ) -> Result:
+        """Diagnose a photo: a path, a file's bytes, a PIL image, or a (height, width, 3) uint8 array.
+
+        An array is BGR, as OpenCV gives, unless `rgb` is true. For `conf` and `iou`, see `with_thresholds`. A black
+        or blank photo is `unusable`, unless `check_quality` is false.
+        """
+        source = source_of(image, rgb)
+        return self.with_thresholds(conf, iou)._predict_source(source, size_of(source), name_of(image), check_quality)
 
     def predict_frame(self, bgr: np.ndarray, image: str | None = None) -> Result:
-        """Like `predict`, for a photo that is already decoded. `image` names it in the result."""
+        """The model's bare answer for a BGR array, which is neither checked nor kept. `image` names it."""
         with self._lock:
             self.last_engine_ns = (0, 0)
             return self._predict(bgr, image)
 
-    def predict_each(self, photos: Iterable[str | os.PathLike[str]]) -> Iterator[Result | PhotoError]:
-        """A result for each file, in order, or why it has none. The next few are decoded while the engine runs."""
-        return prefetched(photos, self._predict_file, self.manifest.reduction, self.threads)
+    def predict_each(
+        self,
+        photos: Photo | Iterable[Photo],
+        *,
+        rgb: bool = False,
+        conf: float | None = None,
+        iou: float | None = None,
+        check_quality: bool = True,
+    ) -> Iterator[Result | PhotoError]:
+        """A result for each photo of an iterable or a folder, in order, or why it has none.
+
+        It takes what `predict` takes. The next few photos are decoded while the engine runs.
+        """
+        predict = partial(self.with_thresholds(conf, iou)._predict_source, check_quality=check_quality)
+        return prefetched(each_photo(photos), predict, self.manifest.reduction, self.threads, rgb)
+
+    def with_thresholds(self, conf: float | None = None, iou: float | None = None) -> Bundle:
+        """The same loaded models, with other thresholds in place of the bundle's. A vote's are its finder's.
+
+        `conf` is the least confidence of a box or a label, and `iou` the overlap above which the weaker box goes.
+        """
+        if conf is None and iou is None:
+            return self
+        postprocess = self.model.postprocess.with_thresholds(conf, iou)
+        other = copy.copy(self)
+        other.model = replace(self.model, postprocess=postprocess)
+        other.stages = [replace(self.stages[0], postprocess=postprocess), *self.stages[1:]]
+        other._predict = other._joined_stages()
+        return other
 
     def _add_stage(self, model: ModelEntry, options: Options, takes_crops: bool) -> None:
         """Load a model. A vote's classifier takes its crops in batches, where its engine and its graph allow that."""
@@ -112,14 +153,28 @@ class Bundle:
         self.engines.append(engine)
         self.stages.append(Stage(model.classes or self.classes, model.preprocess, model.postprocess, runner))
 
-    def _predict_file(self, path: Path, photo_wh: tuple[int, int], image: str) -> Result:
-        if self.manifest.vote:
-            return self.predict_frame(read_photo(path), image)
-        stage = self.stages[0]
-        inputs = stage.preprocess(stage.preprocess.decode(path, photo_wh), photo_wh)
-        with self._lock:
-            self.last_engine_ns = (0, 0)
-            return stage.answer(inputs, photo_wh, image)
+    def _joined_stages(self) -> Callable[..., Result]:
+        return self.manifest.vote.between(self.stages) if self.manifest.vote else self.stages[0]
+
+    def _predict_source(
+        self, source: Source, photo_wh: tuple[int, int], image: str | None, check_quality: bool
+    ) -> Result:
+        if isinstance(source, np.ndarray) or self.manifest.vote:
+            bgr = pixels_of(source)
+            result = self.predict_frame(bgr, image)
+        else:
+            stage = self.stages[0]
+            bgr = stage.preprocess.decode(source, photo_wh)
+            inputs = stage.preprocess(bgr, photo_wh)
+            with self._lock:
+                self.last_engine_ns = (0, 0)
+                result = stage.answer(inputs, photo_wh, image)
+        original = Original.checked(source, bgr) if check_quality else Original.unchecked(source)
+        if original.unusable:
+            result = result.emptied()
+        # The result is still ours alone, and a copy of it would add a twentieth to a small model's time.
+        object.__setattr__(result, "original", original)
+        return result
 
     def _run(self, engine: Engine, inputs: Iterable[np.ndarray]) -> Iterator[Outputs]:
         for pixels in inputs:

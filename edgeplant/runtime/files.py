@@ -40,11 +40,11 @@ def write_atomic(path: Path, content: str | bytes) -> None:
         temporary.write_bytes(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], encoding: str = "utf-8") -> None:
     """Write a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     with (
         replacing(path) as temporary,
-        temporary.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+        temporary.open("w", encoding=encoding, errors="surrogateescape", newline="") as file,
     ):
         writer = csv.writer(file)
         for row in itertools.chain([header], rows):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,7 @@ import numpy as np
 
 from edgeplant.runtime import quality
 from edgeplant.runtime.errors import PhotoError
-from edgeplant.runtime.photos import IN_MEMORY, placed_photos, read_photo, upright_bgr
+from edgeplant.runtime.photos import IN_MEMORY, placed_photos, read_header, read_photo, upright_bgr
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -31,7 +31,7 @@ def source_of(photo: Photo, rgb: bool = False) -> Source:
             raise PhotoError(IN_MEMORY, f"Expected {expected}, got {photo.shape} {photo.dtype}.")
         return cv2.cvtColor(photo, cv2.COLOR_RGB2BGR) if rgb else photo
     if isinstance(photo, str | os.PathLike):
-        return Path(photo)
+        return Path(photo).expanduser()
     if isinstance(photo, bytes | bytearray | memoryview):
         return bytes(photo)
     if hasattr(photo, "read") and isinstance(contents := photo.read(), bytes):
@@ -64,23 +64,63 @@ def each_photo(photos: Photo | Iterable[Photo]) -> Iterable[Photo]:
     return photos  # type: ignore[return-value]
 
 
-@dataclass(eq=False, repr=False)
-class Original:
-    """The photo that a result is of. An array is not copied, and is checked only once its flaw is asked for."""
+@dataclass(frozen=True)
+class VideoFrame:
+    """Where in a video a frame is, and which objects were followed into it."""
 
-    source: Source | None  # None for a video's frame, which is not kept
+    number: int  # from 1
+    seconds: float
+    tracks: Mapping[int, int]  # a box's row in the result -> its object's number
+
+
+class Original:
+    """The photo that a result is of, and what the check of its quality says."""
+
+    def __init__(self, source: Source | None, frame: VideoFrame | None = None) -> None:
+        self.source = source.absolute() if isinstance(source, Path) else source  # a video's frame is not kept
+        self.frame = frame
+        self.unusable = False  # then the model's answer means nothing
 
     @classmethod
-    def checked(cls, source: Source | None, flaw: str | None) -> Original:
-        """An original whose flaw is already known."""
+    def checked(cls, source: Source, bgr: np.ndarray) -> Original:
+        """Check a photo, whose pixels at any scale are `bgr`.
+
+        The whole check can take as long as a small model, so an array that is not blank gets it only on demand.
+        """
         original = cls(source)
+        blank = quality.is_blank(bgr)
+        if blank or source is not bgr:
+            original.flaw = quality.flaw(quality.thumbnail(bgr))
+            original.unusable = blank and original.flaw is not None
+        return original
+
+    @classmethod
+    def unchecked(cls, source: Source) -> Original:
+        """A photo that is taken as it is."""
+        original = cls(source)
+        original.flaw = None
+        return original
+
+    @classmethod
+    def of_frame(cls, frame: VideoFrame, flaw: str | None) -> Original:
+        """A frame that the field loop has checked. It sets aside every frame with a flaw."""
+        original = cls(None, frame)
         original.flaw = flaw
+        original.unusable = flaw is not None
         return original
 
     @cached_property
     def flaw(self) -> str | None:
-        """Why the photo cannot be judged, or None."""
-        return None if self.source is None else quality.flaw(quality.thumbnail(pixels_of(self.source)))
+        """`dark`, `glare`, `blurred`, or None."""
+        assert self.source is not None
+        return quality.flaw(quality.thumbnail(pixels_of(self.source)))
+
+
+def size_of(source: Source) -> tuple[int, int]:
+    """The upright photo's width and height, without decoding it."""
+    if isinstance(source, np.ndarray):
+        return source.shape[1], source.shape[0]
+    return read_header(source).size_wh
 
 
 def pixels_of(source: Source) -> np.ndarray:

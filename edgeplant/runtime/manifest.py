@@ -40,6 +40,16 @@ class Manifest:
         if len(self.models) != needed:
             raise ValueError(f"it lists {len(self.models)} models, and needs {needed}")
 
+    def __repr__(self) -> str:
+        gate = ", gate failed" if self.gate_passed is False else ""
+        return f"<Manifest: {self.task}, {len(self.classes)} classes, {self.engine} {self.precision}{gate}>"
+
+    def __fspath__(self) -> str:
+        """As a path, a manifest is the bundle that it was read from."""
+        if "_folder" not in vars(self):
+            raise EdgeplantError("This manifest was not read from a bundle. Give the bundle's folder.")
+        return str(vars(self)["_folder"])
+
     @property
     def engine(self) -> str:
         """Its models' engine, or such as `openvino+onnxruntime` where they differ."""
@@ -104,6 +114,7 @@ def read_manifest(folder: Path) -> Manifest:
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise EdgeplantError(f"{path} cannot be used: {problem}. Export the bundle again.") from error
+    vars(manifest)["_folder"] = folder  # not a field, since the fields are what is stored
     return manifest
 
 

@@ -25,6 +25,8 @@ _BAND = (32, 36, 28)
 
 def caption(result: Result, confidences: bool = True) -> str:
     """The result in one line of words."""
+    if result.unusable:
+        return f"{result.label}: {result.flaw}"
     if result.votes is not None:
         text = _vote_caption(result, result.votes)
     elif result.segments is not None:
@@ -38,6 +40,8 @@ def caption(result: Result, confidences: bool = True) -> str:
         text += f"; {_severity(result.segments)}"
     elif (severity := result.severity) is not None:
         text += f"; severity {severity:.1%}"
+    if result.flaw is not None:
+        text += f"; check the photo: {result.flaw}"
     return text
 
 
@@ -65,10 +69,14 @@ def _severity(segments: Segments) -> str:
     return f"severity {segments.severity:.1%} of the {segments.rule.over}, grade {segments.grade}"
 
 
+def overlay(bgr: np.ndarray, result: Result, text: str = "") -> np.ndarray:
+    """The picture that `draw` makes, at a size that is easy to look at."""
+    return draw(bgr, result, longest=min(max(*bgr.shape[:2], _NARROWEST), _WIDEST), text=text)
+
+
 def write_overlay(bgr: np.ndarray, result: Result, path: Path, text: str = "") -> None:
-    """Save the picture that `draw` makes as a JPEG, at a size that is easy to look at."""
-    longest = min(max(*bgr.shape[:2], _NARROWEST), _WIDEST)
-    path.write_bytes(cv2.imencode(".jpg", draw(bgr, result, longest, text=text))[1].tobytes())
+    """Save the `overlay` as a JPEG."""
+    path.write_bytes(cv2.imencode(".jpg", overlay(bgr, result, text))[1].tobytes())
 
 
 def scaled_to(bgr: np.ndarray, longest: int) -> tuple[np.ndarray, float]:

@@ -107,8 +107,8 @@ class Preprocess:
             pixels[y : y + height, x : x + width] = self._resized(bgr[top:bottom, left:right], window.size_wh)
         return inputs
 
-    def decode(self, path: Path, photo_wh: tuple[int, int]) -> np.ndarray:
-        """Read a photo's file as upright BGR, at the scale that this model sees it in."""
+    def decode(self, path: Path | bytes, photo_wh: tuple[int, int]) -> np.ndarray:
+        """Read a photo's file, or its contents, as upright BGR, at the scale that this model sees it in."""
         return read_photo(path, min(photo_wh) // self.reduction(photo_wh))
 
     def reduction(self, photo_wh: tuple[int, int]) -> int:

@@ -36,6 +36,9 @@ class Profile:
     engine_only: bool = False  # nothing but the engine was timed, on made-up input
     timeline: list[dict[str, Any]] | None = None  # when paced: seconds, latency_ms, temperature_c, throttling
 
+    def __repr__(self) -> str:
+        return f"<Profile {self.bundle}: {self.latency_ms['p50']:.3g} ms, {self.size_bytes / 1e6:.3g} MB>"
+
     @property
     def device_info(self) -> DeviceInfo:
         """Where, and under which conditions, this was measured."""

@@ -19,6 +19,9 @@ _CLIPPED = 245
 _LEAST_EDGE = 14
 _LEAST_SHARPNESS = 0.14
 _COARSE_STEP = 4
+# A photo is blank if a grid of its pixels is nearly all dark, or spans no more than this many grey levels.
+_GRID_WH = (16, 16)
+_FLAT = 20
 
 
 def thumbnail(bgr: np.ndarray) -> np.ndarray:
@@ -46,6 +49,17 @@ def flaw(grey: np.ndarray) -> str | None:
         if _strongest_edge(lines, 1) < max(_LEAST_EDGE, _LEAST_SHARPNESS * _strongest_edge(lines, _COARSE_STEP)):
             return BLURRED
     return None
+
+
+def is_blank(bgr: np.ndarray) -> bool:
+    """Whether a photo seems to show nothing at all, being black or of one tone. It takes a few microseconds."""
+    height, width = bgr.shape[:2]
+    greens = sorted(bgr[height // 8 :: height // 4 + 1, width // 8 :: width // 4 + 1, 1].tobytes())
+    if greens[len(greens) * 3 // 4] > _DARKEST + _FLAT and greens[-1] - greens[0] > 2 * _FLAT:
+        return False  # as these few pixels show for most photos
+    grid = cv2.resize(bgr, _GRID_WH, interpolation=cv2.INTER_NEAREST_EXACT)
+    levels = np.sort(cv2.cvtColor(grid, cv2.COLOR_BGR2GRAY), axis=None)
+    return bool(levels[len(levels) * 95 // 100] <= _DARKEST or levels[-1] - levels[0] <= _FLAT)
 
 
 def _strongest_edge(lines: np.ndarray, step: int) -> float:

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.leaves import Leaf, leaves_of, pooled_severity
 from edgeplant.runtime.masks import Mask
 from edgeplant.runtime.products import LABELS, Product, Products
-from edgeplant.runtime.segments import Segments, Severity
+from edgeplant.runtime.segments import ClassMap, Segments, Severity
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from edgeplant.runtime.inputs import Original, Photo, VideoFrame
+
+UNUSABLE = "unusable"  # the label of a photo that shows nothing to judge
 UNCLASSIFIABLE = "unclassifiable"  # the label of a leaf on which nothing voted
 UNSURE = "unsure"  # the label where a model abstains
 
@@ -32,6 +39,9 @@ class Boxes:
             counts.add(len(self.masks))
         if len(counts) > 1 or self.xyxy.shape[1:] != (4,):
             raise ValueError(f"expected (n, 4) boxes and n of all else, got {self.xyxy.shape} and lengths {counts}")
+
+    def __repr__(self) -> str:
+        return f"<Boxes: {len(self)}{'' if self.masks is None else ', with masks'}>"
 
     def __len__(self) -> int:
         return len(self.confidence)
@@ -77,6 +87,12 @@ class Result:
     unsure: bool | None = None  # from a classifier that may abstain; its `labels` still hold its best guess
     multi_label: bool = False  # from a classifier that may give a photo several labels, or none
     severity_rule: Severity | None = None  # from a model of instances that outlines both leaves and lesions
+    original: Original | None = field(default=None, kw_only=True)  # its photo, where `Bundle.predict` was given one
+
+    def __repr__(self) -> str:
+        from edgeplant.runtime.overlay import caption  # which imports this module
+
+        return f"<Result{f' {self.image}' if self.image else ''}: {caption(self)}>"
 
     @classmethod
     def of_boxes(
@@ -111,8 +127,25 @@ class Result:
         return frozenset(products)
 
     @property
+    def flaw(self) -> str | None:
+        """What the field loop's check says of the photo: `dark`, `glare`, `blurred`, or None."""
+        return None if self.original is None else self.original.flaw
+
+    @property
+    def unusable(self) -> bool:
+        """Whether the photo is black or blank, or a frame was set aside. It then has no labels or boxes."""
+        return self.original is not None and self.original.unusable
+
+    @property
+    def frame(self) -> VideoFrame | None:
+        """Its place in a video, and its boxes' track numbers."""
+        return None if self.original is None else self.original.frame
+
+    @property
     def label(self) -> str | None:
-        """The first label. None where no class or lesion is found; or else `unsure`, or `unclassifiable`."""
+        """The first label. None where no class or lesion is found; or else `unusable`, `unsure` or `unclassifiable`."""
+        if self.unusable:
+            return UNUSABLE
         if self.unsure:
             return UNSURE
         if self.labels:
@@ -122,6 +155,8 @@ class Result:
     @property
     def severity(self) -> float | None:
         """The share of the leaf, or of all the `leaves`, that is lesion. None where no leaf is outlined."""
+        if self.unusable:
+            return None
         return pooled_severity(self.leaves) if self.segments is None else self.segments.severity
 
     @property
@@ -133,7 +168,9 @@ class Result:
 
     @property
     def confidence(self) -> float | None:
-        """The probability of the first label, if there is one."""
+        """The probability of the first label, if there is one. It is 0 for an unusable photo."""
+        if self.unusable:
+            return 0.0
         if not self.labels:
             return None
         return float(self.probabilities[self.classes.index(self.labels[0])])
@@ -148,6 +185,33 @@ class Result:
         probabilities, labels = _classes_found(boxes, self.classes)
         return replace(self, probabilities=probabilities, labels=labels, boxes=boxes)
 
+    def emptied(self) -> Result:
+        """The same kind of result with nothing found. Its `probabilities` stay the model's own."""
+        result = replace(self, labels=())
+        if self.boxes is not None:
+            result = replace(result, boxes=self.boxes.take(np.empty(0, int)))
+        if self.segments is not None:
+            background = ClassMap.of(np.zeros(self.segments.class_map.size_wh[::-1], np.uint8))
+            result = replace(result, segments=replace(self.segments, class_map=background))
+        if self.votes is not None:
+            result = replace(result, votes={})
+        return result
+
+    def plot(self, photo: Photo | None = None, rgb: bool = False) -> Image:
+        """A PIL image of the photo with the result drawn on it. Give the `photo` of a result that kept none."""
+        from PIL.Image import fromarray
+
+        from edgeplant.runtime.inputs import pixels_of, source_of
+        from edgeplant.runtime.overlay import overlay
+
+        if photo is not None:
+            source = source_of(photo, rgb)
+        elif self.original is not None and self.original.source is not None:
+            source = self.original.source
+        else:
+            raise EdgeplantError("This result has not kept its photo. Give it: result.plot(photo).")
+        return fromarray(overlay(pixels_of(source), self)[..., ::-1])
+
     def to_dict(self) -> dict[str, Any]:
         """The result as `predict --json` prints it."""
         document: dict[str, Any] = {
@@ -156,16 +220,25 @@ class Result:
             "confidence": self.confidence,
             "labels": list(self.labels),
         }
+        if self.frame is not None:
+            document.update(frame=self.frame.number, seconds=self.frame.seconds)
+        if self.flaw is not None:
+            document["flaw"] = self.flaw
         if self.unsure is not None:
             document["unsure"] = self.unsure
-        if self.produces <= LABELS:
+        if self.produces <= LABELS and (self.frame is None or not self.unusable):  # no model saw such a frame
             document["probabilities"] = dict(zip(self.classes, self.probabilities.tolist(), strict=True))
         if self.votes is not None:
             document["votes"] = self.votes
         if self.segments is not None:
             document.update(self.segments.to_dict())
+            if self.unusable:  # where a severity over the frame would be 0
+                document.update(severity=None, grade=None)
         if self.boxes is not None:
             document["boxes"] = _box_documents(self.boxes, self.classes)
+        if self.frame is not None:
+            for row, number in self.frame.tracks.items():
+                document["boxes"][row]["track"] = number
         if self.severity_rule is not None:
             leaves = self.leaves
             severity = pooled_severity(leaves)

@@ -10,6 +10,7 @@ import numpy as np
 
 from edgeplant.runtime.colours import Colours
 from edgeplant.runtime.decode import labels, pixels, rcnn, tiles, yolo
+from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.preprocess import Layout
 from edgeplant.runtime.products import Product, Products
 from edgeplant.runtime.results import Result
@@ -65,6 +66,26 @@ class Postprocess:
             return self
         return replace(self, confidence=min(self.confidence, floor))
 
+    def with_thresholds(self, conf: float | None, iou: float | None) -> Postprocess:
+        """This decoding, with a user's least confidence and overlap limit. One that it has no use for is an error."""
+        for flag, value in (("--conf", conf), ("--iou", iou)):
+            if value is not None and not 0 < value <= 1:
+                raise EdgeplantError(f"{flag} must be above 0 and at most 1, got {value}.")
+        post = self
+        if iou is not None:
+            if not self.decoder.suppresses:
+                raise EdgeplantError("--iou is for a YOLO, whose boxes are thinned out after the model. Leave it out.")
+            post = replace(post, nms_iou=iou)
+        if conf is None:
+            return post
+        if Product.BOXES in self.produces:
+            return replace(post, confidence=conf)
+        if Product.SEVERAL_LABELS in self.produces:
+            return replace(post, thresholds=(conf,) * len(self.thresholds))
+        if Product.ONE_LABEL in self.produces:
+            return replace(post, unsure_below=conf)
+        raise EdgeplantError("--conf does not apply to a segmenter, which takes each pixel's likeliest class.")
+
     def suppressing_as(self, other: Postprocess) -> Postprocess:
         """This decoding, with another's way of thinning out boxes that overlap."""
         names = "nms_iou", "nms_across_classes", "best_class_only"
@@ -93,6 +114,7 @@ class Decoder:
     produces: Products  # what every result has
     may_produce: Products = frozenset()  # what a result also has if the model has the outputs for it
     ranked_rows: bool = False  # the outputs have a row for each box, best first, and their number varies
+    suppresses: bool = False  # it drops overlapping boxes itself, by `nms_iou`
     sparse_scores: bool = False  # the first output has a score for every place, and nearly all are close to 0
 
 
@@ -103,6 +125,7 @@ DECODERS = {
         tiles.over_windows(yolo.decode),
         produces=frozenset({Product.BOXES}),
         may_produce=frozenset({Product.INSTANCE_MASKS}),
+        suppresses=True,
         sparse_scores=True,
     ),
     "rcnn": Decoder(

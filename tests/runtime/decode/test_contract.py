@@ -1,12 +1,14 @@
 """The contract of every row of DECODERS. A new one needs an example here."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 
 from edgeplant.runtime.decode import DECODERS, Postprocess
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.inputs import Original
 from edgeplant.runtime.overlay import draw
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.segments import Severity
@@ -78,3 +80,32 @@ def test_what_is_scored_is_what_is_predicted_once_the_threshold_is_applied(kind)
 def test_the_settings_survive_a_manifest(kind):
     post = postprocess_of(kind)
     assert Postprocess.from_dict(json.loads(json.dumps(asdict(post)))) == post
+
+
+def test_an_unusable_photos_result_has_the_usual_keys_and_finds_nothing(kind):
+    found = postprocess_of(kind)([outputs_of(kind, optional=True)], CLASSES, LAYOUT)
+    black = np.zeros((64, 64, 3), np.uint8)
+    result = replace(found.emptied(), original=Original.checked(black, black))
+    line = result.to_dict()
+    assert line.keys() == found.to_dict().keys() | {"flaw"}
+    assert (line["label"], line["labels"], line.get("boxes", [])) == ("unusable", [], [])
+    assert result.severity is line.get("severity") is line.get("grade") is None
+
+
+def test_a_users_thresholds_take_effect_or_are_refused(kind):
+    post = postprocess_of(kind)
+
+    def found(conf=None, iou=None):
+        result = post.with_thresholds(conf, iou)([outputs_of(kind, optional=False)], CLASSES, LAYOUT)
+        return len(result.labels if result.boxes is None else result.boxes) - bool(result.unsure)
+
+    if kind == "pixels":
+        with pytest.raises(EdgeplantError, match="--conf does not apply"):
+            found(conf=0.5)
+    else:
+        assert found(conf=0.01) > found(conf=1) == 0
+    if post.decoder.suppresses:
+        assert found(iou=0.01) < found(iou=1)
+    else:
+        with pytest.raises(EdgeplantError, match="--iou is for"):
+            found(iou=0.5)
