@@ -20,7 +20,22 @@ from edgeplant.runtime.profile import Profile
 
 @click.command(cls=Command)
 @click.argument("bundle", type=PATH)
-@click.argument("images", metavar="IMAGE|FOLDER...", nargs=-1, required=True, type=PATH)
+@click.argument("images", metavar="IMAGE|FOLDER|VIDEO...", nargs=-1, required=True, type=PATH)
+@click.option("--csv", type=PATH, help="A new table with a row for each photo or frame, for Excel or R.")
+@click.option("--video", type=PATH, help="A new .mp4 or .webm: the VIDEO with track numbers and running counts.")
+@click.option(
+    "--conf",
+    type=click.FloatRange(0, 1, min_open=True),
+    help="The least confidence of a box or a label.  [default: the bundle's]",
+)
+@click.option(
+    "--iou",
+    type=click.FloatRange(0, 1, min_open=True),
+    help="The overlap above which the less confident box goes.  [default: the bundle's]",
+)
+@click.option(
+    "--check-quality/--no-check-quality", default=True, help="Call dark and blank photos unusable.  [default: on]"
+)
 @click.option("--overlays", type=PATH, help="A new folder for copies of the photos with their results on them.")
 @click.option("--save-labels", type=options.one_of("yolo", "labelme", "masks"), help="Pre-label the photos.")
 @click.option("--out", type=PATH, help="A new folder for the pre-labelled copies.  [default: pre-labelled, here]")
@@ -30,6 +45,11 @@ from edgeplant.runtime.profile import Profile
 def predict(
     bundle: Path,
     images: tuple[Path, ...],
+    csv: Path | None,
+    video: Path | None,
+    conf: float | None,
+    iou: float | None,
+    check_quality: bool,
     overlays: Path | None,
     save_labels: str | None,
     out: Path | None,
@@ -37,7 +57,7 @@ def predict(
     provider: str | None,
     as_json: bool,
 ) -> None:
-    """Diagnose photos with a BUNDLE. With --json, a line for each photo."""
+    """Diagnose photos or videos with a BUNDLE. With --json, a line for each photo or frame."""
     from edgeplant.runtime.overlay import caption
 
     if out and not save_labels:
@@ -45,8 +65,22 @@ def predict(
     labels = None
     if save_labels:
         labels = (save_labels, out if out else unused_path(Path("pre-labelled")))
+    results = workflows.predict(
+        bundle,
+        images,
+        overlays,
+        threads,
+        labels,
+        provider,
+        csv=csv,
+        video=video,
+        conf=conf,
+        iou=iou,
+        check_quality=check_quality,
+        stream=True,
+    )
     total = failed = 0
-    for result in workflows.predict(bundle, images, overlays, threads, labels, provider, stream=True):
+    for result in results:
         total += 1
         if isinstance(result, PhotoError):
             failed += 1
@@ -54,7 +88,8 @@ def predict(
         elif as_json:
             print_json(result.to_dict())
         else:
-            click.echo(click.format_filename(f"{result.image}: {caption(result)}"))
+            frame = "" if result.frame is None else f", frame {result.frame.number}"
+            click.echo(click.format_filename(f"{result.image}{frame}: {caption(result)}"))
     if labels and total > failed:
         click.echo(f"Model-labelled copies, to check and correct: {labels[1]}", err=True)
     refuse_unread(failed, total)

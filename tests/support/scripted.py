@@ -17,7 +17,7 @@ class Scripted(Bundle):
     def __init__(self, answer, post):
         self.classes, self.predict_frame = CLASSES, answer
         self.folder = Path("/nowhere")
-        self.manifest = SimpleNamespace(produces=post.produces)
+        self.manifest = SimpleNamespace(produces=post.produces, vote=None)
         self.model = SimpleNamespace(postprocess=post)
 
 
