@@ -17,6 +17,7 @@ from edgeplant.metrics.transfer import SideBySide
 from edgeplant.report.confidence import Mistake, mistakes_picture, reliability_plots
 from edgeplant.report.object_mistakes import object_cells
 from edgeplant.report.plots import confusion_matrix, score_picture
+from edgeplant.runtime.errors import require
 from edgeplant.runtime.files import write_atomic, write_csv, write_document
 from edgeplant.runtime.products import Product
 from edgeplant.runtime.results import Result
@@ -73,6 +74,10 @@ class Evaluation:
         mistakes.sort(key=lambda mistake: -mistake.confidence)
         surest, rest = mistakes[: MOST_MISTAKES // 2], mistakes[MOST_MISTAKES // 2 :]
         return surest + heapq.nlargest(MOST_MISTAKES // 2, rest, key=lambda mistake: mistake.missed or 0)
+
+    def to_dataframe(self) -> Any:
+        """A pandas DataFrame of predictions.csv: each photo with its truth and its answer."""
+        return require("pandas").DataFrame(_prediction_table(self))
 
     def to_dict(self) -> dict[str, Any]:
         calibration = self.reliability

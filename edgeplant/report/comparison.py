@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from edgeplant.metrics.paired import Difference
 from edgeplant.report.pages import new_figure, plain_text, png_of
 from edgeplant.report.tables import latex_table, markdown_table
+from edgeplant.runtime.errors import require
 from edgeplant.runtime.files import write_atomic, write_csv, write_document
 from edgeplant.runtime.overlay import draw
 from edgeplant.runtime.photos import read_photo
@@ -80,6 +81,10 @@ class Comparison:
     def rows(self) -> list[dict[str, Any]]:
         """Return a record for each model, at full precision, with scores as fractions."""
         return [self._record(entry) for entry in self.entries]
+
+    def to_dataframe(self) -> Any:
+        """Return `rows` as a pandas DataFrame."""
+        return require("pandas").DataFrame(self.rows())
 
     def to_dict(self) -> dict[str, Any]:
         """Return what comparison.json holds."""

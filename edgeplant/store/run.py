@@ -72,6 +72,12 @@ class Run:
     best_epoch: int
     provenance: dict[str, Any]  # the dataset's fingerprint and skipped photos, the hardware, library versions
 
+    def __repr__(self) -> str:
+        return f"<Run {self.folder}: {self.task}, unexported val {self.unexported_val.describe()}>"
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
     def summary(self) -> dict[str, Any]:
         """Return what run.json and `--json` hold."""
         return {key: value for key, value in asdict(self).items() if key not in ("folder", "recipe")}

@@ -120,6 +120,9 @@ class Score:
     severity_over: str | None = None  # `leaf` or `frame`, where severity is scored
     severity_images: int | None = None  # the photos that have a true severity
 
+    def __repr__(self) -> str:
+        return f"<Score: {self.describe()}>"
+
     @property
     def product(self) -> Product:
         """The kind of answer that was scored. Objects are BOXES, with or without masks.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -32,14 +33,16 @@ def _as_share(value: Any) -> float:
 
 
 def _resolve_path(value: Any, info: ValidationInfo) -> Any:
-    if isinstance(value, bool) or not isinstance(value, str | Path | int):  # YAML reads the folder 2024 as a number
+    if isinstance(value, os.PathLike):  # such as a Run
+        value = os.fspath(value)
+    if isinstance(value, bool) or not isinstance(value, str | int):  # YAML reads the folder 2024 as a number
         return value
     folder = info.context.get("folder", Path()) if info.context else Path()
     return folder.absolute() / Path(str(value)).expanduser()
 
 
 def _resolve_unless_bare_word(value: Any, info: ValidationInfo) -> Any:
-    if isinstance(value, str | Path) and (Path(value).suffix or len(Path(value).parts) > 1):
+    if isinstance(value, str | os.PathLike) and (Path(value).suffix or len(Path(value).parts) > 1):
         return str(_resolve_path(value, info))
     return value
 

@@ -1,7 +1,8 @@
 """The public Python functions, one for each command. Each imports its libraries on first use.
 
 DATA is a dataset folder or file, a recipe file, or a shipped recipe's name. `overrides` maps dotted recipe keys,
-such as `train.epochs`, to values. Progress and warnings go to the `edgeplant` logger.
+such as `train.epochs`, to values. Progress and warnings go to the `edgeplant` logger, which a notebook shows.
+What one function returns stands for its folder in the next. With `overwrite`, one replaces its own earlier output.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from edgeplant.runtime.errors import require
+from edgeplant.runtime.notebook import show_log_in_notebook
 
 if TYPE_CHECKING:
     from edgeplant.workflows._adapt import adapt as adapt
@@ -66,4 +68,5 @@ __all__ = list(_MODULE_OF)
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    show_log_in_notebook()
     return getattr(require(f"{__name__}.{_MODULE_OF[name]}"), name)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from os import fspath
 from pathlib import Path
 from typing import Any
 
 from edgeplant.devices.device import Device, resolve_device
 from edgeplant.pipeline.export.job import export_model
-from edgeplant.runtime.manifest import Manifest
+from edgeplant.runtime.manifest import MANIFEST, Manifest
 from edgeplant.store.recipe import refuse_other_keys
+from edgeplant.store.writing import overwriting
+from edgeplant.workflows._arguments import Location, run_folder
 
 _KEYS = (
     "export",
@@ -29,11 +32,13 @@ _KEYS = (
 
 
 def export(
-    run: str | Path,
+    run: Location,
     out: str | Path,
     overrides: Mapping[str, Any] | None = None,
-    data: str | Path | None = None,
+    data: Location | None = None,
     device: str | Path | Device | None = None,
+    *,
+    overwrite: bool = False,
 ) -> Manifest:
     """Export a run or an Ultralytics `.pt` file, calibrate it on train and score it on val.
 
@@ -42,10 +47,11 @@ def export(
     bundle is written even if it lost more than `export.max_drop`: see the manifest's `gate["passed"]`.
     """
     refuse_other_keys(overrides, "export", _KEYS)
-    return export_model(
-        source=Path(run).expanduser(),
-        out=Path(out).expanduser(),
-        overrides=overrides or {},
-        data=data,
-        device=None if device is None else resolve_device(device),
-    )
+    with overwriting(out, overwrite, MANIFEST):
+        return export_model(
+            source=run_folder(run),
+            out=Path(out).expanduser(),
+            overrides=overrides or {},
+            data=None if data is None else fspath(data),
+            device=None if device is None else resolve_device(device),
+        )

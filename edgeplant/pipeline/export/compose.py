@@ -13,7 +13,7 @@ from typing import Any
 from edgeplant import __version__
 from edgeplant.pipeline.export.staged import StagedBundle
 from edgeplant.runtime.errors import EdgeplantError, suggest
-from edgeplant.runtime.manifest import Manifest
+from edgeplant.runtime.manifest import Manifest, read_manifest
 from edgeplant.runtime.model_entry import ModelEntry
 from edgeplant.runtime.products import LABELS, Product
 from edgeplant.runtime.provenance import ExportInfo
@@ -39,7 +39,8 @@ def compose_bundles(finder: Path, classifier: Path, out: Path, vote: Vote, healt
         if part.manifest.gate_passed is False:
             log.warning("%s failed its gate, so the new bundle counts as having failed too.", part.folder)
     with staged_folder(out, [finder, classifier]) as staging:
-        return join(first, second, vote, staging, classes).save()
+        join(first, second, vote, staging, classes).save()
+    return read_manifest(out.expanduser())
 
 
 def join(
