@@ -34,6 +34,7 @@ nav:
       - Lesion vote: lesion-vote.md
       - Export: export.md
       - Running: running.md
+      - Python: python.md
       - Compression: compression.md
       - Search: search.md
       - Spaces and swarms: search-spaces.md
