@@ -13,7 +13,12 @@ from edgeplant.runtime.manifest import read_manifest
 
 WORK, DATA = Path(__file__).parent / "work" / "mobilenetv3", Path(os.environ["EDGEPLANT_DATA"], "coffee-symptoms")
 MODEL = {"model.name": "mobilenetv3_small_100", "model.pretrained": False, "model.imgsz": 64}
-PLAIN = {"export.calibration.method": "average"}  # NNCF's own default
+UNPREPARED = {
+    "export.calibration.equalise": False,
+    "export.calibration.rounding": "nearest",
+    "export.calibration.symmetric": True,
+}
+PLAIN = UNPREPARED | {"export.calibration.method": "average"}  # NNCF's own default
 EXPORTS = {
     "FP32": ("float", {"export.precision": "fp32"}),
     "plain INT8": ("float", PLAIN),
@@ -21,7 +26,7 @@ EXPORTS = {
     "after 6 more epochs in float": ("control", PLAIN),
     "after 6 epochs of QAT": ("qat", PLAIN),
     "after 6 epochs of QAT by channel": ("by-channel", PLAIN),
-    "our own preset": ("float", {}),
+    "plain INT8 with minmax": ("float", UNPREPARED),
 }
 
 

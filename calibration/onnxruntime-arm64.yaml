@@ -5,5 +5,7 @@ method: minmax
 samples: 200
 per_channel: true
 symmetric: false
-bias_correction: none
+bias_correction: fast
 reduce_range: false
+equalise: true
+rounding: error

@@ -1,9 +1,11 @@
-# VNNI adds in 32 bits, so weights keep all 8. Never run on such a CPU.
+# VNNI adds in 32 bits, so weights keep all 8.
 format_version: 1
 engine: onnxruntime
 method: minmax
 samples: 200
 per_channel: true
 symmetric: false
-bias_correction: none
+bias_correction: fast
 reduce_range: false
+equalise: true
+rounding: error

@@ -7,3 +7,5 @@ per_channel: true
 symmetric: true
 bias_correction: fast
 reduce_range: false
+equalise: true
+rounding: error

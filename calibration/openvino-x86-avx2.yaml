@@ -4,6 +4,8 @@ engine: openvino
 method: minmax
 samples: 300
 per_channel: true
-symmetric: true
+symmetric: false
 bias_correction: fast
 reduce_range: true
+equalise: true
+rounding: error

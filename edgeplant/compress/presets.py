@@ -11,7 +11,7 @@ from edgeplant.runtime.engines.spec import EngineSpec
 from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.machine import cpu_kind
-from edgeplant.store.model_settings import BiasCorrection, ExportSettings, Method
+from edgeplant.store.model_settings import BiasCorrection, ExportSettings, Method, Rounding
 from edgeplant.store.section import AnyCase, Section, validate
 from edgeplant.store.shipped import find_file, shipped
 from edgeplant.store.text import read_yaml
@@ -28,6 +28,8 @@ class Calibration(Section):
     symmetric: bool  # activations have no zero point of their own; weights never do
     bias_correction: Annotated[BiasCorrection, AnyCase]
     reduce_range: bool  # 7-bit weights
+    equalise: bool = False  # even out each tensor's channels first, and leave in float what cannot be evened out
+    rounding: Annotated[Rounding, AnyCase] = "nearest"  # of weights; `error` keeps each layer's output closest
 
 
 def resolve_calibration(settings: ExportSettings) -> Calibration | None:
@@ -43,6 +45,8 @@ def resolve_calibration(settings: ExportSettings) -> Calibration | None:
     if error := missing_precision(spec, settings.precision):
         raise error
     name = changes.pop("preset", None) or _default_preset(settings)
+    if changes.get("per_channel") is False:
+        changes.setdefault("equalise", False)
     calibration = read_preset(name).model_copy(update=changes)
     if calibration.engine != spec.name:
         raise EdgeplantError(f"The preset {Path(name).stem} is for {calibration.engine}, not {spec.name}.")
@@ -76,8 +80,10 @@ def _default_preset(settings: ExportSettings) -> str:
 
 
 def _check_supported(calibration: Calibration, spec: EngineSpec) -> None:
-    if calibration.bias_correction != "none" and not spec.int8.bias_correction:
+    if calibration.bias_correction == "full" and not spec.int8.bias_correction:
         others = " or ".join(other.name for other in ENGINES.values() if other.int8.bias_correction)
-        raise EdgeplantError(f"{spec.title}'s quantizer has no bias correction. Set it to none, or use {others}.")
+        raise EdgeplantError(f"{spec.title}'s quantizer has no full bias correction. Set it to fast, or use {others}.")
+    if calibration.equalise and not calibration.per_channel:
+        raise EdgeplantError("Equalising needs a weight scale for each channel. Set equalise to false too.")
     if not calibration.symmetric and not spec.int8.asymmetric:
         raise EdgeplantError(f"{spec.title} takes only symmetric INT8. Leave export.calibration.symmetric out.")

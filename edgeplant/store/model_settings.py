@@ -14,6 +14,7 @@ from edgeplant.store.section import AnyCase, FileOrName, FilePath, Section, norm
 SizeWH = Annotated[tuple[int, int], BeforeValidator(parse_size_wh), PlainSerializer(format_size_wh)]
 Method = Literal["minmax", "average", "percentile"]
 BiasCorrection = Literal["none", "fast", "full"]
+Rounding = Literal["nearest", "error"]
 if TYPE_CHECKING:  # a type checker cannot read a Literal that is made from a table
     EngineName = str
 else:
@@ -46,7 +47,7 @@ def expand_engine_keywords(space: Any) -> Any:
     """Put engines' names in place of the keywords for `export.engine` in a search space that is not yet validated.
 
     As the variable, `default` stands for the engines that are searched by default. In a `when`, `bias-correcting`
-    stands for those whose quantizer has bias correction.
+    stands for those whose quantizer has full bias correction.
     """
     if not isinstance(space, dict):
         return space
@@ -167,6 +168,8 @@ class CalibrationSettings(Section):
     symmetric: bool | None = None
     bias_correction: Annotated[BiasCorrection | None, AnyCase] = None
     reduce_range: bool | None = None
+    equalise: bool | None = None
+    rounding: Annotated[Rounding | None, AnyCase] = None
 
 
 class ExportSettings(Section):

@@ -28,6 +28,7 @@ class Network(nn.Module):
     outputs_are_rows = False  # it takes one photo at a time, and gives a row for each thing that it finds
     lr_factor = 1.0  # times the optimizer's default rate
     crop_wh: tuple[int, int] | None = None  # of the crops that it trains on by default; None if it can take none
+    splits_at_fixed_places = False  # and not into equal parts, so the channels that it splits cannot be pruned
     trains_in_cpu_bfloat16 = False  # where the CPU has that, it learns as well in it, and faster
 
     def stages(self, pixels: Tensor) -> list[Tensor]:

@@ -21,7 +21,7 @@ class GraphKeys(NamedTuple):
     @classmethod
     def of(cls, recipe: Recipe) -> GraphKeys:
         export = recipe.export
-        calibration = export.calibration.preset, export.calibration.per_channel, export.calibration.symmetric
+        calibration = export.calibration.model_dump(include={"preset", "per_channel", "symmetric", "equalise"})
         graph = recipe.model, recipe.classifier, export.model_dump(exclude={"calibration", "mixed"}), calibration
         return cls((recipe.model.name, recipe.classifier.name, export.engine, export.precision), repr(graph))
 

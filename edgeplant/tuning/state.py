@@ -17,6 +17,7 @@ from edgeplant.runtime.migrations import is_same_data, upgrade_resume_state
 from edgeplant.store import study as studies
 from edgeplant.store.recipe import Difference, Recipe
 from edgeplant.store.search_settings import SearchSettings
+from edgeplant.store.shipped import shipped
 from edgeplant.store.trial import TrainingPlan
 from edgeplant.tuning.epoch_costs import EpochCosts
 from edgeplant.tuning.executors.messages import WorkerHardware
@@ -136,11 +137,16 @@ def open_state(folder: Path, recipe: Recipe, dataset: str, devices: list[DeviceI
     known = _read_state(folder)
     if not known.has_begun:
         return fresh
-    # The default space's exclusions may have changed with it, and the study keeps to its own.
+    # A shipped space and its exclusions may change from one release to the next, and the study keeps to its own.
+    may_differ = set()
+    if recipe.search.space is None:
+        may_differ.add("search.exclude")
+    if str(recipe.search.space_file).lower() in shipped("recipes/spaces"):
+        may_differ.add("the space")
     differences = [
         str(Difference(key, before, fresh.settings.get(key)))
         for key, before in known.settings.items()
-        if before != fresh.settings.get(key) and not (key == "search.exclude" and recipe.search.space is None)
+        if before != fresh.settings.get(key) and key not in may_differ
     ]
     if not is_same_data(known.dataset, dataset):
         differences.append("the dataset's photos, labels or split have changed")

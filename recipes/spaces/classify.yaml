@@ -38,14 +38,11 @@ space:
   export.engine: default  # the engines that run on any CPU
   export.precision: [fp32, int8]
   export.calibration.method:
-    choices: [minmax, average, percentile]
+    choices: [minmax, percentile]
     when: {export.precision: int8}
   export.calibration.samples:
-    choices: [64, 128, 256]
+    choices: [128, 256]  # fewer miss the extremes of single channels
     when: {export.precision: int8}
-  export.calibration.bias_correction:
-    choices: [none, fast]
-    when: {export.precision: int8, export.engine: bias-correcting}
 exclude:
   # A last feature map smaller than the 3x3 kernel: most weights would multiply padding, and add size for little.
   - {model.stages: 3, model.imgsz: 32}

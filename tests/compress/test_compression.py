@@ -107,7 +107,7 @@ def test_the_layer_that_int8_ruins_ranks_first_and_is_whole_again_in_float(engin
         block.bn1.weight[0], block.bn1.bias[0] = 1000, 1000
         block.conv2.weight[:, 0] /= 1000
     export_onnx(network, source, inputs)
-    settings = ExportSettings(engine=engine)
+    settings = ExportSettings(engine=engine, calibration={"equalise": False, "rounding": "nearest"})
     calibration = resolve_calibration(settings)
     ranked = ranked_layers(source, calibration, inputs)
     assert {name.split("/")[-2] for name in ranked[:2]} == {"conv1", "conv2"} and "layer1.1" in ranked[0]

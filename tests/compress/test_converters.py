@@ -48,12 +48,18 @@ def test_the_preset_follows_the_engine_and_cpu_and_a_recipe_can_change_it(engine
     assert (calibration.engine, calibration.reduce_range, calibration.samples) == (engine, kind == "x86-avx2", 7)
 
 
+def test_one_weight_scale_for_all_channels_turns_the_presets_equalising_off():
+    assert resolve_calibration(ExportSettings()).equalise
+    assert not resolve_calibration(ExportSettings(calibration={"per_channel": False})).equalise
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"precision": "fp32", "calibration": {"samples": 5}}, "applies to int8"),
-        ({"calibration": {"bias_correction": "fast"}}, "^ONNX Runtime's quantizer has no bias .* or use openvino"),
-        ({"engine": "tensorrt", "calibration": {"bias_correction": "fast"}}, "^TensorRT's quantizer has no bias"),
+        ({"calibration": {"bias_correction": "full"}}, "^ONNX Runtime's quantizer has no full bias .* or use openvino"),
+        ({"calibration": {"per_channel": False, "equalise": True}}, "needs a weight scale for each channel"),
+        ({"engine": "tensorrt", "calibration": {"bias_correction": "full"}}, "^TensorRT's quantizer has no full"),
         ({"engine": "tensorrt", "calibration": {"symmetric": False}}, "only symmetric"),
         ({"calibration": {"preset": "openvino-arm64"}}, "is for openvino"),
         ({"calibration": {"preset": "onnxruntime-arm"}}, "Did you mean 'onnxruntime-arm64'"),

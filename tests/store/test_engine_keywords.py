@@ -20,6 +20,7 @@ def test_no_shipped_space_names_an_engine(name):
 
 def test_the_keywords_follow_the_table_and_keep_the_order_of_variables(monkeypatch):
     written = read_yaml(SPACES["classify"])["space"]
+    written["export.calibration.bias_correction"] = {"choices": ["full"], "when": {"export.engine": "bias-correcting"}}
     space = SearchSettings(space=written).space
     engines = space["export.engine"].choices
     assert list(space) == list(written)

@@ -99,7 +99,7 @@ def test_the_winners_recipe_makes_the_same_model(study, tmp_path):
 
 def test_the_winners_run_exports_to_either_engine(study, tmp_path):
     run = shutil.copytree(study.folder / "run", tmp_path / "run")
-    as_openvino = {"export": {"engine": "openvino", "calibration": {"bias_correction": "fast"}}}
+    as_openvino = {"export": {"engine": "openvino", "calibration": {"bias_correction": "full"}}}
     read_recipe(run / "recipe.yaml", as_openvino).save(run / "recipe.yaml")
     assert workflows.export(run, tmp_path / "bundle", {"export.engine": "onnxruntime"}).models[0].precision == "int8"
 

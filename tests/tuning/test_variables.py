@@ -23,7 +23,8 @@ def test_a_fixed_setting_leaves_the_default_space_with_what_depends_on_it():
     recipe = Recipe().changed({"task": "classify", "model.imgsz": 64, "export.engine": "onnxruntime"})
     names = list(variables_for(recipe, []))
     assert "export.calibration.method" in names
-    assert not {"model.imgsz", "export.engine", "export.calibration.bias_correction"} & set(names)
+    assert not {"model.imgsz", "export.engine"} & set(names)
+    assert "export.calibration.method" not in variables_for(recipe.changed({"export.precision": "fp32"}), [])
     assert "train.lr" in names
     assert "train.lr" not in variables_for(recipe.changed({"model": "vit_tiny_patch16_224"}), [])
 

@@ -6,7 +6,7 @@ import contextlib
 import io
 import math
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +14,16 @@ import onnx
 from onnxruntime import quantization
 from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
-from edgeplant.compress.converters.graphs import after_last_weights, by_layer
+from edgeplant.compress import ptq
+from edgeplant.compress.converters import onnx_layers, onnxruntime_kernels
 from edgeplant.compress.presets import Calibration
+from edgeplant.compress.ptq.swishes import SwishKernel
 from edgeplant.compress.source import ExportSource
 
 FILES = ("model.onnx",)
-WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-# Those, and what lies between them in a CNN. Softmax and the norms of a transformer lose too much in 8 bits.
+# The layers with weights, and what lies between them in a CNN. Softmax and norms lose too much in 8 bits.
 _QUANTIZED = (
-    *WEIGHTED,
+    *onnx_layers.WEIGHTED,
     "Add",
     "Mul",
     "Relu",
@@ -36,6 +37,8 @@ _QUANTIZED = (
 )
 _CHUNK = 4  # the percentile calibrator holds every activation of this many photos at once
 _PERCENTILE = 99.99
+_WEIGHT_LEVELS = 127  # either side of zero
+_REDUCED_WEIGHT_LEVELS = 64
 
 
 class _CalibrationReader(quantization.CalibrationDataReader):
@@ -68,39 +71,66 @@ def quantize(
     inputs: Sequence[np.ndarray],
     floats: Sequence[str],
 ) -> None:
+    model = onnx_layers.load_unshared(source.onnx_file)
+    operators = list(_QUANTIZED)
+    float_outputs = ["Gemm"]  # logits in 256 steps would tie
+    if calibration.equalise:
+        onnxruntime_kernels.pool_in_integers(model.graph)
+        operators.append("GlobalAveragePool")
+        float_outputs.append("MatMul")
     write_qdq(
-        source.onnx_file,
+        model,
         target,
         calibration,
         inputs,
         floats,
-        operators=_QUANTIZED,
+        operators=operators,
+        float_nodes=onnxruntime_kernels.nodes_to_leave_in_float if calibration.equalise else None,
+        swish_kernel="separate",
         activation_type=quantization.QuantType.QUInt8,  # with signed activations, x86 stays as slow as FP32
-        extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm"]},  # logits in 256 steps would tie
+        extra_options={"OpTypesToExcludeOutputQuantization": float_outputs},
     )
 
 
 def write_qdq(
-    onnx_file: Path,
+    model: onnx.ModelProto,
     target: Path,
     calibration: Calibration,
     inputs: Sequence[np.ndarray],
     floats: Sequence[str],
     *,
     operators: Sequence[str],
-    float_nodes: Sequence[str] = (),
+    float_nodes: Callable[[onnx.GraphProto], list[str]] | None,
+    swish_kernel: SwishKernel,
     activation_type: quantization.QuantType,
     extra_options: Mapping[str, object],
 ) -> None:
     """Write a graph with Q/DQ nodes around the `operators`, where they are not to stay in float.
 
-    That goes for the layers `floats`, the single `float_nodes` and both ends of the model.
+    That goes for the layers `floats`, the single nodes that `float_nodes` finds, and both ends of the model.
     """
-    model = onnx.load(onnx_file)
-    inline_shared_weights(model.graph)
+    if calibration.equalise:
+        floats = [*floats, *onnx_layers.gated_first_block(model.graph)]
+
+    def in_float(graph: onnx.GraphProto) -> list[str]:
+        return [
+            *onnx_layers.normalisation_nodes(graph),
+            *onnx_layers.decoding_nodes(graph),
+            *onnx_layers.nodes_of_layers(graph, floats),
+            *(node.name for node in onnx_layers.weighted_nodes(graph) if node.op_type not in operators),
+            *(float_nodes(graph) if float_nodes else ()),
+        ]
+
+    model = ptq.prepare(
+        model,
+        calibration,
+        inputs,
+        in_float=set(in_float(model.graph)),
+        swish_kernel=swish_kernel,
+        weight_levels=_REDUCED_WEIGHT_LEVELS if calibration.reduce_range else _WEIGHT_LEVELS,
+        correct_bias=calibration.bias_correction != "none",
+    )
     add_pre_process_metadata(model)  # torch has already folded batch norm and constants, which is that step's job
-    layers = layers_of(model.graph)
-    in_float = [*float_nodes, *(node for layer in floats for node in layers[layer])]
     percentile = calibration.method == "percentile"
     with contextlib.redirect_stdout(io.StringIO()):  # the percentile calibrator prints as it goes
         quantization.quantize_static(
@@ -109,7 +139,7 @@ def write_qdq(
             _CalibrationReader(model.graph.input[0].name, inputs),
             quant_format=quantization.QuantFormat.QDQ,
             op_types_to_quantize=list(operators),
-            nodes_to_exclude=[*_normalisation_nodes(model.graph), *_decoding_nodes(model.graph), *in_float],
+            nodes_to_exclude=in_float(model.graph),
             per_channel=calibration.per_channel,
             reduce_range=calibration.reduce_range,
             activation_type=activation_type,
@@ -130,53 +160,5 @@ def layer_precisions(model_file: Path) -> list[str]:
     has_fp16 = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in graph.initializer)
     float_precision = "fp16" if has_fp16 else "fp32"
     dequantized = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
-    layers = [node for node in graph.node if node.op_type in WEIGHTED]
+    layers = onnx_layers.weighted_nodes(graph)
     return ["int8" if dequantized.issuperset(layer.input[:2]) else float_precision for layer in layers]
-
-
-def layers_of(graph: onnx.GraphProto) -> dict[str, list[str]]:
-    """Map each node with weights to the nodes of its layer."""
-    return by_layer(_sources(graph), {node.name for node in graph.node if node.op_type in WEIGHTED})
-
-
-def _producers(graph: onnx.GraphProto) -> dict[str, str]:
-    """Map each value's name to the node that computes it."""
-    return {output: node.name for node in graph.node for output in node.output}
-
-
-def _sources(graph: onnx.GraphProto) -> dict[str, list[str]]:
-    """Map each node to those that feed it. A Shape node passes on no values, and so ends a path."""
-    producers = _producers(graph)
-    return {
-        node.name: [producers[name] for name in node.input if name in producers]
-        for node in graph.node
-        if node.op_type != "Shape"
-    }
-
-
-def _normalisation_nodes(graph: onnx.GraphProto) -> list[str]:
-    """The nodes before the first weights. Quantized, they would round each pixel twice and run slower."""
-    first = next(index for index, node in enumerate(graph.node) if node.op_type in WEIGHTED)
-    return [node.name for node in graph.node[:first]]
-
-
-def _decoding_nodes(graph: onnx.GraphProto) -> list[str]:
-    """The nodes that make scores and boxes, with their convolutions, since the engine has none from INT8 to float."""
-    producers = _producers(graph)
-    kinds = {node.name: node.op_type for node in graph.node if node.op_type in WEIGHTED}
-    ends = [producers[output.name] for output in graph.output]
-    ends += [producers[node.input[1]] for node in graph.node if node.op_type == "RoiAlign"]
-    between, last_layers = after_last_weights(_sources(graph), kinds, ends)
-    return [*between, *(name for name in last_layers if kinds[name] == "Conv")]
-
-
-def inline_shared_weights(graph: onnx.GraphProto) -> None:
-    """Give each layer its own copy of a weight that it shares.
-
-    torch stores equal tensors once, behind Identity nodes, where the quantizer takes them for activations.
-    """
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    for node in [node for node in graph.node if node.op_type == "Identity" and node.input[0] in stored]:
-        graph.initializer.add().CopyFrom(stored[node.input[0]])
-        graph.initializer[-1].name = node.output[0]
-        graph.node.remove(node)

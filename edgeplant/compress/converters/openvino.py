@@ -13,6 +13,8 @@ import numpy as np
 import onnx
 import openvino as ov
 
+from edgeplant.compress import ptq
+from edgeplant.compress.converters import onnx_layers
 from edgeplant.compress.converters.graphs import after_last_weights, by_layer
 from edgeplant.compress.presets import Calibration
 from edgeplant.compress.source import ExportSource
@@ -21,6 +23,8 @@ FILES = ("model.xml", "model.bin")
 _WEIGHTED = ("Convolution", "ConvolutionBackpropData", "GroupConvolution", "MatMul")
 _RANGE_ESTIMATORS = {"minmax": "MINMAX", "average": "MEAN_MINMAX", "percentile": "MEAN_QUANTILE"}
 _WEIGHT_TRANSFORMS = ("Convert", "Subtract", "Multiply", "Reshape", "Transpose", "VariadicSplit")
+_WEIGHT_LEVELS = 127  # either side of zero
+_REDUCED_WEIGHT_LEVELS = 63.5
 _PRECISION_OF_TYPE = {"i8": "int8", "u8": "int8", "f16": "fp16", "bf16": "bf16"}
 
 
@@ -46,18 +50,25 @@ def quantize(
         from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
         logging.getLogger("nncf").setLevel(logging.ERROR)
-        model = ov.convert_model(source.onnx_file)
+        original = onnx_layers.load_unshared(source.onnx_file)
+        if calibration.equalise:
+            floats = [*floats, *onnx_layers.gated_first_block(original.graph)]
+        prepared = _prepared(original, calibration, inputs, floats)
+        model = ov.convert_model(io.BytesIO(prepared.SerializeToString()))
+        is_transformer = calibration.equalise and bool(onnx_layers.transformer_nodes(prepared.graph))
         quantized = nncf.quantize(
             model,
             nncf.Dataset(inputs, lambda pixels: pixels[None].copy()),
             preset=nncf.QuantizationPreset.PERFORMANCE if calibration.symmetric else nncf.QuantizationPreset.MIXED,
             target_device=nncf.TargetDevice.CPU,
-            ignored_scope=nncf.IgnoredScope(names=_float_nodes(model, source.onnx_file, floats), validate=False),
+            ignored_scope=nncf.IgnoredScope(names=_float_nodes(model, prepared.graph, floats), validate=False),
             subset_size=len(inputs),
+            model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
             fast_bias_correction=calibration.bias_correction != "full",
             advanced_parameters=nncf.AdvancedQuantizationParameters(
                 overflow_fix=advanced.OverflowFix.ENABLE if calibration.reduce_range else advanced.OverflowFix.DISABLE,
-                disable_bias_correction=calibration.bias_correction == "none",
+                disable_bias_correction=not _nncf_corrects_bias(calibration),
+                smooth_quant_alphas=advanced.AdvancedSmoothQuantParameters(convolution=-1, matmul=-1),  # done already
                 weights_quantization_params=advanced.QuantizationParameters(per_channel=calibration.per_channel),
                 activations_range_estimator_params=getattr(
                     RangeEstimatorParametersSet, _RANGE_ESTIMATORS[calibration.method]
@@ -73,7 +84,28 @@ def layer_precisions(model_file: Path) -> list[str]:
     return [_stored_precision(_stored_weights(layer)) for layer in layers]
 
 
-def _float_nodes(model: ov.Model, onnx_file: Path, floats: Sequence[str]) -> list[str]:
+def _prepared(
+    model: onnx.ModelProto, calibration: Calibration, inputs: Sequence[np.ndarray], floats: Sequence[str]
+) -> onnx.ModelProto:
+    return ptq.prepare(
+        model,
+        calibration,
+        inputs,
+        in_float=set(onnx_layers.nodes_of_layers(model.graph, floats)),
+        swish_kernel="fused",
+        weight_levels=_REDUCED_WEIGHT_LEVELS if calibration.reduce_range else _WEIGHT_LEVELS,
+        correct_bias=calibration.bias_correction != "none" and calibration.rounding == "error",
+    )
+
+
+def _nncf_corrects_bias(calibration: Calibration) -> bool:
+    """NNCF cannot see what was lost by weights that come to it rounded, so for those the fast correction is ours."""
+    if calibration.bias_correction == "fast":
+        return calibration.rounding == "nearest"
+    return calibration.bias_correction == "full"
+
+
+def _float_nodes(model: ov.Model, onnx_graph: onnx.GraphProto, floats: Sequence[str]) -> list[str]:
     """The nodes to leave in float: those that decode the outputs, and those of the ONNX file's layers `floats`."""
     nodes = {node.get_friendly_name(): node for node in model.get_ordered_ops()}
     sources = {
@@ -87,7 +119,7 @@ def _float_nodes(model: ov.Model, onnx_file: Path, floats: Sequence[str]) -> lis
     in_float, _ = after_last_weights(sources, weighted, ends)
     # A layer keeps its ONNX name or its output's, with an ending where the bias has been split off.
     onnx_names = set()
-    for onnx_node in onnx.load(onnx_file).graph.node:
+    for onnx_node in onnx_graph.node:
         if onnx_node.name in floats:
             onnx_names.update([onnx_node.name, *onnx_node.output])
     for layer, layer_nodes in by_layer(sources, weighted).items():

@@ -12,6 +12,7 @@ from onnxruntime import quantization
 
 from edgeplant.compress.converters import onnxruntime as onnxruntime_converter
 from edgeplant.compress.converters import tensorrt_fusions
+from edgeplant.compress.converters.onnx_layers import load_unshared
 from edgeplant.compress.presets import Calibration
 from edgeplant.compress.source import ExportSource
 from edgeplant.runtime.engines.table import TENSORRT_FP16_GRAPH
@@ -41,13 +42,14 @@ def quantize(
     cannot read Q/DQ nodes in FP16.
     """
     onnxruntime_converter.write_qdq(
-        source.onnx_file,
+        load_unshared(source.onnx_file),
         target,
         calibration,
         inputs,
         floats,
         operators=_QUANTIZED,
-        float_nodes=tensorrt_fusions.nodes_to_leave_in_float(onnx.load(source.onnx_file).graph),
+        float_nodes=tensorrt_fusions.nodes_to_leave_in_float,
+        swish_kernel="fixed",
         activation_type=quantization.QuantType.QInt8,
         extra_options={
             "WeightSymmetric": True,

@@ -14,8 +14,16 @@ import onnx
 import onnxruntime as ort
 from onnx import helper, numpy_helper
 
-from edgeplant.compress.converters.onnxruntime import WEIGHTED, inline_shared_weights, layers_of
+from edgeplant.compress import ptq
+from edgeplant.compress.converters.onnx_layers import (
+    WEIGHTED,
+    gated_first_block,
+    layers_of,
+    load_unshared,
+    nodes_of_layers,
+)
 from edgeplant.compress.presets import Calibration, resolve_calibration
+from edgeplant.compress.ptq.graph import Graph
 from edgeplant.compress.techniques.base import FailedExport
 from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.machine import default_threads
@@ -58,10 +66,15 @@ def ranked_layers(source: Path, calibration: Calibration, inputs: Sequence[np.nd
     A layer takes in its input, and what follows it up to the next layer. NNCF gives a depthwise layer's input a range
     for each channel, which an average clips far more than a range over all of them.
     """
-    model = onnx.load(source)
-    inline_shared_weights(model.graph)
+    model = load_unshared(source)
+    in_float: list[str] = []
+    if calibration.equalise:  # which mends many layers, so that others become the worst
+        in_float = gated_first_block(model.graph)
+        graph = Graph(model)
+        ptq.even_out(graph, inputs, "separate", nodes_of_layers(model.graph, in_float))
+        model = graph.to_model()
     nodes = {node.name: node for node in model.graph.node}
-    activations = _rounded_activations(model.graph)
+    activations = {layer: each for layer, each in _rounded_activations(model.graph).items() if layer not in in_float}
     ranges = _ranges(model, set().union(*activations.values()), inputs, calibration.method)
     depthwise_inputs = {}
     if ENGINES[calibration.engine].int8.depthwise_by_channel:

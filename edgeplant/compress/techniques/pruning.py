@@ -88,8 +88,8 @@ def _remove_channels(network: Network, share: float, example: Tensor, original: 
         layer = root.target.module
         original_width = original[f"{names[layer]}.weight"][0]
         surplus = len(layer.weight) - channels_to_keep(original_width, share)
-        is_split = any(item.dep.target.type == torch_pruning.ops.OPTYPE.SPLIT for item in group)  # at fixed places
-        if surplus <= 0 or is_split:
+        is_split = any(item.dep.target.type == torch_pruning.ops.OPTYPE.SPLIT for item in group)
+        if surplus <= 0 or (is_split and network.splits_at_fixed_places):
             continue
         scores = importance(_without_gates(group, graph))
         if scores is not None:

@@ -19,7 +19,7 @@ from edgeplant.store.run import Run
 from edgeplant.training.network import Network
 
 ONNX_FILE = "model.onnx"  # in the scratch folder
-_ROUGH_CALIBRATION = {"samples": 4, "bias_correction": "none"}
+_ROUGH_CALIBRATION = {"samples": 4, "bias_correction": "none", "rounding": "nearest"}
 
 
 class NetworkExporter(Exporter):

@@ -69,7 +69,7 @@ class Int8Support:
 
     asymmetric: bool = True  # activations may have a zero point of their own
     matrix_products: bool = True  # they are quantized, as well as convolutions
-    bias_correction: bool = False
+    bias_correction: bool = False  # its quantizer has the `full` kind; every engine gets the `fast` one
     depthwise_by_channel: bool = False  # a depthwise layer's input gets a range for each channel
     simulated: bool = False  # its runtime module honours `Options.exact`
     second_graph: str | None = None  # a further file of its quantizer's, which some versions load in place of the first

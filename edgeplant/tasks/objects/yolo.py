@@ -20,6 +20,7 @@ class Yolo(Finder):
     """The base class of YOLOs. A subclass supplies `head`, `predictions` and `loss_of`."""
 
     head: Any  # one of Ultralytics'
+    splits_at_fixed_places = True
     trains_in_cpu_bfloat16 = True
 
     def __init__(self, strides: tuple[int, ...], outlined: bool) -> None:

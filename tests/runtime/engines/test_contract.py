@@ -90,11 +90,12 @@ def test_every_calibration_setting_changes_the_model_and_keeps_it_close(engine, 
     settings = ExportSettings(engine=engine)
     preset = resolve_calibration(settings)
     changes = [{"method": method} for method in ("minmax", "average", "percentile")]
-    changes += [{key: not getattr(preset, key)} for key in ("per_channel", "reduce_range")]
+    changes += [{"reduce_range": not preset.reduce_range}, {"rounding": "nearest"}, {"bias_correction": "none"}]
+    changes += [{"equalise": False}, {"equalise": False, "per_channel": False}]
     if spec.int8.asymmetric:
         changes.append({"symmetric": not preset.symmetric})
     if spec.int8.bias_correction:
-        changes += [{"bias_correction": kind} for kind in ("none", "fast", "full") if kind != preset.bias_correction]
+        changes.append({"bias_correction": "full"})
     cases = [(change, inputs) for change in changes] + [({}, inputs[:5])]
     expected = np.array([outputs[0] for outputs in source.network.infer(inputs)])
     seen = set()

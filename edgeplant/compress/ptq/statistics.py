@@ -1,0 +1,63 @@
+"""Running a float graph on the calibration inputs, to see its inner tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from edgeplant.compress.ptq.graph import Graph, make_node
+from edgeplant.runtime.machine import default_threads
+
+_LOG_ERRORS_ONLY = 3
+
+
+@dataclass(frozen=True)
+class ChannelRanges:
+    """The least and the largest value of each channel, both (channels,). A range always holds zero."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def reach(self) -> np.ndarray:
+        return np.maximum(-self.low, self.high)
+
+
+def run_each(model: onnx.ModelProto, inputs: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """Yield the model's outputs for each input, which lacks its batch axis."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = default_threads()
+    options.log_severity_level = _LOG_ERRORS_ONLY
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL  # or it would quantize more itself
+    session = ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    for pixels in inputs:
+        yield session.run(None, {model.graph.input[0].name: pixels[None]})
+
+
+def channel_ranges(
+    graph: Graph, channel_axes: Mapping[str, int], inputs: Sequence[np.ndarray]
+) -> dict[str, ChannelRanges]:
+    """Measure each tensor that `channel_axes` names. Its channels are on axis 1 of four, or on the last axis, -1."""
+    if not channel_axes:
+        return {}
+    nodes = []
+    for tensor, axis in channel_axes.items():
+        if axis == 1:
+            source, axes = tensor, [2, 3]
+        else:
+            source, axes = f"{tensor}/rows", [0]
+            nodes.append(make_node("Flatten", [tensor], source, axis=-1))
+        nodes.append(make_node("ReduceMin", [source], f"{tensor}/low", axes=axes, keepdims=axis != 1))
+        nodes.append(make_node("ReduceMax", [source], f"{tensor}/high", axes=axes, keepdims=axis != 1))
+    outputs = [f"{tensor}/{end}" for tensor in channel_axes for end in ("low", "high")]
+    lows = dict.fromkeys(channel_axes, np.zeros(1, np.float32))
+    highs = dict(lows)
+    for ends in run_each(graph.to_model(nodes, outputs), inputs):
+        for tensor, low, high in zip(channel_axes, ends[0::2], ends[1::2], strict=True):
+            lows[tensor] = np.minimum(lows[tensor], low.min(axis=0, initial=0))
+            highs[tensor] = np.maximum(highs[tensor], high.max(axis=0, initial=0))
+    return {tensor: ChannelRanges(lows[tensor], highs[tensor]) for tensor in channel_axes}
