@@ -30,7 +30,7 @@ from edgeplant.runtime.manifest import read_manifest
 from edgeplant.runtime.photos import read_photo
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.store.model_settings import ExportSettings
-from edgeplant.store.run import read_run
+from edgeplant.store.run import is_run, read_run
 
 WORK = Path(__file__).parent / "work" / "int8"
 DATA = Path(os.environ["EDGEPLANT_DATA"])
@@ -94,7 +94,7 @@ def build(dataset_name: str, network: str) -> None:
     if (folder / "answers.json").exists():
         return
     run = folder / "run"
-    if not run.exists():
+    if not is_run(run):
         workflows.train(DATA / dataset_name, run, {"model.name": network, "model.imgsz": SIDE, **NETWORKS[network]})
     for engine in MODEL_FILES:
         if not (folder / engine / "edgeplant").exists():

@@ -90,6 +90,10 @@ def quantize(
         activation_type=quantization.QuantType.QUInt8,  # with signed activations, x86 stays as slow as FP32
         extra_options={"OpTypesToExcludeOutputQuantization": float_outputs},
     )
+    if calibration.equalise:
+        quantized = onnx.load(target)
+        onnxruntime_kernels.keep_biases_apart(quantized.graph)
+        onnx.save(quantized, target)
 
 
 def write_qdq(

@@ -17,6 +17,19 @@ def pool_in_integers(graph: onnx.GraphProto) -> None:
             del node.attribute[:]
 
 
+def keep_biases_apart(graph: onnx.GraphProto) -> None:
+    """Store the bias after each matrix product as a row.
+
+    The engine fuses a product and a flat bias into a Gemm, and runs that in float, at a third of FP32's speed.
+    """
+    products = {node.output[0] for node in graph.node if node.op_type == "MatMul"}
+    added = {name for node in graph.node if node.op_type == "Add" and products & {*node.input} for name in node.input}
+    for tensor in graph.initializer:
+        if tensor.name in added and len(tensor.dims) == 1:
+            tensor.dims.insert(0, 1)
+    del graph.value_info[:]  # which may hold their old shapes
+
+
 def nodes_to_leave_in_float(graph: onnx.GraphProto) -> list[str]:
     return [*transformer_nodes(graph), *_excitation_nodes(graph), *_mobile_stem_nodes(graph)]
 

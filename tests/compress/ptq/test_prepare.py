@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import timm
 import torch
@@ -14,6 +15,7 @@ from edgeplant.compress.conversion import convert_model
 from edgeplant.compress.converters.onnx_layers import gated_first_block, load_unshared
 from edgeplant.compress.presets import resolve_calibration
 from edgeplant.compress.ptq.statistics import run_each
+from edgeplant.compress.ptq.swishes import GATE
 from edgeplant.compress.source import ExportSource
 from edgeplant.store.model_settings import ExportSettings
 
@@ -121,3 +123,18 @@ def test_only_a_first_block_with_a_gate_stays_in_float(name, count, tmp_path):
     network = timm.create_model(name, features_only=True, out_indices=[2]).eval()
     torch.onnx.export(network, (torch.zeros(1, 3, 32, 32),), tmp_path / "fp32.onnx", opset_version=17, dynamo=False)
     assert len(gated_first_block(onnx.load(tmp_path / "fp32.onnx").graph)) == count
+
+
+def test_onnx_runtime_has_an_integer_kernel_for_each_layer_that_is_said_to_be_int8(design, tmp_path):
+    settings = ExportSettings(engine="onnxruntime")
+    converted = convert_model(ExportSource(None, design[0]), settings, tmp_path, resolve_calibration(settings), INPUTS)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(tmp_path / "model.onnx", options)
+    in_integers = [
+        node
+        for node in onnx.load(tmp_path / "fused.onnx").graph.node
+        if node.op_type in ("QLinearConv", "QGemm", "MatMulIntegerToFloat") and GATE not in node.name
+    ]
+    assert len(in_integers) == converted.layers_by_precision["int8"] >= 3
