@@ -45,6 +45,7 @@ nav:
       - Device setup: device-setup.md
       - Testing a device: selftest.md
       - Field loop: field.md
+      - Field report: field-report.md
       - Robots: robots.md
   - Reference:
       - Commands: commands.md

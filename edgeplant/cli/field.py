@@ -44,8 +44,9 @@ loop_options = several(
     click.option("--gps", metavar="G", help="gpsd, gpsd://HOST:PORT, a serial port as /dev/ttyUSB0@4800, or a .gpx."),
     click.option("--max-fix-age", type=options.DURATION, help="An older fix is no fix.  [default: 2s]"),
     click.option("--start", type=options.Parsed("time", _parse_time), help="When a video's first frame was taken."),
+    click.option("--fps", type=options.POSITIVE, help="The rate at which a video was taken, where it does not say."),
     click.option("--time-shift", type=options.Parsed("duration", _parse_shift), help="Add to photos' times, as -1h."),
-    click.option("--min-confidence", type=click.FloatRange(0, 1), help="Below it, unsure.  [default: 0.6 or 0.5]"),
+    click.option("--min-confidence", type=click.FloatRange(0, 1), help="Below it, unsure.  [default: the bundle's]"),
     click.option("--healthy", multiple=True, metavar="CLASS", help="A healthy class whose name does not say so."),
     options.switch("check-quality", "check_quality", "Set dark, glaring and blurred frames aside.  [default: on]"),
     click.option("--max-disk-mb", type=options.NOT_NEGATIVE, help="For pictures; 0 saves none.  [default: 1000]"),
@@ -104,24 +105,27 @@ def run(**flags: Any) -> None:
 
 @field.command(cls=Command)
 @click.argument("folder", metavar="DIR", type=PATH)
+@click.option("--out", type=PATH, help="A folder for the report and its pictures.  [default: DIR]")
+@click.option("--cell", type=options.POSITIVE, metavar="METRES", help="The grid's cells.  [default: to fit the survey]")
+@click.option("--bundle", metavar="B", help="Count only this bundle's answers: its folder, or the start of its digest.")
 @json_option
-def report(folder: Path, as_json: bool) -> None:
-    """Write a CSV, a GeoJSON and a page into the log's folder. The loop may still be running."""
+def report(folder: Path, out: Path | None, cell: float | None, bundle: str | None, as_json: bool) -> None:
+    """Write a page, a table, GeoJSON and GPX from the log in DIR. The loop may still be running."""
     from edgeplant.field.report import write_report
+    from edgeplant.field.report.markup import percent, severity_in_words
 
-    summary = write_report(folder)
+    summary = write_report(folder, out, cell, bundle)
     if as_json:
         print_json(summary)
         return
+    click.echo(summary["conclusion"])
+    for notice in summary["notices"]:
+        click.echo(notice, err=True)
     if summary["diseases"]:
         rows = [
-            [name, row["findings"], _percent(row["incidence"]), _percent(row["severity"])]
+            [name, row["findings"], percent(row["incidence"]), severity_in_words(row["severity"], row["severity_over"])]
             for name, row in summary["diseases"].items()
         ]
         print_table(["disease", "findings", "incidence", "mean severity"], rows)
     click.echo(", ".join(f"{status} {count:,}" for status, count in summary["observations"].items()) + ".")
     click.echo("\n".join(summary["files"]))
-
-
-def _percent(share: float | None) -> str:
-    return "" if share is None else f"{share:.1%}"

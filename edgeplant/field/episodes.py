@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from edgeplant.field.evidence import Evidence, SessionContext
 from edgeplant.field.frames import Position
+from edgeplant.field.history import Thing
 from edgeplant.field.judging import FrameResult
 from edgeplant.field.motion import Motion
 from edgeplant.field.records import FINDING
@@ -48,8 +49,24 @@ class Episodes:
             self._weigh(seen)
         self._evidence.review(needed)
 
+    def things(self) -> list[Thing]:
+        if self._evidence.observation is None:
+            return []
+        return [self._evidence.as_thing((self._travel_x, self._travel_y))]
+
+    def resume(self, things: list[Thing], seen: FrameResult) -> None:
+        for thing in things:
+            self._evidence = Evidence.resumed(self._context, thing, seen)
+            self._travel_x, self._travel_y = thing.place
+            self._origin = thing.observation.position
+
     def close(self) -> None:
-        """End the episode. Pending frames become an episode of their own if enough of them agree on another answer."""
+        """End the episode."""
+        self.settle()
+        self._restart()
+
+    def settle(self) -> None:
+        """Publish all that is known. Pending frames become an episode of their own if enough of them agree."""
         latest = self._pending[-self._needed :]
         answers = {seen.verdict.answer for seen in latest}
         if len(latest) == self._needed and len(answers) == 1 and self._evidence.answer not in answers:
@@ -57,7 +74,6 @@ class Episodes:
         else:
             self._absorb_pending()
         self._evidence.review(self._needed, final=True)
-        self._restart()
 
     def _has_moved_on(self, position: Position | None) -> bool:
         if self._origin is not None and position is not None and self._origin.metres_to(position) > MOVED_ON_M:

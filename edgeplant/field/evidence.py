@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from edgeplant.field.history import Thing
 from edgeplant.field.judging import Answer, FrameResult, Judge, Verdict
 from edgeplant.field.records import UNSURE, Observation
 
@@ -18,7 +19,8 @@ _ANY_UNSURE = Answer(UNSURE, frozenset(), None)  # a change of the best guess is
 
 Sighting = tuple[FrameResult, Verdict]  # a frame, and the verdict on the whole of it or on one of its boxes
 # (the observation as it stands, the sighting to announce it with, or None to bring only the log up to date)
-Publish = Callable[[Observation, Sighting | None], None]
+# -> the observation as it was published
+Publish = Callable[[Observation, Sighting | None], Observation]
 
 
 def sightings_needed(interval_s: float) -> int:
@@ -79,6 +81,29 @@ class Evidence:
     _announced: Answer | None = None
     _published_at: float = 0.0
 
+    @classmethod
+    def resumed(cls, context: SessionContext, thing: Thing, seen: FrameResult) -> Evidence:
+        """The evidence for an earlier run's observation, which `seen` is the first of this run's frames to show."""
+        earlier = thing.observation
+        status = earlier.status
+        if status == UNSURE and earlier.confidence is not None:
+            status = context.judge.status_of(earlier.labels)
+        verdict = Verdict(status, earlier.labels, earlier.confidence, earlier.severity, earlier.boxes)
+        tally = _Tally(
+            verdict, seen, weight=earlier.frames * (1.0 if earlier.confidence is None else earlier.confidence)
+        )
+        if earlier.severity is not None:
+            tally.severity_sum = earlier.frames * earlier.severity
+            tally.severity_count = earlier.frames
+        evidence = cls(context, earlier.frames, earlier.first_seen, earlier.last_seen, earlier, {verdict.answer: tally})
+        if thing.announced:
+            evidence._announced = _ANY_UNSURE if earlier.status == UNSURE else verdict.answer
+        return evidence
+
+    def as_thing(self, place: tuple[float, ...]) -> Thing:
+        assert self.observation is not None
+        return Thing(self.observation, self._announced is not None, place)
+
     @property
     def answer(self) -> Answer:
         return max(self._tallies, key=lambda answer: self._tallies[answer].weight)
@@ -116,9 +141,9 @@ class Evidence:
         self._published_at = self.last_seen
         if is_news:
             self._announced = answer
-            self.context.publish(self.observation, (tally.seen, tally.verdict))
+            self.observation = self.context.publish(self.observation, (tally.seen, tally.verdict))
         else:
-            self.context.publish(self.observation, None)
+            self.observation = self.context.publish(self.observation, None)
 
     def _is_news(self, answer: Answer, confidence: float | None, final: bool) -> bool:
         """A first answer is announced as soon as it is sure. An unsure one, or a revision, must first settle."""
@@ -154,4 +179,5 @@ class Evidence:
             reason=verdict.reason,
             photo=seen.frame.photo,
             was=was,
+            header=seen.frame.header,
         )

@@ -7,6 +7,7 @@ import re
 import time
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,8 +38,22 @@ class Position:
         east = math.remainder(self.longitude - origin.longitude, 360) * math.cos(math.radians(origin.latitude))
         return _EARTH_RADIUS_M * math.radians(east), _EARTH_RADIUS_M * math.radians(self.latitude - origin.latitude)
 
+    def moved(self, east_m: float, north_m: float) -> Position:
+        """Return the place that is so far away on that map."""
+        latitude = self.latitude + math.degrees(north_m / _EARTH_RADIUS_M)
+        eastward = math.degrees(east_m / _EARTH_RADIUS_M) / math.cos(math.radians(self.latitude))
+        return Position(max(-90, min(90, latitude)), math.remainder(self.longitude + eastward, 360))
+
     def metres_to(self, other: Position) -> float:
         return math.hypot(*other.east_north_m(self))
+
+
+class Header(NamedTuple):
+    """The header of the ROS message that a frame came in."""
+
+    sec: int
+    nanosec: int
+    frame_id: str
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -53,14 +68,20 @@ class Frame:
     stamp: str | None = None  # by which a later run knows the photo's file again
     arrived: float | None = None  # the clock when that file appeared in a watched folder
     problem: str | None = None  # why it has no pixels
+    header: Header | None = None
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A source has stopped giving frames, and is being opened again."""
+    """A source has stopped giving frames, and is being opened again. Or a recording lacks some."""
 
     reason: str
     frozen: bool = False  # which a still scene can look like, once it is compressed
+    span: tuple[float, float] | None = None  # the times between which a recording lacks them
+
+    @property
+    def seconds(self) -> float:
+        return 0.0 if self.span is None else self.span[1] - self.span[0]
 
 
 def format_time(seconds: float) -> str:

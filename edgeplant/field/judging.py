@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from edgeplant.field.frames import Frame, Position
 from edgeplant.field.records import FINDING, HEALTHY, NOTHING, UNSURE, UNUSABLE, Box
+from edgeplant.field.settings import Settings
+from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.errors import EdgeplantError, suggest
-from edgeplant.runtime.products import LABELS, Product
+from edgeplant.runtime.products import LABELS, Product, Products
 from edgeplant.runtime.results import Result
 from edgeplant.runtime.vote import is_healthy, is_lesion
+
+_MIN_CONFIDENCE = 0.5
+_ONE_LABEL_MIN_CONFIDENCE = 0.6  # of two classes the likelier always has half
+_BOX_DIGITS = 3  # of a box's confidence
 
 
 class Answer(NamedTuple):
@@ -73,7 +80,7 @@ class Judge:
 
     def status_at(self, status: str, confidence: float | None) -> str:
         """Return the status, or UNSURE if the confidence is too low for it."""
-        if status != UNUSABLE and confidence is not None and confidence < self.min_confidence:
+        if status != UNUSABLE and confidence is not None and confidence < self.min_confidence - 1e-9:
             return UNSURE
         return status
 
@@ -109,6 +116,22 @@ class Judge:
         return tuple(candidates[:1])
 
 
+def judge_for(classes: tuple[str, ...], produces: Products, post: Postprocess, settings: Settings) -> Judge:
+    """Return the judge of a bundle's results. Its least confidence is the user's, the bundle's own, or a default."""
+    own = min(post.thresholds, default=post.confidence)
+    if settings.min_confidence is not None:
+        min_confidence = settings.min_confidence
+    elif post.unsure_below is not None:
+        min_confidence = post.unsure_below
+    elif own is not None and Product.VOTES not in produces:  # a vote's is its finder's, and not of the diagnosis
+        min_confidence = math.floor(own * 10**_BOX_DIGITS + 1e-6) / 10**_BOX_DIGITS
+    elif Product.ONE_LABEL in post.produces:
+        min_confidence = _ONE_LABEL_MIN_CONFIDENCE
+    else:
+        min_confidence = _MIN_CONFIDENCE
+    return Judge(classes, settings.healthy, min_confidence)
+
+
 def boxes_of(result: Result) -> tuple[Box, ...]:
     """Return a result's boxes as the log stores them."""
     if result.boxes is None:
@@ -117,6 +140,6 @@ def boxes_of(result: Result) -> tuple[Box, ...]:
     confidences = result.boxes.confidence.tolist()
     corners = result.boxes.xyxy.astype(float).round(1).tolist()
     return tuple(
-        {"label": label, "confidence": round(confidence, 3), "xyxy": xyxy}
+        {"label": label, "confidence": round(confidence, _BOX_DIGITS), "xyxy": xyxy}
         for label, confidence, xyxy in zip(labels, confidences, corners, strict=True)
     )

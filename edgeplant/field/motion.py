@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-_MOTION_WH = (64, 64)
+MOTION_WH = (64, 64)
 _LEAST_PEAK = 0.2  # of the phase correlation, for a shift to be believed
 _SAME_VIEW_CORRELATION = 0.8
 _CUT_CORRELATION = 0.4
@@ -26,26 +26,26 @@ class MotionEstimator:
     """Follows the whole scene's shift from frame to frame, by phase correlation."""
 
     def __init__(self) -> None:
-        self._before: np.ndarray | None = None
+        self.before: np.ndarray | None = None  # the last frame, small and less its mean
 
     def __call__(self, grey: np.ndarray) -> Motion:
-        doubled = cv2.resize(grey, (2 * _MOTION_WH[0], 2 * _MOTION_WH[1]))
-        now = cv2.resize(doubled, _MOTION_WH, interpolation=cv2.INTER_AREA).astype(np.float32)
+        doubled = cv2.resize(grey, (2 * MOTION_WH[0], 2 * MOTION_WH[1]))
+        now = cv2.resize(doubled, MOTION_WH, interpolation=cv2.INTER_AREA).astype(np.float32)
         now -= now.mean()
-        before = self._before
-        self._before = now
+        before = self.before
+        self.before = now
         if before is None:
             return Motion()
         (x, y), peak = cv2.phaseCorrelate(before * _window(), now * _window())
         shifted = _correlation(before, now, round(x), round(y))
         if peak >= _LEAST_PEAK and shifted >= _SAME_VIEW_CORRELATION:
-            return Motion(shift_xy=(x / _MOTION_WH[0], y / _MOTION_WH[1]))
+            return Motion(shift_xy=(x / MOTION_WH[0], y / MOTION_WH[1]))
         return Motion(cut=max(_correlation(before, now, 0, 0), shifted) < _CUT_CORRELATION)
 
 
 def _correlation(before: np.ndarray, now: np.ndarray, x: int, y: int) -> float:
     """Return the correlation of the part that two pictures share after a shift."""
-    width, height = _MOTION_WH
+    width, height = MOTION_WH
     if abs(x) >= width or abs(y) >= height:  # phase correlation can say so of views that have nothing in common
         return 0.0
     first = before[max(0, -y) : height - max(0, y), max(0, -x) : width - max(0, x)]
@@ -57,4 +57,4 @@ def _correlation(before: np.ndarray, now: np.ndarray, x: int, y: int) -> float:
 
 @functools.cache
 def _window() -> np.ndarray:
-    return cv2.createHanningWindow(_MOTION_WH, cv2.CV_32F)
+    return cv2.createHanningWindow(MOTION_WH, cv2.CV_32F)

@@ -9,6 +9,8 @@ import queue
 import re
 import threading
 import time
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, TextIO
@@ -19,8 +21,10 @@ from edgeplant.field.secrets import redacted
 from edgeplant.field.state import State
 from edgeplant.runtime.errors import EdgeplantError, require
 
+# (a record, and False if a full disk has kept it out of the log so far)
+Outlet = Callable[[Observation | Outage, bool], object]
 MOST_WAITING = 10_000
-_CLOSING_S = 2.0  # to wait at the end for what is still on its way
+CLOSING_S = 2.0  # to wait at the end for what is still on its way
 _DEFAULT_TOPIC = "edgeplant"
 _MQTT_PORT = 1883
 _MQTTS_PORT = 8883
@@ -29,6 +33,18 @@ _BROKER = re.compile(
     r"(?P<host>\[[\da-f:.]+]|[\w.-]+)(?::(?P<port>\d{1,5}))?(?:/(?P<topic>[^+#\0]*))?",
     re.IGNORECASE,
 )
+
+
+def json_of(record: Observation | Outage, logged: bool = True) -> str:
+    return json.dumps(record.to_dict() if logged else record.to_dict() | {"logged": False})
+
+
+def messages_of(record: Observation | Outage) -> list[tuple[str, str]]:
+    """Return a record's messages, each as the status that ends its topic, and its payload."""
+    statuses = [record.status]
+    if isinstance(record, Observation) and record.was not in (None, record.status):
+        statuses.append(str(record.was))  # a revision also goes to those who heard what it revises
+    return [(status, json_of(record)) for status in statuses]
 
 
 class JsonLines:
@@ -43,17 +59,17 @@ class JsonLines:
         self._lines: queue.Queue[str] = queue.Queue(MOST_WAITING)
         threading.Thread(target=self._write, name="field lines", daemon=True).start()
 
-    def __call__(self, record: Observation | Outage) -> None:
+    def __call__(self, record: Observation | Outage, logged: bool) -> None:
         while self._waits and self._lines.full() and not self._stop.wait(0.02):
             pass
         try:
-            self._lines.put_nowait(json.dumps(record.to_dict()) + "\n")
+            self._lines.put_nowait(json_of(record, logged) + "\n")
         except queue.Full:
             self._state.set_trouble("stdout", "Nothing reads stdout, so lines are being left out. The log has them.")
             self._state.count_lost("lines not printed")
 
     def close(self) -> None:
-        deadline = time.monotonic() + _CLOSING_S
+        deadline = time.monotonic() + CLOSING_S
         while self._lines.unfinished_tasks:
             waits_for_all = self._waits and not self._stop.is_set()
             if time.monotonic() >= deadline and not waits_for_all:
@@ -125,7 +141,8 @@ def require_mqtt() -> ModuleType:
 class MqttPublisher:
     """Publishes each announcement at least once, to TOPIC/STATUS.
 
-    The client keeps what the broker has not confirmed, and sends it when the broker is back.
+    The client keeps what the broker has not confirmed, and sends it when the broker is back. With a log,
+    an Outbox calls `publish`. Without one this is an outlet, and what is still unsent at the end is lost.
     """
 
     def __init__(self, address: str, state: State) -> None:
@@ -134,25 +151,34 @@ class MqttPublisher:
         self._state = state
         self._sent = 0
         self._confirmed = 0
+        self._keys: dict[int, Any] = {}  # by the message's id in MQTT
+        self._confirmed_ids: deque[int] = deque()
         self._closed = False
         self._was_refused = False
         self._queue_full_code = paho.MQTT_ERR_QUEUE_SIZE
         self._client = paho.Client(paho.CallbackAPIVersion.VERSION2)
         self._connect()
 
-    def __call__(self, record: Observation | Outage) -> None:
-        statuses = {record.status}
-        if isinstance(record, Observation) and record.was is not None:
-            statuses.add(record.was)  # a revision also goes to those who heard what it revises
-        for status in statuses:
-            message = self._client.publish(f"{self._broker.topic}/{status}", json.dumps(record.to_dict()), qos=1)
+    def __call__(self, record: Observation | Outage, logged: bool) -> None:
+        self._confirmed_ids.clear()  # which only an Outbox asks for
+        for status, payload in messages_of(record):
+            message = self._client.publish(f"{self._broker.topic}/{status}", payload, qos=1)
             if message.rc == self._queue_full_code:
                 self._state.count_lost("messages not sent")
             else:
                 self._sent += 1
 
+    def publish(self, status: str, payload: str, key: Any) -> None:
+        """Send a message, whose `key` comes back from `take_confirmed` once the broker has it."""
+        self._keys[self._client.publish(f"{self._broker.topic}/{status}", payload, qos=1).mid] = key
+
+    def take_confirmed(self) -> Iterator[Any]:
+        while self._confirmed_ids:
+            if (key := self._keys.pop(self._confirmed_ids.popleft(), None)) is not None:
+                yield key
+
     def close(self) -> None:
-        deadline = time.monotonic() + _CLOSING_S
+        deadline = time.monotonic() + CLOSING_S
         while self._confirmed < self._sent and time.monotonic() < deadline:
             time.sleep(0.01)
         self._state.count_lost("messages not sent", max(0, self._sent - self._confirmed))
@@ -186,7 +212,8 @@ class MqttPublisher:
     def _on_connect_fail(self, *_: object) -> None:
         self._set_problem("cannot be reached, or is not trusted" if self._broker.secure else "cannot be reached")
 
-    def _on_publish(self, *_: object) -> None:
+    def _on_publish(self, client: object, userdata: object, message_id: int, *_: object) -> None:
+        self._confirmed_ids.append(message_id)
         self._confirmed += 1
 
     def _set_problem(self, problem: str | None) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from edgeplant.field.frames import Position, format_time
+from edgeplant.field.frames import Header, Position, format_time
 
 FINDING = "finding"
 HEALTHY = "healthy"
@@ -40,10 +40,21 @@ class Observation:
     reason: str | None = None  # why it is unusable
     photo: str | None = None
     was: str | None = None  # its status when it was last announced, if this revises that
+    severity_over: str | None = None  # `leaf` or `frame`: what its severity is a share of
+    session: int | None = None  # the one that `frame` is of
+    snapshot: str | None = None  # its picture's path in the log's folder
+    header: Header | None = None
 
     @property
     def label(self) -> str | None:
         return self.labels[0] if self.labels else None
+
+    def shifted(self, seconds: float) -> Observation:
+        if not seconds:
+            return self
+        return replace(
+            self, time=self.time + seconds, first_seen=self.first_seen + seconds, last_seen=self.last_seen + seconds
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -53,6 +64,7 @@ class Observation:
             "labels": self.labels,
             "confidence": self.confidence,
             "severity": self.severity,
+            "severity_over": self.severity_over,
             "reason": self.reason,
             "photo": self.photo,
             "frame": self.frame,
@@ -62,6 +74,7 @@ class Observation:
             "boxes": self.boxes,
             "time": format_time(self.time),
             **_place(self.position),
+            **_header(self.header),
         }
 
 
@@ -76,6 +89,9 @@ class Outage:
     ended: float | None = None
     status: str = "outage"
 
+    def shifted(self, seconds: float) -> Outage:
+        return replace(self, time=self.time + seconds, ended=None if self.ended is None else self.ended + seconds)
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "id": self.id,
@@ -85,6 +101,17 @@ class Outage:
             "ended": None if self.ended is None else format_time(self.ended),
             **_place(self.position),
         }
+
+
+def number_of(record_id: str) -> int:
+    """Return the number that ends the id of an observation or an outage."""
+    return int(record_id.rpartition("-")[2])
+
+
+def _header(header: Header | None) -> dict[str, Any]:
+    if header is None:
+        return {}
+    return {"stamp": {"sec": header.sec, "nanosec": header.nanosec}, "frame_id": header.frame_id}
 
 
 def _place(position: Position | None) -> dict[str, float | None]:

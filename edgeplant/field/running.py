@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import json
 import logging
 import signal
+import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 
+from edgeplant.field import history
 from edgeplant.field import log as logs
 from edgeplant.field.frames import Frame
-from edgeplant.field.judging import Judge
+from edgeplant.field.history import Seen
+from edgeplant.field.judging import judge_for
 from edgeplant.field.loop import Listener, Loop
+from edgeplant.field.outbox import Outbox
 from edgeplant.field.outlets import JsonLines, MqttPublisher
 from edgeplant.field.positions import open_locator
+from edgeplant.field.positions.gpx import Track
 from edgeplant.field.recording import Recorder, check_video
 from edgeplant.field.server import LivePage
 from edgeplant.field.settings import Settings
@@ -29,9 +35,9 @@ from edgeplant.field.snapshots import Snapshots
 from edgeplant.field.sources import Source, open_source
 from edgeplant.field.sources.feed import Feed
 from edgeplant.field.state import State
+from edgeplant.field.writer import NOT_LOGGED, LogWriter, Session
 from edgeplant.runtime.agent.lock import file_lock
 from edgeplant.runtime.bundle import Bundle
-from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.engines import Options
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
 from edgeplant.runtime.files import sha256_of
@@ -44,8 +50,6 @@ log = logging.getLogger("edgeplant")
 _LOCK = ".lock"
 _PROGRESS_INTERVAL_S = 30.0
 _QUICK_NS = 1_000_000  # an engine that takes less is quicker than decoding a frame
-_MIN_CONFIDENCE = 0.5
-_ONE_LABEL_MIN_CONFIDENCE = 0.6  # of two classes the likelier always has half
 
 
 def run(
@@ -74,13 +78,15 @@ def run(
         bundle = _load_bundle(Path(bundle), chosen)
     if video is not None:
         video = check_video(Path(video), [bundle.folder, *camera.inputs])
-    judge = judge_for(bundle.classes, bundle.model.postprocess, chosen)
+    judge = judge_for(bundle.classes, bundle.manifest.produces, bundle.model.postprocess, chosen)
     is_segmenter = bundle.manifest.produces == {Product.CLASS_MAP}  # whose healthy leaves are those with no lesion
     if not judge.healthy and not is_segmenter and len(judge.diseases) > 1:
         named = ", ".join(sorted(judge.diseases))
         log.warning("Every class counts as a disease: %s. Name any that is not with --healthy.", named)
     state = State(camera.name)
-    loop = Loop(bundle, judge, chosen, session=time.time_ns() // 10**6, state=state)
+    loop = Loop(
+        bundle, judge, chosen, session=time.time_ns() // 10**6, state=state, live=camera.live, recorded=camera.recorded
+    )
     if callback:
         loop.listeners.append(callback)
     with ExitStack() as stack:
@@ -89,16 +95,25 @@ def run(
         if chosen.serve is not None:
             page = stack.enter_context(closing(LivePage(chosen.serve, chosen.token, state)))
             log.info("The live page is at %s", page.url)
+        stack.callback(
+            lambda: setattr(state, "ended", time.monotonic())
+        )  # once all is written, and for the page to say
         outlets = stack.enter_context(ExitStack())
-        if chosen.mqtt:
-            loop.listeners.append(outlets.enter_context(closing(MqttPublisher(chosen.mqtt, state))))
+        publisher = outlets.enter_context(closing(MqttPublisher(chosen.mqtt, state))) if chosen.mqtt else None
         if lines is not None:
             printer = JsonLines(lines, state, waits=not camera.live, stop=stop)
-            loop.listeners.append(outlets.enter_context(closing(printer)))
-        seen = {} if out is None else _attach_log(loop, camera, Path(out), stack)
-        stack.callback(outlets.close)  # before the log, which then has what they lost
+            loop.outlets.append(outlets.enter_context(closing(printer)))
+        seen = Seen()
+        if out is not None:
+            seen = _attach_log(loop, camera, Path(out), None if publisher is None else Outbox(publisher), stack)
+        elif publisher is not None:
+            loop.outlets.append(publisher)
+        # In the end the log gives the outlets what is left, they close, and it records what they lost.
+        stack.callback(outlets.close)
+        if loop.writer:
+            stack.callback(loop.writer.drain, stop)
         if video is not None:
-            loop.recorder = stack.enter_context(closing(Recorder(video, camera, state)))
+            loop.frame_listeners.append(stack.enter_context(closing(Recorder(video, camera, state))))
         stack.enter_context(_logging_progress(state, camera))
         loop.run(stack.enter_context(closing(Feed(camera, seen))), stop)
     if state.fault and state.frames == 0:
@@ -107,7 +122,10 @@ def run(
 
 
 def run_until_signalled(**arguments: Any) -> dict[str, Any]:
-    """Call `run` as a program does: lines go to stdout, and SIGTERM or Ctrl-C stops it cleanly."""
+    """Call `run` as a program does: lines go to stdout, and SIGTERM or Ctrl-C stops it cleanly.
+
+    Raises EdgeplantError in the end if the log lacks anything.
+    """
     stop = threading.Event()
 
     def on_signal(*_: object) -> None:
@@ -125,20 +143,14 @@ def run_until_signalled(**arguments: Any) -> dict[str, Any]:
     log.info("%s", _describe(summary))
     for what, count in summary["lost"].items():
         log.warning("%s: %s.", what.capitalize(), f"{count:,}")
+    if summary["unsent"]:
+        log.warning("%s messages wait in the log for the broker. The next run sends them.", f"{summary['unsent']:,}")
+    if any(what.endswith(NOT_LOGGED) for what in summary["lost"]):
+        raise EdgeplantError(
+            f"The log in {arguments['out']} is incomplete, since it could not be written. Free some space. "
+            "Photos and videos then go on from where the log ends, if you run the same command again."
+        )
     return summary
-
-
-def judge_for(classes: tuple[str, ...], post: Postprocess, settings: Settings) -> Judge:
-    """Return the judge of a model's results. Its least confidence is the user's, the bundle's own, or a default."""
-    if settings.min_confidence is not None:
-        min_confidence = settings.min_confidence
-    elif post.unsure_below is not None:
-        min_confidence = post.unsure_below
-    elif Product.ONE_LABEL in post.produces:
-        min_confidence = _ONE_LABEL_MIN_CONFIDENCE
-    else:
-        min_confidence = _MIN_CONFIDENCE
-    return Judge(classes, settings.healthy, min_confidence)
 
 
 def _load_bundle(folder: Path, settings: Settings) -> Bundle:
@@ -169,48 +181,77 @@ def _camera_advice(camera: Source) -> str:
     return f"This machine has {present}. To open one, you must be in the group video."
 
 
-def _attach_log(loop: Loop, camera: Source, out: Path, stack: ExitStack) -> Mapping[str, int]:
-    """Give the loop its log and snapshots, and return how many frames of each file this bundle has seen before."""
+def _attach_log(loop: Loop, camera: Source, out: Path, outbox: Outbox | None, stack: ExitStack) -> Seen:
+    """Give the loop its log and snapshots, and return what this bundle has seen of the files before."""
     model = loop.model
     state = loop.state
     folder = check_out(out, [model.folder, *camera.inputs], logs.LOG)
     digest = sha256_of(model.folder / MANIFEST)
-    seen: Mapping[str, int] = {}
+    seen = Seen(start=time.time() if camera.undated else loop.settings.start)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if not (folder / logs.LOG).exists():  # first, since it marks the folder as ours
             (folder / logs.LOG).touch()
         stack.enter_context(file_lock(folder / _LOCK, lambda _: None, wait_s=0))
         with logs.reading(folder) as connection:
-            seen = logs.seen_files(connection, digest)
-            last_session = connection.execute("SELECT coalesce(max(id), 0) FROM sessions").fetchone()[0]
-            loop.session = max(loop.session, last_session + 1)
+            seen = _go_on_from(connection, loop, camera, digest, seen.start)
     except DeviceError as error:
         raise EdgeplantError(f"Another loop is writing to {folder}. Stop it, or choose another --out.") from error
     except OSError as error:
-        if error.errno not in (0, errno.ENOSPC, errno.EDQUOT):  # 0 is SQLite's own
+        if error.errno not in (0, errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # 0 is SQLite's own
             raise
         state.set_trouble("log", f"The log cannot be opened ({error.strerror}). Inference goes on; free some space.")
-    settings = {
-        "min_confidence": loop.judge.min_confidence,
-        "healthy": sorted(loop.judge.healthy),
-        "video": camera.stamp,
-        "max_fps": loop.settings.max_fps,
-        "live": camera.live,
-        "follows_boxes": loop.follows_boxes,
-    }
-    session = logs.Session(
+    session = Session(
         id=loop.session,
         source=camera.name,
         bundle=digest,
         task=model.manifest.task,
         classes=model.classes,
-        settings=settings,
+        settings=_session_settings(loop, camera, seen.start),
+        view_key=_view_key(camera, digest, seen.start),
     )
-    loop.writer = stack.enter_context(closing(logs.LogWriter(folder, session, state)))
+    loop.writer = stack.enter_context(closing(LogWriter(folder, session, state, loop.outlets, outbox)))
     snapshots = Snapshots(folder, 1e6 * loop.settings.max_disk_mb, state, waits=not camera.live)
     loop.snapshots = stack.enter_context(closing(snapshots))
     return seen
+
+
+def _go_on_from(connection: sqlite3.Connection, loop: Loop, camera: Source, bundle: str, start: float | None) -> Seen:
+    """Give the loop what earlier runs left for it: their counts, their date and their last view."""
+    last_session = connection.execute("SELECT coalesce(max(id), 0) FROM sessions").fetchone()[0]
+    loop.session = max(loop.session, last_session + 1)
+    loop.state.start_from(*history.earlier_counts(connection, bundle))
+    history.inherit_date(connection, loop.state.clock)
+    if camera.undated and (earlier := history.earlier_start(connection, camera.stamp)) is not None:
+        start = earlier
+    if view := history.last_view(connection, _view_key(camera, bundle, start), camera.live, loop.state.clock):
+        loop.resume(view)
+    return Seen(history.frames_seen(connection, bundle), start)
+
+
+def _view_key(camera: Source, bundle: str, start: float | None) -> str | None:
+    """Name what a later run must share with this one, to go on with its view. Photos have none."""
+    if not camera.live and camera.stamp is None:
+        return None
+    return json.dumps([camera.name if camera.live else camera.stamp, bundle, start])
+
+
+def _session_settings(loop: Loop, camera: Source, start: float | None) -> dict[str, Any]:
+    return {
+        "min_confidence": loop.judge.min_confidence,
+        "healthy": sorted(loop.judge.healthy),
+        "video": camera.stamp,
+        "video_by_path": camera.path_stamp,
+        "path": str(camera.inputs[0].absolute()) if camera.inputs else None,
+        "start": start,
+        "undated": camera.undated,
+        "finished": False if camera.recorded else None,
+        "max_fps": loop.settings.max_fps,
+        "live": camera.live,
+        "follows_boxes": loop.follows_boxes,
+        "severity_over": loop.severity_over,
+        "track": loop.locate.span if isinstance(loop.locate, Track) else None,
+    }
 
 
 @contextlib.contextmanager

@@ -11,10 +11,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from edgeplant.field.judging import judge_for
 from edgeplant.field.log import LOG
 from edgeplant.field.outlets import parse_broker, require_mqtt
 from edgeplant.field.positions import open_locator, parse_gps
-from edgeplant.field.running import judge_for
 from edgeplant.field.server import parse_listening
 from edgeplant.field.settings import Settings
 from edgeplant.field.sources import open_source
@@ -77,7 +77,7 @@ def check(bundle: Path, home: Path, wanted: dict[str, Any]) -> dict[str, Any]:
     if settings.serve is not None:
         parse_listening(settings.serve, settings.token)
     manifest = read_manifest(bundle)
-    judge_for(manifest.classes, manifest.models[0].postprocess, settings)
+    judge_for(manifest.classes, manifest.produces, manifest.models[0].postprocess, settings)
     return wanted
 
 

@@ -11,6 +11,7 @@ MOST_SECONDS = 1e9
 _RANGES = {
     "duration": (1e-3, MOST_SECONDS),
     "max_fps": (1e-5, math.inf),
+    "fps": (1e-3, 1000),
     "stall": (0.1, 3600),
     "time_shift": (-MOST_SECONDS, MOST_SECONDS),
     "max_fix_age": (0.01, 3600),
@@ -42,6 +43,7 @@ class Settings:
     token: str | None = None
     threads: int | None = None
     provider: str | None = None
+    fps: float | None = None
 
     def __post_init__(self) -> None:
         for name, (least, most) in _RANGES.items():

@@ -36,7 +36,7 @@ class _Job(NamedTuple):
     name: str  # the picture's path in the log's folder
     seen: FrameResult
     verdict: Verdict
-    annotated: bool
+    caption: str | None  # None for a frame as it was
 
 
 class Snapshots:
@@ -79,7 +79,7 @@ class Snapshots:
             self._jobs_by_frame[seen.number] += 1
         if not is_finding:
             self._last_unsure = name
-        self._jobs.put(_Job(name, seen, verdict, annotated=is_finding))
+        self._jobs.put(_Job(name, seen, verdict, ", ".join(observation.labels) if is_finding else None))
         return name
 
     def close(self) -> None:
@@ -137,12 +137,13 @@ def _encode(job: _Job) -> bytes:
     pixels = job.seen.frame.pixels
     result = job.seen.result
     assert pixels is not None and result is not None
-    if job.annotated:
+    if job.caption is not None:
         if result.boxes is not None and job.verdict is not job.seen.verdict:  # it is of one of the frame's objects
             is_own = np.array([any(box is own for own in job.verdict.boxes) for box in job.seen.verdict.boxes])
             result = Result.of_boxes(result.boxes.take(is_own), result.classes)
-        pixels = draw(pixels, result, picture_side(pixels))
-    quality = _ANNOTATED_QUALITY if job.annotated else _RAW_QUALITY
+        # No figure is drawn: this frame's would differ from the observation's, which later frames go on changing.
+        pixels = draw(pixels, result, picture_side(pixels), confidences=False, text=job.caption)
+    quality = _RAW_QUALITY if job.caption is None else _ANNOTATED_QUALITY
     return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 

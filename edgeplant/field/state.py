@@ -7,12 +7,19 @@ import statistics
 import threading
 import time
 from collections import Counter, deque
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from edgeplant.field.clock import Clock
 from edgeplant.field.judging import FrameResult
 from edgeplant.field.records import FINDING, HEALTHY, STATUSES, UNSURE, Observation, Outage
 
 log = logging.getLogger("edgeplant")
+# How a run stands, or how it has ended.
+RUNNING = "running"
+FINISHED = "finished"  # its source or its duration is over
+STOPPED = "stopped"
+FAILED = "failed"
 _RECENT_S = 5.0  # over which the rate and the latency are given
 _MOST_TIMINGS = 300
 _MOST_REVISABLE = 2000  # observations that are remembered, in case they are revised
@@ -31,6 +38,10 @@ class State:
 
     def __init__(self, source: str) -> None:
         self.source = source
+        self.clock = Clock()
+        self.outcome = FAILED  # unless the loop says otherwise as it ends
+        self.ended: float | None = None  # the monotonic clock, once everything is written
+        self.unsent = 0  # messages that the log keeps for the broker, at the end
         self.frames = 0
         self.outages = 0
         self.started = time.monotonic()
@@ -40,11 +51,24 @@ class State:
         self._timings: deque[_Timing] = deque(maxlen=_MOST_TIMINGS)
         self._statuses: Counter[str] = Counter()
         self._diseases: Counter[str] = Counter()
+        self._earlier_statuses: Counter[str] = Counter()  # of the runs before this one, in the same log
+        self._earlier_diseases: Counter[str] = Counter()
+        self._taken_over: dict[str, Observation] = {}  # those of their observations that this run may revise
         self._lost: Counter[str] = Counter()
         self._revisable: dict[str, Observation] = {}  # by id, as they were counted
         self._last_outages: deque[Outage] = deque(maxlen=_MOST_OUTAGES)
         self._troubles: dict[str, str] = {}
         self._warned_at: dict[str, float] = {}
+
+    def start_from(self, statuses: Counter[str], diseases: Counter[str]) -> None:
+        """Take the counts that the log has already."""
+        with self._lock:
+            self._earlier_statuses = statuses
+            self._earlier_diseases = diseases
+
+    def take_over(self, observations: Iterable[Observation]) -> None:
+        with self._lock:
+            self._taken_over = {observation.id: observation for observation in observations}
 
     def note_frame(self, seen: FrameResult, status: str, latency_ms: float | None, age_ms: float) -> None:
         with self._lock:
@@ -90,11 +114,13 @@ class State:
 
     def to_dict(self) -> dict[str, Any]:
         with self._lock:
-            now = time.monotonic()
+            now = time.monotonic() if self.ended is None else self.ended
+            statuses = self._statuses + self._earlier_statuses
             recent, since = self._recent_timings(now)
             latencies = [timing.latency_ms for timing in recent if timing.latency_ms is not None]
             return {
                 "source": self.source,
+                "state": RUNNING if self.ended is None else self.outcome,
                 "seconds": now - self.started,
                 "frames": self.frames,
                 "fps": len(recent) / max(now - since, 1e-3),
@@ -102,11 +128,16 @@ class State:
                 "age_ms": statistics.median(timing.age_ms for timing in recent) if recent else None,
                 "observations": {status: self._statuses[status] for status in STATUSES},
                 "findings": dict((+self._diseases).most_common()),
+                "log": {
+                    "observations": {status: statuses[status] for status in STATUSES},
+                    "findings": dict((self._diseases + self._earlier_diseases).most_common()),
+                },
                 "outages": self.outages,
                 "last_outages": [outage.to_dict() for outage in self._last_outages],
                 "fault": self.fault,
                 "troubles": list(self._troubles.values()),
                 "lost": dict(+self._lost),
+                "unsent": self.unsent,
             }
 
     def _note_outage(self, outage: Outage) -> None:
@@ -118,17 +149,14 @@ class State:
 
     def _note_observation(self, observation: Observation) -> None:
         if revised := self._revisable.pop(observation.id, None):
-            self._count(revised, -1)
-        self._count(observation, 1)
+            _count(revised, -1, self._statuses, self._diseases)
+        elif revised := self._taken_over.pop(observation.id, None):
+            _count(revised, -1, self._earlier_statuses, self._earlier_diseases)
+        _count(observation, 1, self._statuses, self._diseases)
         if observation.photo is None:
             self._revisable[observation.id] = observation
         if len(self._revisable) > _MOST_REVISABLE:
             del self._revisable[next(iter(self._revisable))]
-
-    def _count(self, observation: Observation, change: int) -> None:
-        self._statuses[observation.status] += change
-        if observation.status == FINDING:
-            self._diseases.update(dict.fromkeys(observation.labels, change))
 
     def _recent_timings(self, now: float) -> tuple[list[_Timing], float]:
         """Return the timings of the latest frames, and the clock from which their rate counts."""
@@ -141,3 +169,9 @@ class State:
         if len(recent) == _MOST_TIMINGS:
             return recent, recent[0].clock
         return recent, self.started
+
+
+def _count(observation: Observation, change: int, statuses: Counter[str], diseases: Counter[str]) -> None:
+    statuses[observation.status] += change
+    if observation.status == FINDING:
+        diseases.update(dict.fromkeys(observation.labels, change))

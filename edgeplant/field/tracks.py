@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edgeplant.field.evidence import Evidence, SessionContext, Sighting
+from edgeplant.field.history import Thing
 from edgeplant.field.judging import FrameResult, Verdict
 from edgeplant.field.motion import Motion
 from edgeplant.field.records import NOTHING
@@ -80,6 +81,18 @@ class Tracks:
                 ids[row] = track.evidence.observation.id
         self._retire([track for track in self._tracks if track.missed > 0 and self._is_gone(track, seen)])
         return ids
+
+    def things(self) -> list[Thing]:
+        counted = (track for track in self._tracks if track.evidence.observation is not None)
+        return [track.evidence.as_thing(tuple(track.xyxy.tolist())) for track in counted]
+
+    def resume(self, things: list[Thing], seen: FrameResult) -> None:
+        self._tracks = [_Track(Evidence.resumed(self._context, thing, seen), np.array(thing.place)) for thing in things]
+
+    def settle(self) -> None:
+        """Publish all that is known."""
+        for track in self._tracks:
+            track.evidence.review(self._needed, final=True)
 
     def close(self) -> None:
         """End every track."""

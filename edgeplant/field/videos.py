@@ -11,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeplant.field.frames import Frame
+from edgeplant.field.frames import Fault
+from edgeplant.field.history import Seen
+from edgeplant.field.judging import judge_for
 from edgeplant.field.loop import Loop
 from edgeplant.field.recording import Recorder, Step, describe_counts
-from edgeplant.field.running import judge_for
 from edgeplant.field.settings import Settings
 from edgeplant.field.sources import open_source
 from edgeplant.field.state import State
@@ -35,32 +36,27 @@ def predict_video(
 
     A file that cannot be opened gives one error, as a photo does.
     """
-    settings = Settings(start=0.0, min_confidence=_least_confidence(bundle), check_quality=check_quality)
+    settings = Settings(start=0.0, check_quality=check_quality)
     try:
         source = open_source(path.absolute(), settings)
     except EdgeplantError:
         yield PhotoError(path, "it is damaged, or no video" if path.exists() else "No such file or directory")
         return
     state = State(source.name)
-    loop = Loop(bundle, judge_for(bundle.classes, bundle.model.postprocess, settings), settings, session=0, state=state)
+    judge = judge_for(bundle.classes, bundle.manifest.produces, bundle.model.postprocess, settings)
+    loop = Loop(bundle, judge, settings, session=0, state=state)
     with ExitStack() as stack:
         if annotated is not None:
-            loop.recorder = stack.enter_context(closing(Recorder(annotated, source, state)))
+            loop.frame_listeners.append(stack.enter_context(closing(Recorder(annotated, source, state))))
         advance = stack.enter_context(progress(f"Predicting {path.name}", source.total))
-        for frame in source.frames(threading.Event(), {}):
-            assert isinstance(frame, Frame)  # only a camera has faults
+        for frame in source.frames(threading.Event(), Seen()):
+            if isinstance(frame, Fault):
+                loop.note_fault(frame)
+                continue
             yield _result_of(loop.process(frame), bundle, str(path))
             advance(1)
         loop.finish()
     log.info("Counted in %s, each once: %s.", path, describe_counts(state.counts()))
-
-
-def _least_confidence(bundle: Bundle) -> float | None:
-    """Every box or label that passes the model's threshold counts, as in a photo. None leaves it to the loop."""
-    if bundle.manifest.vote:
-        return None
-    post = bundle.model.postprocess
-    return min(post.thresholds, default=post.confidence)
 
 
 def _result_of(step: Step, bundle: Bundle, name: str) -> Result:

@@ -57,8 +57,8 @@ def test_a_video_on_a_track_gives_every_frame_and_a_report(bundle_of, video, tmp
 
 def test_each_photo_is_an_observation_and_no_restart_counts_it_twice(cli, bundle_of, tmp_path):
     (photos := tmp_path / "photos").mkdir()
-    for name in ("=1+1.jpg", os.fsdecode(b"caf\xe9.jpg")):
-        photo_with(photos / name, leaf("rust"))
+    for name, pixels in zip(("=1+1.jpg", os.fsdecode(b"caf\xe9.jpg")), held(leaf("rust"), 2), strict=True):
+        photo_with(photos / name, pixels)
     (photos / "<b>.jpg").write_text("no photo")
     run = ["field", "run", bundle_of(), "--source", photos, "--out", out := tmp_path / "log", *TRUSTING]
     assert [json.loads(line)["status"] for line in cli(*run).stdout.splitlines()] == ["unusable", "finding", "finding"]

@@ -28,15 +28,21 @@ class _Point(NamedTuple):
 
 
 class Track:
-    """A locator that reads a GPX file."""
+    """A locator that reads a GPX file, unless it is given its `points` as `read_points` returns them."""
 
-    def __init__(self, path: Path, max_age_s: float, state: State) -> None:
+    def __init__(self, path: Path, max_age_s: float, state: State, points: np.ndarray | None = None) -> None:
         self._path = path
         self._max_age_s = max_age_s
         self._state = state
-        points = read_points(path)
+        if points is None:
+            points = read_points(path)
         self._points = points[np.argsort(points[:, 0], kind="stable")]
         self._times = self._points[:, 0].copy()
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The times of its first and last points."""
+        return float(self._times[0]), float(self._times[-1])
 
     def __call__(self, frame: Frame) -> Position | None:
         position = self.at(frame.time)

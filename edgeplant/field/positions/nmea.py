@@ -72,9 +72,19 @@ def parse(line: bytes) -> Report | None:
             return None, None
         latitude = _degrees(place[0]) * {"N": 1, "S": -1}[place[1]]
         longitude = _degrees(place[2]) * {"E": 1, "W": -1}[place[3]]
-        return repr(float(fields[1])), Position.of_fix(latitude, longitude)
+        return _time_of(fields[1], date=fields[9] if kind == b"RMC" and len(fields) > 9 else ""), Position.of_fix(
+            latitude, longitude
+        )
     except (ValueError, LookupError):
         return None
+
+
+def _time_of(clock: str, date: str) -> str:
+    """Return hhmmss and ddmmyy in ISO 8601, or without a date, just something that tells one time from another."""
+    seconds = float(clock)
+    if not (re.fullmatch(r"\d{6}(\.\d+)?", clock) and re.fullmatch(r"[0-3]\d[01]\d[0-7]\d", date)):
+        return repr(seconds)
+    return f"20{date[4:]}-{date[2:4]}-{date[:2]}T{clock[:2]}:{clock[2:4]}:{clock[4:]}Z"
 
 
 def _degrees(number: str) -> float:

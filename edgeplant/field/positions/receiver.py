@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import select
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from edgeplant.field.frames import Frame, Position
+from edgeplant.field.frames import Frame, Position, parse_time
 from edgeplant.field.state import State
 
-Report = tuple[str | None, Position | None]  # the receiver's own time, and its fix or that it has none
+Report = tuple[str | None, Position | None]  # the receiver's time, in ISO 8601 if it has the date, and any fix
 _RETRY_S = 1.0
 _SILENCE_S = 15.0  # after which a receiver counts as gone
 _MOST_LINE_BYTES = 65_536
@@ -59,15 +60,17 @@ class Receiver:
         return None
 
     def _listen(self) -> None:
-        last_fix_time = None
+        last_fix_times: deque[str] = deque(maxlen=2)  # a fix comes in two sentences, of which one has the date
         while not self._stop.is_set():
             try:
                 for fix_time, position in self._reports(self._stop):
                     self._problem = None
-                    if position is not None:
-                        if fix_time is not None and fix_time == last_fix_time:  # a stuck receiver repeats itself
+                    if position is not None and fix_time is not None:
+                        if fix_time in last_fix_times:  # a stuck receiver repeats itself
                             continue
-                        last_fix_time = fix_time
+                        last_fix_times.append(fix_time)
+                        with contextlib.suppress(ValueError, OverflowError):
+                            self._state.clock.hear_fix(parse_time(str(fix_time)))
                     with self._lock:
                         self._fixes.append((time.monotonic(), position))
             except OSError as error:

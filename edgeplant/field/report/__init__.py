@@ -1,96 +1,74 @@
-"""`field report`: a CSV, a GeoJSON and a page, from a field log. It needs only the base install."""
+"""`field report`: a page, a table and map files, from a field log. It needs only the base install."""
 
 from __future__ import annotations
 
-import json
-import sqlite3
-from collections.abc import Iterable, Iterator
+import errno
+import os
+import shutil
 from pathlib import Path
 from typing import Any
 
 from edgeplant.field import log as logs
-from edgeplant.field.frames import format_time
+from edgeplant.field.report import exports
+from edgeplant.field.report.conclusion import conclusion_of
+from edgeplant.field.report.grid import CELL_RANGE_M
 from edgeplant.field.report.page import render
-from edgeplant.field.report.survey import labels_of, survey_of
-from edgeplant.runtime.files import replacing, write_atomic, write_csv
+from edgeplant.field.report.pictures import picture_of
+from edgeplant.field.report.survey import Survey, survey_of
+from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.files import write_atomic
+from edgeplant.runtime.outputs import check_out
 
+PAGE = "report.html"
 TABLE = "observations.csv"
 POINTS = "observations.geojson"
-PAGE = "report.html"
-_COLUMNS = (
-    "id",
-    "time",
-    "latitude",
-    "longitude",
-    "status",
-    "label",
-    "labels",
-    "confidence",
-    "severity",
-    "reason",
-    "frames",
-    "first_seen",
-    "last_seen",
-    "boxes",
-    "width",
-    "height",
-    "photo",
-    "snapshot",
-    "latency_ms",
-    "age_ms",
-    "bundle",
-)
-_ROWS = """
-    SELECT o.*, latency_ms, age_ms, bundle FROM observations o JOIN sessions s ON s.id = o.session
-    LEFT JOIN frames f ON f.session = o.session AND f.number = o.frame ORDER BY o.time, o.rowid
-"""
+GRID = "grid.geojson"
+WAYPOINTS = "findings.gpx"
+_NO_ROOM = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOSPC, errno.EDQUOT)
 
 
-def write_report(folder: str | Path) -> dict[str, Any]:
-    """Write the three files into the log's folder, and return the page's figures with the `files`."""
+def write_report(
+    folder: str | Path, out: str | Path | None = None, cell_m: float | None = None, bundle: str | Path | None = None
+) -> dict[str, Any]:
+    """Write the report into the log's folder, or with its pictures into `out`. Return its figures and its `files`.
+
+    `cell_m` is the side of the grid's cells. `bundle`, a folder or the start of a digest, leaves all others out.
+    """
     folder = Path(folder).expanduser()
-    with logs.reading(folder) as connection:
-        write_csv(folder / TABLE, _COLUMNS, map(_csv_row, _observations(connection, folder)))
-        _write_geojson(folder / POINTS, _observations(connection, folder))
-        survey = survey_of(connection)
-    write_atomic(folder / PAGE, render(survey, folder))
-    return survey.summary() | {"files": [str(folder / name) for name in (PAGE, TABLE, POINTS)]}
+    least_m, most_m = CELL_RANGE_M
+    if cell_m is not None and not least_m <= cell_m <= most_m:
+        raise EdgeplantError(f"--cell must be from {least_m:g} to {most_m:,} metres, got {cell_m}.")
+    target = folder
+    if out is not None and Path(out).expanduser().resolve() != folder.resolve():
+        target = check_out(Path(out), [folder], resumable_by=TABLE)
+        if (target / logs.LOG).exists():
+            raise EdgeplantError(f"{out} holds another field log. Choose a new or empty folder for the report.")
+    try:
+        with logs.reading(folder) as connection:
+            survey = survey_of(connection, folder, bundle, cell_m)
+            target.mkdir(parents=True, exist_ok=True)
+            exports.write_table(target / TABLE, exports.observations(connection, survey, folder))
+            exports.write_points(target / POINTS, exports.observations(connection, survey, folder))
+            exports.write_waypoints(target / WAYPOINTS, exports.observations(connection, survey, folder))
+        exports.write_grid(target / GRID, survey)
+        write_atomic(target / PAGE, render(survey, folder, target))
+    except OSError as error:
+        if error.errno not in _NO_ROOM or not os.access(folder / logs.LOG, os.R_OK):
+            raise
+        raise EdgeplantError(
+            f"{target} cannot be written ({error.strerror}). Name another folder with --out."
+        ) from error
+    if target != folder:
+        _copy_pictures(survey, folder, target)
+    files = [str(target / name) for name in (PAGE, TABLE, POINTS, GRID, WAYPOINTS)]
+    return {"conclusion": conclusion_of(survey), **survey.summary(), "files": files}
 
 
-def _observations(connection: sqlite3.Connection, folder: Path) -> Iterator[dict[str, Any]]:
-    for row in connection.execute(_ROWS):
-        values = {name: row[name] for name in _COLUMNS}
-        for name in ("time", "first_seen", "last_seen"):
-            values[name] = format_time(row[name])
-        for name in ("confidence", "severity", "latency_ms", "age_ms"):
-            if row[name] is not None:
-                values[name] = round(row[name], 5)
-        values["labels"] = labels_of(row)
-        values["boxes"] = json.loads(row["boxes"]) if row["boxes"] else []
-        if not (row["snapshot"] and (folder / row["snapshot"]).is_file()):  # the cap may have taken it
-            values["snapshot"] = None
-        yield values
-
-
-def _csv_row(observation: dict[str, Any]) -> list[object]:
-    cells = dict(observation)
-    cells["labels"] = "; ".join(observation["labels"])
-    cells["boxes"] = json.dumps(observation["boxes"]) if observation["boxes"] else ""
-    return list(cells.values())
-
-
-def _write_geojson(path: Path, observations: Iterable[dict[str, Any]]) -> None:
-    """Write a point for each observation that has a position, one at a time, since a log may be large."""
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
-        file.write('{"type": "FeatureCollection", "features": [')
-        separator = "\n"
-        for observation in observations:
-            if observation["latitude"] is not None:
-                file.write(separator + json.dumps(_feature(observation)))
-                separator = ",\n"
-        file.write("\n]}\n")
-
-
-def _feature(row: dict[str, Any]) -> dict[str, Any]:
-    point = {"type": "Point", "coordinates": [row.pop("longitude"), row.pop("latitude")]}
-    return {"type": "Feature", "geometry": point, "properties": row}
+def _copy_pictures(survey: Survey, folder: Path, target: Path) -> None:
+    """The page and the tables name them, and should still find them when the card is gone."""
+    for mark in survey.marks:
+        if picture := picture_of(folder, mark.status, mark.snapshot):
+            copy = target / str(mark.snapshot)
+            copy.parent.mkdir(exist_ok=True)
+            if not copy.exists() or copy.stat().st_size != picture.stat().st_size:
+                shutil.copyfile(picture, copy)

@@ -6,25 +6,26 @@ import math
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from edgeplant.field.frames import Fault, Frame
+from edgeplant.field.history import Seen
 from edgeplant.field.secrets import redacted
 from edgeplant.field.settings import Settings
-from edgeplant.field.sources import cameras, files, live
+from edgeplant.field.sources import cameras, live, photos, video
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.photos import is_photo
 
-# (set when no more is wanted, how many frames the log has of each stamp) -> frames
-Frames = Callable[[threading.Event, Mapping[str, int]], Iterator[Frame | Fault]]
+# (set when no more is wanted, what the log has already) -> frames
+Frames = Callable[[threading.Event, Seen], Iterator[Frame | Fault]]
 _STREAM = re.compile("(rtsps?|https?)://", re.IGNORECASE)
 _CAMERA = re.compile(rf"{_STREAM.pattern}|\d+$|/dev/(?!shm/)|csi(:|$)|gst:", re.IGNORECASE)
 # The settings that only some kinds of source take.
-_OPTIONS = ("watch", "live", "size_wh", "stall", "start", "time_shift")
+_OPTIONS = ("watch", "live", "size_wh", "stall", "start", "time_shift", "fps")
 _PHOTO_FPS = 1.0  # in an annotated video
 
 
@@ -41,7 +42,8 @@ class Source:
     undated: bool = False  # its frames are timed as if it began when the loop did
     silence_s: float = math.inf  # after which it is out, if it cannot tell that itself
     stamp: str | None = None  # by which a later run knows a video again
-    fps: float = files.DEFAULT_FPS  # at which its frames are played, unless it is live
+    path_stamp: str | None = None  # by which the first release knew it
+    fps: float = video.DEFAULT_FPS  # at which its frames are played, unless it is live
 
 
 def open_source(given: str | int | Path | Iterable[np.ndarray | Frame], settings: Settings) -> Source:
@@ -94,25 +96,26 @@ def _open_camera(address: str, settings: Settings) -> Source:
 
 def _open_photos(name: str, path: Path, settings: Settings) -> Source:
     _accept_only(settings, ["time_shift", "watch"] if path.is_dir() else ["time_shift"], "photos")
-    photos = files.Photos(path, settings)
+    found = photos.Photos(path, settings)
     return Source(
-        name, photos.frames, live=False, recorded=not settings.watch, inputs=(path,), total=photos.total, fps=_PHOTO_FPS
+        name, found.frames, live=False, recorded=not settings.watch, inputs=(path,), total=found.total, fps=_PHOTO_FPS
     )
 
 
 def _open_video(name: str, path: Path, settings: Settings) -> Source:
-    _accept_only(settings, ["start"], "a video file")
-    video = files.Video(path, settings.start)
+    _accept_only(settings, ["start", "fps"], "a video file")
+    file = video.Video(path, settings.start, settings.fps)
     return Source(
         name,
-        video.frames,
+        file.frames,
         live=False,
         recorded=True,
         inputs=(path,),
-        total=video.total,
+        total=file.total,
         undated=settings.start is None,
-        stamp=video.stamp,
-        fps=video.fps,
+        stamp=file.stamp,
+        path_stamp=file.path_stamp,
+        fps=file.fps,
     )
 
 

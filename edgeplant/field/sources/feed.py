@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
 
 from edgeplant.field.frames import Fault, Frame
+from edgeplant.field.history import Seen
 from edgeplant.field.sources import Source
 
 END = Fault("it has ended")
@@ -20,7 +20,7 @@ _MOST_FAULTS = 100
 class Feed:
     """Runs a source in a thread. A live one's frames replace one another, and a file's wait their turn."""
 
-    def __init__(self, source: Source, seen: Mapping[str, int]) -> None:
+    def __init__(self, source: Source, seen: Seen) -> None:
         self._source = source
         self._seen = seen
         self._heard = time.monotonic()  # when the source last gave anything

@@ -12,6 +12,7 @@ import time
 from typing import IO
 
 import cv2
+import numpy as np
 
 HEADER = struct.Struct("<IId")  # height, width, and how many seconds old it already is
 # The grabber gives up once its frames have been this old for that long.
@@ -23,6 +24,7 @@ _CATCHING_UP_INTERVAL_S = 0.1
 # What piled up while the stream was being opened comes in a rush, and is older than it seems.
 _RUSH_S = 0.5
 _RUSH_INTERVAL_S = 0.015
+_SNAPSHOT_INTERVAL_S = 0.1  # at least, between requests to an address that gives single photos
 _DRIFT = 0.002  # by which a camera's clock may run slower than ours
 
 
@@ -83,7 +85,33 @@ def main() -> str:
         return "unopened"
     if address.startswith("http") and camera.get(cv2.CAP_PROP_FRAME_COUNT) > 1:
         return "file"  # read again and again, it would repeat every finding
+    if address.startswith("http"):
+        worked, first = camera.read()
+        if worked and not camera.grab():
+            return _poll(address, first, output, max(request["interval_s"], _SNAPSHOT_INTERVAL_S))
     return _relay(camera, output, request["interval_s"], has_time_stamps=address.startswith("rtsp"))
+
+
+def _send(pixels: np.ndarray, age_s: float, output: IO[bytes]) -> None:
+    height, width = pixels.shape[:2]
+    output.write(HEADER.pack(height, width, age_s))
+    output.write(pixels.data)
+    output.flush()
+
+
+def _poll(address: str, pixels: np.ndarray, output: IO[bytes], interval_s: float) -> str:
+    """Ask again and again for the photo that an address gives."""
+    asked = time.monotonic()
+    while True:
+        _send(pixels, 0.0, output)
+        time.sleep(max(0.0, asked + interval_s - time.monotonic()))
+        asked = time.monotonic()
+        camera = _open(address, None)
+        worked, pixels = camera.read()
+        is_stream = camera.grab()  # which had merely broken off after its first frame
+        camera.release()
+        if not worked or is_stream:
+            return "ended"
 
 
 def _relay(camera: cv2.VideoCapture, output: IO[bytes], interval_s: float, has_time_stamps: bool) -> str:
@@ -105,10 +133,7 @@ def _relay(camera: cv2.VideoCapture, output: IO[bytes], interval_s: float, has_t
         worked, pixels = camera.retrieve(pixels)
         if not worked:
             break
-        height, width = pixels.shape[:2]
-        output.write(HEADER.pack(height, width, age_s + time.monotonic() - now))
-        output.write(pixels.data)
-        output.flush()
+        _send(pixels, age_s + time.monotonic() - now, output)
         last_sent = now
     return "ended"
 

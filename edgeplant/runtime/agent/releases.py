@@ -29,7 +29,7 @@ from edgeplant.runtime.files import read_document, sha256_of, write_document
 
 RUNTIME_DIGEST_LENGTH = 16
 _PACKAGE = Path(__file__).resolve().parents[2]
-_RUNTIME_PATTERNS = ("__init__.py", "runtime/**/*.py", "field/**/*.py", "field/**/*.html")
+_RUNTIME_PATTERNS = ("__init__.py", "runtime/**/*.py", "field/**/*.py", "field/**/*.html", "field/**/*.js")
 
 
 def runtime_files() -> Iterator[tuple[str, Path]]:
