@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ def source_of(photo: Photo, rgb: bool = False) -> Source:
         return Path(photo).expanduser()
     if isinstance(photo, bytes | bytearray | memoryview):
         return bytes(photo)
+    if isinstance(photo, io.TextIOBase):
+        raise PhotoError(IN_MEMORY, 'The file is open as text. Open it with "rb", or give its path.')
     if hasattr(photo, "read") and isinstance(contents := photo.read(), bytes):
         return contents
     from PIL.Image import Image

@@ -14,7 +14,7 @@ from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.study import RECORD, Study
 from edgeplant.store.writing import overwriting
 from edgeplant.tuning.study import run_study
-from edgeplant.workflows._arguments import Location
+from edgeplant.workflows._arguments import Location, with_run_folders
 
 
 def search(
@@ -33,7 +33,8 @@ def search(
     """
     if started is None:
         started = time.monotonic()
+    overrides = with_run_folders(overrides)
     recipe = continuing(resolve_recipe(fspath(data), overrides))
     refuse_idle_map(recipe, overrides)
     with overwriting(out, overwrite, RECORD):
-        return run_study(recipe, Path(data).expanduser(), Path(out), overrides or {}, started)
+        return run_study(recipe, Path(data).expanduser(), Path(out), overrides, started)

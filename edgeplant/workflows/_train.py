@@ -11,7 +11,7 @@ from edgeplant.pipeline.training_job import FOLDS_RECORD, CrossValidation, train
 from edgeplant.store.recipe import Recipe, refuse_other_keys
 from edgeplant.store.run import RECORD, Run
 from edgeplant.store.writing import overwriting
-from edgeplant.workflows._arguments import Location
+from edgeplant.workflows._arguments import Location, with_run_folders
 
 _KEYS = [key for key in Recipe.model_fields if key not in ("format_version", "description", "search")]
 
@@ -22,7 +22,7 @@ def train(
     """Train on DATA, or resume the unfinished run in `out`. `overrides` maps dotted recipe keys to values."""
     refuse_other_keys(overrides, "train", _KEYS)
     with overwriting(out, overwrite, RECORD):
-        return train_model(fspath(data), Path(out), overrides or {})
+        return train_model(fspath(data), Path(out), with_run_folders(overrides))
 
 
 def cross_validate(
@@ -31,4 +31,4 @@ def cross_validate(
     """Train once for each of `folds` parts of train and val, and score on that part. Test stays out."""
     refuse_other_keys(overrides, "train", _KEYS)
     with overwriting(out, overwrite, FOLDS_RECORD):
-        return train_folds(fspath(data), Path(out).expanduser(), folds, overrides or {})
+        return train_folds(fspath(data), Path(out).expanduser(), folds, with_run_folders(overrides))

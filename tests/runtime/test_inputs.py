@@ -66,7 +66,8 @@ def test_a_lone_photo_or_folder_is_not_taken_apart(model, photo, leaves):
 def test_what_cannot_be_read_is_an_error_in_its_place(model, photo):
     path, _ = photo
     cut = Image.open(io.BytesIO(path.read_bytes()[:500]))
-    *errors, result = model.predict_each([b"text", cut, None, np.zeros((9, 9)), "none.jpg", path])
+    as_text = io.TextIOWrapper(io.BytesIO(path.read_bytes()), "utf-8")
+    *errors, result = model.predict_each([b"text", cut, as_text, None, np.zeros((9, 9)), "none.jpg", path])
     assert all(isinstance(error, PhotoError) for error in errors)
     assert json.loads(json.dumps(errors[-1].to_dict())) == {"image": "none.jpg", "error": "No such file or directory"}
     assert result.image == str(path)
