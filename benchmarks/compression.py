@@ -13,11 +13,7 @@ from edgeplant.runtime.manifest import read_manifest
 
 WORK, DATA = Path(__file__).parent / "work" / "mobilenetv3", Path(os.environ["EDGEPLANT_DATA"], "coffee-symptoms")
 MODEL = {"model.name": "mobilenetv3_small_100", "model.pretrained": False, "model.imgsz": 64}
-UNPREPARED = {
-    "export.calibration.equalise": False,
-    "export.calibration.rounding": "nearest",
-    "export.calibration.symmetric": True,
-}
+UNPREPARED = {"export.calibration.equalise": False, "export.calibration.rounding": "nearest"}
 PLAIN = UNPREPARED | {"export.calibration.method": "average"}  # NNCF's own default
 EXPORTS = {
     "FP32": ("float", {"export.precision": "fp32"}),

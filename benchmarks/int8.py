@@ -48,7 +48,7 @@ SIDE = 112
 MODEL_FILES = {"onnxruntime": "model.onnx", "openvino": "model.xml"}
 # The engine's quantizer, set up for speed on this kind of CPU, on a model that is not prepared in any way.
 UNPREPARED = {"equalise": False, "rounding": "nearest"}
-PLAIN = {"onnxruntime": UNPREPARED | {"bias_correction": "none"}, "openvino": UNPREPARED | {"symmetric": True}}
+PLAIN = {"onnxruntime": UNPREPARED | {"bias_correction": "none"}, "openvino": UNPREPARED}
 KINDS = ("fp32", "edgeplant", "plain", "stock")
 STOCK_SAMPLES = 300  # NNCF's default
 TIMING_ROUNDS = 15

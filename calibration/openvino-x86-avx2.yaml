@@ -4,7 +4,7 @@ engine: openvino
 method: minmax
 samples: 300
 per_channel: true
-symmetric: false
+symmetric: true
 bias_correction: fast
 reduce_range: true
 equalise: true
