@@ -69,6 +69,11 @@ def _explain(error: Exception) -> str:
         return str(missing_package(error.name))
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, RuntimeError) and "out of memory" in str(error):  # where no smaller batch would help
+        return (
+            "The GPU's memory ran out. Close other programs that use it, pick a smaller model, or give --gpu none.\n"
+            "Run again with --debug to see where."
+        )
     return f"Unexpected {type(error).__name__}: {error}\nRun again with --debug to see where."
 
 

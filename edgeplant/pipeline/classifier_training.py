@@ -22,6 +22,7 @@ from edgeplant.tasks.classify.network import Classifier
 from edgeplant.training.activations import FLIPS, ActivationCache, FrozenLayers, FrozenOutputs
 from edgeplant.training.hardware import Hardware
 from edgeplant.training.loop import Batch, TrainSpec
+from edgeplant.training.memory import map_batches
 
 _POOL_VIEWS = 2  # a pool has photos to spare, so fewer flips of each are worth their time
 
@@ -65,12 +66,14 @@ class ClassifierTraining:
     ) -> Callable[[Sequence[Sample], int], Iterator[Outputs]]:
         """A function from photos and a batch size to their logits, which runs only the `rest` of the network."""
 
+        @torch.no_grad()
+        def logits_of(batch: list[Sample]) -> Tensor:
+            return rest(frozen.of(batch).to(self.hardware.device)).cpu()
+
         def infer(samples: Sequence[Sample], batch_size: int) -> Iterator[Outputs]:
             self.network.eval().to(self.hardware.device)
-            for start in range(0, len(samples), batch_size):
-                with torch.no_grad():
-                    logits = rest(frozen.of(samples[start : start + batch_size]).to(self.hardware.device))
-                yield from ([row[None]] for row in logits.cpu().numpy())
+            for logits in map_batches(logits_of, samples, batch_size):
+                yield from ([row[None]] for row in logits.numpy())
 
         return infer
 

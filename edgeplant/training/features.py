@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from itertools import islice
 
 import cv2
 import numpy as np
@@ -12,6 +11,7 @@ import timm.data
 import torch
 
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.training.memory import map_batches
 
 MODEL = "resnet18.a1_in1k"
 _BATCH_SIZE = 32
@@ -35,13 +35,13 @@ def load_extractor(side: int, device: torch.device) -> Callable[[Iterable[np.nda
     std = 255 * torch.tensor(config["std"], device=device)
 
     @torch.inference_mode()
+    def features_of(batch: list[np.ndarray]) -> np.ndarray:
+        inputs = (torch.from_numpy(np.stack(batch).copy()).to(device) - mean) / std
+        stages = network(inputs.permute(0, 3, 1, 2))
+        return torch.cat([stage.mean(dim=(2, 3)) for stage in stages], dim=1).cpu().numpy()
+
     def extract(pictures: Iterable[np.ndarray]) -> np.ndarray:
         squares = (cv2.resize(picture, (side, side), interpolation=cv2.INTER_AREA)[..., ::-1] for picture in pictures)
-        rows = []
-        while batch := list(islice(squares, _BATCH_SIZE)):
-            inputs = (torch.from_numpy(np.stack(batch).copy()).to(device) - mean) / std
-            stages = network(inputs.permute(0, 3, 1, 2))
-            rows.append(torch.cat([stage.mean(dim=(2, 3)) for stage in stages], dim=1).cpu().numpy())
-        return np.concatenate(rows)
+        return np.concatenate(list(map_batches(features_of, squares, _BATCH_SIZE)))
 
     return extract
