@@ -18,10 +18,13 @@ from edgeplant.runtime.files import cache_folder, evict_least_recent, sha256_of
 
 MOST_BYTES = 500_000_000
 LEAST_SECONDS = 0.25  # a model that compiles in less is not worth keeping
+MOST_WEIGHT_BYTES = 20_000_000  # storing a model copies it in memory, which for a larger one would set the peak
 
 
 def compiled_for_cpu(core: ov.Core, model_file: Path, settings: Mapping[str, object]) -> ov.CompiledModel:
     """Compile a model, or load it from the cache. A cache that cannot be read or written only costs time."""
+    if model_file.with_suffix(".bin").stat().st_size > MOST_WEIGHT_BYTES:
+        return core.compile_model(model_file, "CPU", dict(settings))
     cpu = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
     hashes = [sha256_of(model_file), sha256_of(model_file.with_suffix(".bin"))]
     name = hashlib.sha256(repr((hashes, ov.__version__, cpu, settings)).encode()).hexdigest()
