@@ -124,7 +124,7 @@ def start() -> Figures:
 def tasks() -> Figures:
     figures = {}
     for engine in ENGINES:
-        bundles = {name: models.of_task(name, engine) for name in (*models.TASKS, "lesion-vote")}
+        bundles = {name: models.of_task(name, engine) for name in ("classify", "classify-small", "instances")}
         bundles["detect"] = models.ours(engine)
         profiles = workflows.profile(list(bundles.values()), 4, THREADS, material.FRAME_WH)
         for name, each in zip(bundles, profiles, strict=True):
