@@ -11,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 
+from edgeplant.data.names import dataset_name
 from edgeplant.runtime.files import sha256_of
 from edgeplant.runtime.vote import BACKGROUND as BACKGROUND
 
@@ -84,7 +85,13 @@ class Dataset:
     skipped: tuple[Skipped, ...] = ()
     unlabelled: tuple[str, ...] = ()  # names of photos that had no annotation at all
     dropped: Mapping[str, int] = field(default_factory=dict)  # class -> annotations that a label map dropped
-    folders: tuple[Path, ...] = ()  # every folder read, if there are more than the root
+    folders: tuple[Path, ...] = ()  # every folder or file read, if that is not just the root
+    unread: tuple[Skipped, ...] = ()  # files that look like labels and were not used, each with what it is
+
+    @property
+    def name(self) -> str:
+        """What to call it in a title."""
+        return dataset_name(self.root)
 
     @property
     def inputs(self) -> tuple[Path, ...]:

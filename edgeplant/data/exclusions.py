@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import re
 from collections import defaultdict
@@ -16,10 +17,16 @@ from edgeplant.runtime.photos import PHOTO_SUFFIXES
 from edgeplant.store.text import read_lines
 
 FORMAT_VERSION = 1
+EXCLUDED = "excludes it"  # ends the reason for which a listed photo is skipped
 _VERSION = re.compile(r"#\s*format_version:\s*(\d{1,9})", re.IGNORECASE)
 # A name may itself hold a #, so it ends at the photo's extension.
 _LINE = re.compile(rf"""["']?(.+?(?:{"|".join(map(re.escape, PHOTO_SUFFIXES))}))["']?\s*(?:#(.*))?""", re.IGNORECASE)
 log = logging.getLogger("edgeplant")
+
+
+def name_digest(name: str) -> str:
+    """Return a short stand-in for a photo's name, for records that should not spell it out."""
+    return hashlib.sha256(normalize_name(name).encode(errors="surrogateescape")).hexdigest()[:12]
 
 
 def write_exclusions(path: Path, entries: Iterable[Skipped]) -> None:
@@ -71,7 +78,7 @@ def apply_exclusions(dataset: Dataset, path: Path) -> Dataset:
         if not found:
             unmatched.append(entry.name)
         elif found[0] in names:
-            excluded.append(Skipped(found[0], f"{path.name} excludes it"))
+            excluded.append(Skipped(found[0], f"{path.name} {EXCLUDED}"))
     if unmatched:
         log.warning("%s lists %d photos that %s lacks, such as %s.", path, len(unmatched), dataset.root, unmatched[0])
     return dataset.without(excluded)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,12 +13,13 @@ from edgeplant.data.dataset import BACKGROUND, Dataset, Kind, Sample, Skipped
 from edgeplant.data.exclusions import apply_exclusions
 from edgeplant.data.label_map import apply_label_map, load_label_map, relabelled
 from edgeplant.data.masks import instances
-from edgeplant.data.names import normalize_name
+from edgeplant.data.names import listed, normalize_name
 from edgeplant.data.placing import place
 from edgeplant.data.readers.folder import absolute
-from edgeplant.data.readers.reading import Entry, Reading
-from edgeplant.data.sources import read_parts
+from edgeplant.data.readers.reading import NO_SUCH_PHOTO, Entry, Reading, Unread
+from edgeplant.data.sources import Part, read_parts
 from edgeplant.data.splits import assign_splits
+from edgeplant.data.unread import describe
 from edgeplant.runtime.errors import EdgeplantError, PhotoError
 from edgeplant.runtime.progress import track
 from edgeplant.store.data_settings import DataSettings
@@ -27,7 +28,6 @@ MAX_UNLABELLED = 0.05  # above this share of photos with no annotation, the user
 # A photo that a single-label table leaves out can mean nothing else, unless the table is a stray one.
 _MAX_UNLABELLED_SINGLE_LABEL = 0.5
 _MAX_REASONS = 10  # in the warning of skipped photos
-_MAX_NAMES = 3  # listed for one reason
 _OR_FORMAT = "If the wrong files were taken for labels, name the format with data.format."
 log = logging.getLogger("edgeplant")
 
@@ -37,7 +37,7 @@ def load_dataset(settings: DataSettings, *, make_split: bool = True) -> Dataset:
     if settings.root is None:
         raise EdgeplantError("The recipe names no dataset. Give --data FOLDER, or set data.root in it.")
     label_map = None if settings.label_map is None else load_label_map(settings.label_map)
-    dataset = _read(absolute(settings.root), settings)
+    dataset = _with_label_count(_read(absolute(settings.root), settings), settings.multi_label)
     if label_map and dataset.samples:
         dataset = apply_label_map(dataset, label_map)
     if settings.exclude:
@@ -45,7 +45,9 @@ def load_dataset(settings: DataSettings, *, make_split: bool = True) -> Dataset:
     log_skipped(dataset.skipped)
     if not dataset.samples:
         why = f" {dataset.skipped[0].name}: {dataset.skipped[0].reason}." if dataset.skipped else ""
-        raise EdgeplantError(f"{settings.root} has no usable photo.{why} Keep photos with their labels. {_OR_FORMAT}")
+        if not why or NO_SUCH_PHOTO in why:
+            why += f" Keep photos with their labels. {_OR_FORMAT}"
+        raise EdgeplantError(f"{settings.root} has no usable photo.{why}")
     if not dataset.multi_label:  # a class is there only through its photos
         left = {sample.labels[0] for sample in dataset.samples}
         dataset = replace(dataset, classes=tuple(name for name in dataset.classes if name in left))
@@ -60,7 +62,7 @@ def log_skipped(skipped: Iterable[Skipped]) -> None:
     if not by_reason:
         return
     groups = sorted(by_reason.items(), key=lambda group: -len(group[1]))
-    lines = [f"  {_listed(names)}: {reason}" for reason, names in groups[:_MAX_REASONS]]
+    lines = [f"  {listed(names)}: {reason}" for reason, names in groups[:_MAX_REASONS]]
     if rest := sum(len(names) for _, names in groups[_MAX_REASONS:]):
         lines.append(f"  and {rest:,} for other reasons")
     log.warning("Skipped %s:\n%s", _photo_count(sum(map(len, by_reason.values()))), "\n".join(lines))
@@ -73,15 +75,29 @@ def _read(given: Path, settings: DataSettings) -> Dataset:
     multi_label = any(reading.multi_label for reading in readings)
     entries = _entries_by_photo(entry for reading in readings for entry in reading.entries)
     root = given if settings.sources else parts[0].root
-    if entries and not any(photo.is_relative_to(root) for photo in entries):  # a list kept apart from its photos
+    unpacked = {
+        photo: part.root / name
+        for part in parts
+        for each in part.readings.values()
+        for photo, name in each.names.items()
+    }
+    if entries and not unpacked and not any(photo.is_relative_to(root) for photo in entries):  # a list kept apart
         root = Path(os.path.commonpath([photo.parent for photo in entries]))
 
     def name_of(path: Path) -> str:
+        path = unpacked.get(path, path)
         return Path(os.path.relpath(path, root) if path.is_absolute() else path).as_posix()
 
-    skipped = [replace(entry, name=name_of(Path(entry.name))) for reading in readings for entry in reading.skipped]
+    skipped = [replace(entry, name=name_of(Path(entry.name))) for part in parts for entry in part.skipped]
     bare = {photo: split for part in parts for photo, split in part.expected.items() if photo not in entries}
     unlabelled = sorted(map(name_of, bare))
+    withheld = sorted(name_of(photo) for part in parts for photo in part.withheld)
+    if withheld:
+        log.info(
+            "The dataset gives no labels for %s, which are left out: %s.", _photo_count(len(withheld)), listed(withheld)
+        )
+    unread = [each for part in parts for each in part.unread]
+    _log_unread(root, unread, was_chosen=bool(settings.format or settings.sources))
     try:
         if entries and _are_background(given, unlabelled, len(entries), kind, multi_label, settings):
             entries |= {photo: Entry(photo, photo, split=split) for photo, split in bare.items()}
@@ -90,7 +106,6 @@ def _read(given: Path, settings: DataSettings) -> Dataset:
         raise
     samples, unreadable = _place_entries({name_of(photo): entry for photo, entry in entries.items()}, kind)
     classes, samples = _merge_classes(_declared_classes(readings, kind), samples)
-    read = {path.parent for entry in entries.values() for path in (entry.photo, entry.file)}
     return Dataset(
         root=root,
         format="+".join(sorted({name for part in parts for name in part.readings})),
@@ -99,9 +114,28 @@ def _read(given: Path, settings: DataSettings) -> Dataset:
         samples=tuple(sorted(samples, key=lambda sample: sample.name)),
         multi_label=multi_label,
         skipped=tuple(sorted(skipped + unreadable, key=lambda entry: entry.name)),
-        unlabelled=tuple(unlabelled),
-        folders=_input_folders(root, {*read, *(part.root for part in parts)}),
+        unlabelled=tuple(sorted(unlabelled + withheld)),
+        folders=_sources_read(parts, unpacked) if settings.sources else _input_folders(root, parts, unpacked),
+        unread=tuple(Skipped(name_of(each.path), each.what) for each in unread if each.is_labels),
     )
+
+
+def _log_unread(root: Path, unread: Sequence[Unread], was_chosen: bool) -> None:
+    """Name the files that look like labels and were not used. Once the user has chosen, that is no warning."""
+    if labels := [each for each in unread if each.is_labels]:
+        level = logging.INFO if was_chosen else logging.WARNING
+        log.log(level, "Not used, in %s:\n%s", root, describe(root, labels))
+
+
+def _with_label_count(dataset: Dataset, multi_label: bool | None) -> Dataset:
+    """Apply data.multi_label, which says whether a photo has exactly one class or any number."""
+    if multi_label is None:
+        return dataset
+    if dataset.kind != "labels":
+        raise EdgeplantError(f"data.multi_label does not apply to {dataset.root}, which marks regions. Remove it.")
+    if not multi_label and (others := [sample.name for sample in dataset.samples if len(sample.labels) != 1]):
+        raise EdgeplantError(f"data.multi_label is false, but these have no class or several: {listed(others)}.")
+    return replace(dataset, multi_label=multi_label)
 
 
 def _declared_classes(readings: Sequence[Reading], kind: Kind) -> list[str]:
@@ -129,7 +163,7 @@ def _place_entries(entries: dict[str, Entry], kind: Kind) -> tuple[list[Sample],
             fitted.append(name)
     if fitted:
         log.warning(
-            "Annotations drawn on an unrotated or resized copy were turned or scaled to fit: %s.", _listed(fitted)
+            "Annotations drawn on an unrotated or resized copy were turned or scaled to fit: %s.", listed(fitted)
         )
     return samples, skipped
 
@@ -158,14 +192,14 @@ def _are_background(
     root: Path, unlabelled: Sequence[str], labelled: int, kind: Kind, multi_label: bool, settings: DataSettings
 ) -> bool:
     """Decide whether photos with no annotation stay in, as photos with nothing in them."""
-    allows_background = multi_label and kind != "masks"
+    allows_background = (multi_label or settings.multi_label) and kind != "masks"
     if settings.unlabelled == "background" and not allows_background:
         needs = "a mask, if only a blank one" if kind == "masks" else "a class"
         raise EdgeplantError(f"--unlabelled background does not apply to {root}: each photo there needs {needs}.")
     if not unlabelled:
         return False
     share = len(unlabelled) / (len(unlabelled) + labelled)
-    found = f"No annotation for {_photo_count(len(unlabelled))} ({share:.0%}) in {root}: {_listed(unlabelled)}."
+    found = f"No annotation for {_photo_count(len(unlabelled))} ({share:.0%}) in {root}: {listed(unlabelled)}."
     max_share = MAX_UNLABELLED if multi_label else _MAX_UNLABELLED_SINGLE_LABEL
     if settings.unlabelled is None and share > max_share:
         other = ", or --unlabelled background if there is nothing to mark in them" if allows_background else ""
@@ -193,19 +227,27 @@ def _merge_classes(declared: Sequence[str], samples: Sequence[Sample]) -> tuple[
     return tuple(classes), [relabelled(sample, lambda name: renamed.get(name, name)) for sample in samples]
 
 
-def _input_folders(root: Path, folders: Iterable[Path]) -> tuple[Path, ...]:
+def _sources_read(parts: Sequence[Part], unpacked: Container[Path]) -> tuple[Path, ...]:
+    """Return the sources and their photos' folders. The rest of the root, such as a recipe's folder, is no input."""
+    paths = {part.file or part.root for part in parts} | _photo_folders(parts, unpacked)
+    paths.update(entry.file for part in parts for reading in part.readings.values() for entry in reading.entries)
+    real = {path.resolve() for path in paths}
+    return tuple(sorted(path for path in real if real.isdisjoint(path.parents)))
+
+
+def _photo_folders(parts: Sequence[Part], unpacked: Container[Path]) -> set[Path]:
+    entries = (entry for part in parts for reading in part.readings.values() for entry in reading.entries)
+    return {entry.photo.parent for entry in entries if entry.photo not in unpacked}
+
+
+def _input_folders(root: Path, parts: Sequence[Part], unpacked: Container[Path]) -> tuple[Path, ...]:
     """Return the root and the folders that were read outside it, as through a link; or () if there are none."""
-    real = {folder.resolve() for folder in folders} | {root.resolve()}
+    folders = {root, *(part.root for part in parts), *_photo_folders(parts, unpacked)}
+    folders.update(entry.file.parent for part in parts for each in part.readings.values() for entry in each.entries)
+    real = {folder.resolve() for folder in folders}
     outside = sorted(folder for folder in real - {root.resolve()} if real.isdisjoint(folder.parents))
     return (root, *outside) if outside else ()
 
 
 def _photo_count(count: int) -> str:
     return "1 photo" if count == 1 else f"{count:,} photos"
-
-
-def _listed(names: Sequence[str]) -> str:
-    text = ", ".join(name if name.isprintable() else ascii(name) for name in names[:_MAX_NAMES])
-    if len(names) > _MAX_NAMES:
-        text += f" and {len(names) - _MAX_NAMES:,} more"
-    return text

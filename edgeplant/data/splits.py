@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from edgeplant.data.dataset import SPLITS, Dataset, Sample
+from edgeplant.data.dataset import BACKGROUND, SPLITS, Dataset, Sample
 from edgeplant.data.duplicates import Duplicates, find_duplicates
 from edgeplant.data.groups import assign_groups, linked
 from edgeplant.runtime.errors import EdgeplantError
@@ -182,6 +182,8 @@ def _log_split(dataset: Dataset, units: Sequence[_Unit], ratios: SplitRatios) ->
         if split not in wanted:
             continue
         present = {label for sample in dataset.split(split) for label in sample.labels}
+        if dataset.kind == "masks" and dataset.split(split):  # every mask has a background, which is not a label
+            present.add(BACKGROUND)
         if absent := [label for label in dataset.classes if label not in present]:
             names = ", ".join(absent[:_MAX_LISTED])
             if len(absent) > _MAX_LISTED:

@@ -32,6 +32,7 @@ class Summary:
     unlabelled: tuple[str, ...]
     dropped: dict[str, int]
     skipped: tuple[Skipped, ...]
+    unread: tuple[Skipped, ...] = ()  # files that look like labels and were not used
 
 
 def summarize(dataset: Dataset) -> Summary:
@@ -57,6 +58,7 @@ def summarize(dataset: Dataset) -> Summary:
         unlabelled=dataset.unlabelled,
         dropped=dict(dataset.dropped),
         skipped=dataset.skipped,
+        unread=dataset.unread,
     )
 
 

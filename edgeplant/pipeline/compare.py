@@ -10,14 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgeplant.data.dataset import Sample
-from edgeplant.data.label_map import orient_label_map
-from edgeplant.data.load import load_dataset
 from edgeplant.data.subsets import balanced_subset
 from edgeplant.devices.local import time_bundles
 from edgeplant.metrics.paired import difference
 from edgeplant.pipeline.eval_model import open_model
 from edgeplant.pipeline.evaluation import Evaluation
 from edgeplant.pipeline.evaluator import score_split, split_for
+from edgeplant.pipeline.own_data import read_for_scoring
 from edgeplant.report.comparison import Comparison, Entry, Panel, write_comparison
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import write_csv
@@ -47,7 +46,7 @@ def compare_models(
     """Score and time runs and bundles, and write the tables and pictures to `out`."""
     _check_comparable(folders)
     first = open_model(folders[0])
-    dataset = load_dataset(orient_label_map(settings, first.classes), make_split=False)
+    dataset = read_for_scoring(first, settings)
     inputs = [*folders, *dataset.inputs]
     check_out(out, inputs)
 
@@ -81,7 +80,7 @@ def compare_models(
         if entries:
             entry = replace(entry, difference=difference(evaluation, evaluations[0]))
         entries.append(entry)
-    comparison = Comparison(dataset.root.name, split, tuple(entries), left_out, trained_on=len(learners) - left_out)
+    comparison = Comparison(dataset.name, split, tuple(entries), left_out, trained_on=len(learners) - left_out)
     with staged_folder(out, inputs) as staging:
         write_comparison(comparison, _panels(evaluations), staging)
         _write_predictions(staging / "predictions.csv", photos, learners, names, evaluations)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,8 +12,10 @@ from edgeplant.data.dataset import Dataset
 from edgeplant.devices.link import Link
 from edgeplant.pipeline.export.staged import StagedBundle
 from edgeplant.pipeline.inference import Answers, from_file, photo_answers, stage_answers
+from edgeplant.pipeline.own_data import reading_settings
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.manifest import read_manifest
+from edgeplant.runtime.migrations import FIRST_READING
 from edgeplant.runtime.trained_on import TrainedOn
 from edgeplant.store.run import SplitLists, is_run, read_run
 from edgeplant.store.score import Score
@@ -29,6 +32,7 @@ class EvalModel:
     exported: bool
     trained_on: TrainedOn
     split_settings: dict[str, Any]  # how its own dataset was split
+    reading_settings: Mapping[str, Any]  # and how it was read
     splits: SplitLists
     own_val: Score | None
     scored_on: str | None = None  # the device, or the stand-in for it
@@ -74,6 +78,7 @@ def _of_bundle(bundle: StagedBundle, answers: Answers, scored_on: str | None) ->
         exported=True,
         trained_on=bundle.trained_on,
         split_settings=manifest.export_info.split_settings,
+        reading_settings=manifest.export_info.reading or FIRST_READING,
         splits={},
         own_val=Score.from_dict(manifest.scores["val"]) if "val" in manifest.scores else None,
         scored_on=scored_on,
@@ -92,6 +97,7 @@ def _open_run(folder: Path) -> EvalModel:
         exported=False,
         trained_on=TrainedOn(run.trained_on(), run.from_elsewhere()),
         split_settings=run.recipe.data.model_dump(include={"split", "group_by"}),
+        reading_settings=reading_settings(run),
         splits=run.splits(),
         own_val=run.unexported_val,
     )

@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgeplant.data.dataset import Dataset, Skipped
-from edgeplant.data.label_map import orient_label_map
-from edgeplant.data.load import load_dataset, log_skipped
+from edgeplant.data.load import log_skipped
 from edgeplant.data.model_classes import in_model_classes
 from edgeplant.data.unlabelled import read_unlabelled
 from edgeplant.devices.device import Device
@@ -19,6 +18,7 @@ from edgeplant.pipeline.data import view_for_model, warn_of_leak
 from edgeplant.pipeline.eval_model import EvalModel, open_bundle, open_model, open_staged
 from edgeplant.pipeline.evaluation import Evaluation, write_evaluation
 from edgeplant.pipeline.export.staged import StagedBundle
+from edgeplant.pipeline.own_data import read_for_scoring
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.outputs import check_out
 from edgeplant.runtime.photos import placed_photos
@@ -40,7 +40,7 @@ def evaluate_model(
         else:
             model = open_bundle(folder, stack.enter_context(closing(link_to(device))))
         unsure_counts = _count_unsure(model, not_leaves) if not_leaves else None
-        dataset = load_dataset(orient_label_map(settings, model.classes), make_split=False)
+        dataset = read_for_scoring(model, settings)
         inputs = [folder, *dataset.inputs]
         if not_leaves is not None:
             inputs.append(not_leaves)

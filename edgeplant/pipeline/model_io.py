@@ -11,6 +11,7 @@ import torch
 
 from edgeplant.compress import techniques
 from edgeplant.data.names import normalize_name
+from edgeplant.pipeline.own_data import reading_settings
 from edgeplant.pipeline.parents import Parent, read_parent
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.errors import EdgeplantError
@@ -76,6 +77,7 @@ def load_run(run: Run, model: ModelSettings | None = None) -> TrainedModel:
         trained_on=TrainedOn(run.trained_on(), run.from_elsewhere()),
         export_info=ExportInfo(
             recipe=public_part(run.recipe.model_copy(update={"model": model})),
+            reading=reading_settings(run),
             run=replace(run.info, skipped=None),
             history=[asdict(epoch) for epoch in run.history],
         ),

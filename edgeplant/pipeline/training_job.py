@@ -20,7 +20,7 @@ from edgeplant.pipeline.protocols import Pipeline
 from edgeplant.runtime.files import write_document
 from edgeplant.runtime.outputs import check_out
 from edgeplant.store import run as runs
-from edgeplant.store.recipe import Recipe, resolve_recipe
+from edgeplant.store.recipe import Recipe, resolve_recipe, with_stored_rules
 from edgeplant.store.run import Run
 from edgeplant.training.hardware import Hardware, choose_hardware
 
@@ -75,6 +75,7 @@ def _prepared(
     recipe = continuing(resolve_recipe(data, overrides))
     given = Path(data).expanduser()
     check_out(out, [given] if given.exists() else [], marker)
+    recipe = with_stored_rules(recipe, out.expanduser() / runs.RECIPE, out.expanduser() / "fold-1" / runs.RECIPE)
     hardware = choose_hardware(recipe.train)
     refuse_idle_map(recipe, overrides)
     task, dataset = read_for_training(recipe)

@@ -38,7 +38,7 @@ def write_report(dataset: Dataset, summary: Summary, folder: Path) -> None:
     for name, picture in pictures.items():
         write_atomic(folder / f"{name}.png", picture)
     uris = {name: data_uri(picture) for name, picture in pictures.items()}
-    write_page(folder / "index.html", "dataset.html", title=dataset.root.name, data=summary, shown=shown, pictures=uris)
+    write_page(folder / "index.html", "dataset.html", title=dataset.name, data=summary, shown=shown, pictures=uris)
 
 
 def legible(classes: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from edgeplant.data.names import dataset_name
 from edgeplant.report.pages import data_uri, new_figure, plain_text, png_of, write_page
 from edgeplant.report.paths import paths_in, recipe_without_paths, without_paths
 from edgeplant.report.plots import score_picture
@@ -67,7 +68,7 @@ def write_report(study: Study, whole: Study, misses: Misses, algorithm: str, scr
         "study.html",
         study=study,
         whole=whole,
-        dataset=study.recipe.data.root.name if study.recipe.data.root else "",
+        dataset=dataset_name(study.recipe.data.root) if study.recipe.data.root else "",
         winner=winner,
         without_paths=lambda text: without_paths(text, known_paths),
         misses=misses,

@@ -9,6 +9,7 @@ from types import ModuleType
 
 _TRAIN_PACKAGES = (
     "albumentations",
+    "bs4",
     "cleanlab",
     "defusedxml",
     "faster_coco_eval",
@@ -16,7 +17,9 @@ _TRAIN_PACKAGES = (
     "matplotlib",
     "moocore",
     "onnx",
+    "pyarrow",
     "pydantic",
+    "python_calamine",
     "pytorch_grad_cam",
     "safetensors",
     "scipy",

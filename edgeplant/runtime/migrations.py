@@ -16,9 +16,12 @@ Document = dict[str, Any]
 
 # Settings that an old run's recipe.yaml lacks, each with the value under which that run was trained.
 SETTINGS_ADDED_TO_RUNS: Mapping[str, Any] = {"model.reduced_jpeg": False}
+# How a bundle read its dataset, if its provenance has no `reading`.
+FIRST_READING: Mapping[str, Any] = {"rules": 1}
 
 _OUTLINE_DIGEST = re.compile(r"\[\w*]")
 _RUN_IN_STUDY = re.compile(r".*/(work/run-\d+(?:/\w+)*)")
+_FIRST_DATA_KEYS = {"sources", "format", "classes", "mask_values", "label_column", "class_folder", "unlabelled"}
 _POSITION_LENGTH = 4  # particle, iteration, coordinates, device index
 _UNAIDED_PLAN = {"parent": None, "teacher": None, "further": False}
 
@@ -32,6 +35,14 @@ def path_in_moved_study(stored: str) -> str | None:
     """The end of an absolute path by which an old study's recipe names a run in its work/, such as `work/run-18`."""
     match = _RUN_IN_STUDY.fullmatch(stored.replace("\\", "/"))
     return match[1] if match else None
+
+
+def upgrade_recipe(recipe: Document) -> Document:
+    """Give a stored recipe from before `data.rules` the first rules. Only a stored one spells out every key."""
+    data = recipe.get("data")
+    if isinstance(data, dict) and data.keys() >= _FIRST_DATA_KEYS and "rules" not in data:
+        return {**recipe, "data": {**data, "rules": 1}}
+    return recipe
 
 
 def upgrade_manifest(manifest: Document) -> Document:

@@ -87,6 +87,7 @@ class ExportInfo(JsonRecord):
     flops: int = 0  # of one input; in a composed bundle, the finder's
     flops_per_lesion: int = 0  # of a composed bundle's classifier
     recipe: Mapping[str, Any] = field(default_factory=dict)  # the part of the recipe that holds no private path
+    reading: Mapping[str, Any] = field(default_factory=dict)  # the settings by which its run read the dataset
     checkpoint_sha256: str | None = None  # of the file that it was exported from, where that was no run
     run: RunInfo | None = None
     history: list[dict[str, Any]] = field(default_factory=list)  # the run's epochs

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from pathlib import PureWindowsPath
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -35,7 +36,23 @@ def _parse_colour(value: Any) -> Any:
     return value
 
 
-Format = Literal["yolo", "coco", "voc", "labelme", "via", "masks", "roboflow-csv", "csv", "folders"]
+RULES = 2  # raised when files that were read without an error are read otherwise
+Format = Literal[
+    "yolo",
+    "coco",
+    "voc",
+    "labelme",
+    "via",
+    "masks",
+    "cvat",
+    "label-studio",
+    "box-table",
+    "roboflow-csv",
+    "csv",
+    "excel",
+    "huggingface",
+    "folders",
+]
 Byte = Annotated[int, Field(ge=0, le=255)]
 MaskValue = Annotated[Annotated[int, Field(ge=0)] | tuple[Byte, Byte, Byte], BeforeValidator(_parse_colour)]
 
@@ -46,6 +63,12 @@ class Source(Section):
     path: str  # a folder or an annotation file, from the dataset's root
     format: Annotated[Format | None, AnyCase] = None
     split: Annotated[Literal["train", "val", "test"] | None, AnyCase] = None  # puts all of it in one split
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether its path leads out of the root."""
+        path = PureWindowsPath(self.path)  # which takes both kinds of slash
+        return bool(path.anchor) or ".." in path.parts
 
 
 def _as_source(value: Any) -> Any:
@@ -59,9 +82,15 @@ class DataSettings(Section):
     # Parts of the root, each with its own format or split. None: all of it.
     sources: list[Annotated[Source, BeforeValidator(_as_source)]] | None = Field(default=None, min_length=1)
     format: Annotated[Format | None, AnyCase] = None  # None: inferred
-    classes: list[str] | None = Field(default=None, min_length=1)  # names by number, for YOLO labels and masks
+    classes: list[str] | None = Field(default=None, min_length=1)  # names by number, for labels that are numbers
     mask_values: dict[str, MaskValue] | None = Field(default=None, min_length=1)  # class -> pixel value or RGB
+    mask_folder: str | None = None  # the folder of masks to use, by its name
     label_column: str | None = None  # the column of a CSV, or the attribute of VIA's regions, that holds the class
+    label_separator: Annotated[Literal["space", "comma", "semicolon", "bar", "none"] | None, AnyCase] = (
+        None  # in a cell
+    )
+    multi_label: bool | None = None  # whether a photo may have any number of classes. None: inferred
+    box_format: Annotated[Literal["xyxy", "xywh", "cxcywh"] | None, AnyCase] = None  # the order of a table's numbers
     class_folder: Annotated[Literal["first", "last", "all"] | None, AnyCase] = None  # which nested folder is the class
     split: SplitRatios = SplitRatios()
     group_by: str | None = None
@@ -69,3 +98,9 @@ class DataSettings(Section):
     # A file, a shipped map's name, or the map itself.
     label_map: Annotated[str | dict[str, str | None] | None, FileOrName] = None
     exclude: FilePath | None = None  # an exclusion list, as `data audit` writes it
+    # The edition of the rules by which files are read. A stored run keeps its own, and so its classes and its task.
+    rules: int = Field(default=RULES, ge=1, le=RULES)
+
+    @property
+    def has_first_rules(self) -> bool:
+        return self.rules == 1

@@ -14,6 +14,7 @@ from pydantic import Field
 
 from edgeplant.runtime.errors import EdgeplantError, suggest
 from edgeplant.runtime.files import write_atomic
+from edgeplant.runtime.migrations import upgrade_recipe
 from edgeplant.store.adapt_settings import AdaptSettings
 from edgeplant.store.confidence_settings import ConfidenceSettings
 from edgeplant.store.data_settings import DataSettings
@@ -125,6 +126,12 @@ def resolve_recipe(data: str | Path, overrides: Mapping[str, Any] | None = None)
     return Recipe().changed({"data.root": path, **overrides})
 
 
+def with_stored_rules(recipe: Recipe, *stored: Path) -> Recipe:
+    """Return a recipe that reads its data as the first of these stored recipes did, for resuming what that began."""
+    file = next((path for path in stored if path.is_file()), None)
+    return recipe if file is None else recipe.with_defaults({"data.rules": read_recipe(file).data.rules})
+
+
 def refuse_other_keys(overrides: Mapping[str, Any] | None, command: str, allowed: Sequence[str]) -> None:
     """Refuse an override that the command would ignore. `allowed` holds sections and dotted keys."""
     for key in map(normal_key, overrides or {}):
@@ -147,7 +154,7 @@ def read_recipe(path: Path, overrides: Mapping[str, Any] | None = None) -> Recip
     overrides = dict(overrides or {})
     if not isinstance(values, dict):
         raise EdgeplantError(f"{path} is not a recipe: it should hold keys such as data, model and train.")
-    values = _spelled_out(values)
+    values = upgrade_recipe(_spelled_out(values))
     version = values.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise EdgeplantError(f"{path} has format version {version}; this release reads {FORMAT_VERSION}. Upgrade.")

@@ -6,14 +6,14 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.errors import EdgeplantError, require
 from edgeplant.runtime.photos import PHOTO_SUFFIXES
 
 MAX_TEXT_MB = 1000  # JSON, CSV and plain text; COCO's own training annotations are 470 MB
@@ -105,9 +105,19 @@ def read_text(path: Path, most_mb: int = MAX_TEXT_MB) -> str:
     return text
 
 
+def read_typed_text(path: Path) -> str:
+    """Read text as Excel and Notepad save it: UTF-8, UTF-16 with a byte-order mark, or Windows-1252."""
+    contents = read_bytes(path) or b"\n"  # the library warns of an empty file
+    text = require("bs4").UnicodeDammit(contents, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if "\0" in text:
+        raise EdgeplantError(f"{path} holds zero bytes, so it is not UTF-8 text. Save the file as UTF-8.")
+    return io.StringIO(text, newline=None).read()
+
+
 def read_lines(path: Path) -> list[tuple[int, str]]:
     """Return the lines that are not blank, stripped, each with its number."""
-    return [(number, line.strip()) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]
+    lines = read_typed_text(path).split("\n")
+    return [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
 
 
 def read_yaml(path: Path, *, as_text: bool = False) -> Any:
@@ -178,20 +188,63 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | No
 
     The header is the first line that `is_header` accepts. Titles above it and blank rows are passed over.
     """
-    lines = io.StringIO(read_text(path)).readlines()
+    lines = io.StringIO(read_typed_text(path)).readlines()
+    found = _first_row(lines, is_header)
+    if found is None:
+        return None
+    number, delimiter, columns = found
+    header = stripped_cells(columns)
+    rows = _rows(path, lines, start=number, delimiter=delimiter, header=header, columns=len(columns))
+    return Table(tuple(header), rows, line=number)
+
+
+def read_rows(path: Path, is_row: Callable[[list[str]], bool]) -> list[tuple[int, list[str]]]:
+    """Read all the lines of a CSV that may have no header, with the separator under which `is_row` accepts one."""
+    lines = io.StringIO(read_typed_text(path)).readlines()
+    found = _first_row(lines, is_row)
+    if found is None:
+        return []
+    rows = []
+    for number, line in enumerate(lines, 1):
+        try:
+            cells = stripped_cells(next(csv.reader([line], delimiter=found[1], skipinitialspace=True, strict=True), []))
+        except csv.Error as error:
+            raise EdgeplantError(f"{path}, line {number}: {error}. Check its separators and quotes.") from error
+        if cells:
+            rows.append((number, cells))
+    return rows
+
+
+def table_in(rows: Sequence[tuple[int, list[str]]], is_header: Callable[[list[str]], bool]) -> Table | None:
+    """Make a table of numbered rows, as `read_table` does of a file. Cells right of the header are remarks."""
+    for index, (line, header) in enumerate(rows[:_TITLE_LINES]):
+        if is_header(header):
+            padded = ((number, [*cells, *[""] * len(header)][: len(header)]) for number, cells in rows[index + 1 :])
+            body = tuple((number, tuple(cells)) for number, cells in padded if any(cells) and cells != header)
+            return Table(tuple(header), body, line)
+    return None
+
+
+def _first_row(lines: list[str], accepts: Callable[[list[str]], bool]) -> tuple[int, str, list[str]] | None:
+    """Find the first line that is accepted under some separator. Returns its number, the separator and its cells."""
     csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL_CHARACTERS))
     for number, line in enumerate(lines[:_TITLE_LINES], 1):
         for delimiter in _DELIMITERS:
             reader = csv.reader([line[:_MOST_HEADER_CHARACTERS]], delimiter=delimiter, skipinitialspace=True)
-            columns = next(reader, [])
-            header = _cells(columns)
-            if is_header(header):
-                rows = _rows(path, lines, start=number, delimiter=delimiter, header=header, columns=len(columns))
-                return Table(tuple(header), rows, line=number)
+            cells = next(reader, [])
+            if accepts(stripped_cells(cells)):
+                return number, delimiter, cells
     return None
 
 
-def _cells(row: list[str]) -> list[str]:
+def cell_text(value: object) -> str:
+    """Write a typed value as a CSV would hold it. A spreadsheet keeps the class 3 as 3.0."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None else str(value).strip()
+
+
+def stripped_cells(row: list[str]) -> list[str]:
     """Strip a row's cells, and drop the empty ones at its end."""
     cells = [cell.strip() for cell in row]
     while cells and not cells[-1]:
@@ -207,7 +260,7 @@ def _rows(
     rows = []
     number = start + 1
     try:
-        for cells in map(_cells, reader):
+        for cells in map(stripped_cells, reader):
             if len(cells) > columns:
                 raise csv.Error(f"it has {len(cells)} cells and the header has {len(header)}")
             if any(_is_row(cell.partition("\n")[2], delimiter, len(header)) for cell in cells if "\n" in cell):

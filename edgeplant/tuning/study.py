@@ -25,7 +25,7 @@ from edgeplant.runtime.progress import clock, countdown
 from edgeplant.search.algorithms import ALGORITHMS
 from edgeplant.search.qd import CELL
 from edgeplant.store import study as studies
-from edgeplant.store.recipe import Recipe, read_recipe
+from edgeplant.store.recipe import Recipe, read_recipe, with_stored_rules
 from edgeplant.store.run import CHECKPOINT, WEIGHTS
 from edgeplant.store.study import Study
 from edgeplant.tuning import selection
@@ -59,7 +59,7 @@ def run_study(recipe: Recipe, source: Path, out: Path, overrides: Mapping[str, A
     """
     if (out.expanduser() / studies.RECORD).is_file() and not (out.expanduser() / states.RECORD).is_file():
         raise EdgeplantError(f"{out} has no {WORK} folder, without which it cannot be extended. Choose another --out.")
-    recipe = with_named_space(recipe)
+    recipe = with_stored_rules(with_named_space(recipe), out.expanduser() / studies.RECIPE)
     check_out(out, [source] if source.exists() else [], LOCK)
     with ExitStack() as stack:
         spawned = stack.enter_context(closing(spawn_worker()))

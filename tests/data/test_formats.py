@@ -64,7 +64,6 @@ def test_several_labels(text, labels, tmp_path):
         ("csv", "labels.csv", "filename,label\na.jpg,Pepper, bell", "line 2: it has 3 cells"),
         ("csv", "labels.csv", 'filename,label\na.jpg,"rust\nb.jpg,rust', "line 2: a quotation mark"),
         ("csv", "labels.csv", "filename,label\na.jpg,rust\na.jpg,miner", "line 2 and in .*line 3"),
-        ("csv", "labels.csv", b"filename,label\na.jpg,br\xfblure", "line 2: this is not UTF-8"),
         ("roboflow-csv", "_classes.csv", "filename,a,b\na.jpg,1,0\nb.jpg,2,0", "line 3: a is '2'"),
         ("roboflow-csv", "_classes.csv", "filename,a,b\na.jpg,1,0\nb.jpg,0", "line 3: a cell is empty"),
         ("yolo", "a.txt", "0 .5 .5 .5 .5\n1 .5 .5 .5 .5", "line 2: the class is 1"),

@@ -65,7 +65,7 @@ def test_contract(name, tmp_path):
 def test_windows_text_and_mac_file_names(name, tmp_path):
     write_dataset(name, tmp_path, LABELS)
     for path in list(tmp_path.rglob("*.*")):
-        if path.suffix in (".txt", ".csv", ".json", ".xml"):
+        if path.suffix in (".txt", ".csv", ".json", ".jsonl", ".xml"):
             path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n") + b"\r\n")
         elif "_mask" not in path.name:
             path.rename(path.with_name(unicodedata.normalize("NFD", path.name)))

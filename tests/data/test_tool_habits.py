@@ -107,11 +107,20 @@ def test_a_box_written_as_a_polygon_is_warned_of(tmp_path, caplog):
         assert ("upright rectangles" in caplog.text) == warned
 
 
-def test_what_is_not_read_is_named(tmp_path, caplog):
-    photos(tmp_path, "rust/a.jpg", "miner/b.jpg", "Unlabeled/c.jpg")
-    write(tmp_path / "tags.json", [{"image": "a.jpg", "annotations": ["scab"]}])
-    assert (load(tmp_path).classes, load(tmp_path).unlabelled) == (("miner", "rust"), ("Unlabeled/c.jpg",))
-    assert "tags.json names photos" in caplog.text
+def test_keypoints_are_refused(tmp_path):
+    photos(tmp_path, "rust/a.jpg")
     write(tmp_path / "data.yaml", "train: rust\nkpt_shape: [2, 3]\nnames: [leaf]\n")
     with pytest.raises(EdgeplantError, match="keypoints"):
         load(tmp_path)
+
+
+def test_labelme_3s_masks_are_objects(tmp_path):
+    photos(tmp_path, "a.jpg")
+    mask(tmp_path / "Masks/a_mask_0.png")
+    corners = "<box><xmin>0</xmin><ymin>0</ymin><xmax>39</xmax><ymax>19</ymax></box>"
+    drawn = f"<object><name>rust</name><segm><mask>a_mask_0.png</mask>{corners}</segm></object>"
+    erased = "<object><name>scab</name><deleted>1</deleted></object>"
+    size = "<imagesize><nrows>20</nrows><ncols>40</ncols></imagesize>"
+    write(tmp_path / "a.xml", f"<annotation>{size}{drawn}{erased}</annotation>")
+    (sample,) = load(tmp_path).samples
+    assert [(shape.xyxy, shape_mask(shape, SIZE_WH).sum()) for shape in sample.shapes] == [(BOX, 200)]

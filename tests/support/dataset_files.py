@@ -1,9 +1,11 @@
 """Small datasets, written the way each labelling tool writes them."""
 
+import io
 import json
 import zlib
 
 import numpy as np
+import openpyxl
 from PIL import Image
 
 from edgeplant.data.load import load_dataset
@@ -82,6 +84,33 @@ def via_json(labels, geometry=None):
     }
 
 
+def cvat_xml(drawn):
+    """Photos by name, each with the elements drawn on it."""
+    size = f'width="{SIZE_WH[0]}" height="{SIZE_WH[1]}"'
+    images = "".join(f'<image id="0" name="{name}" {size}>{shapes}</image>\n' for name, shapes in drawn.items())
+    return f'<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n<version>1.1</version>\n{images}</annotations>'
+
+
+def studio_result(kind, label, **value):
+    sizes = {"original_width": SIZE_WH[0], "original_height": SIZE_WH[1]}
+    return {"from_name": "label", "to_name": "image", "type": kind, **sizes, "value": {kind: [label], **value}}
+
+
+def studio_task(image, *annotations):
+    return {"id": 1, "data": {"image": image}, "annotations": [{"result": results} for results in annotations]}
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(contents := io.BytesIO())
+    return contents.getvalue()
+
+
 def write_dataset(format_name, folder, labels):
     """Photos by name, each with one class; where the format has regions, the class lies in BOX."""
     classes = sorted(set(labels.values()))
@@ -96,7 +125,21 @@ def write_dataset(format_name, folder, labels):
         elif format_name == "masks":
             mask(folder / f"{path.stem}_mask.png", classes.index(label) + 1)
     flags = [f"{name}, " + ", ".join(str(int(each == label)) for each in classes) for name, label in labels.items()]
+    cvat_box = '<box label="{}" xtl="10.00" ytl="5.00" xbr="30.00" ybr="15.00"/>'
+    studio_box = {"x": 25, "y": 25, "width": 50, "height": 50}
+    tasks = [
+        studio_task(f"/data/local-files/?d={name}", [studio_result("rectanglelabels", label, **studio_box)])
+        for name, label in labels.items()
+    ]
+    box_rows = "".join(f"{name},{label},10,5,30,15\n" for name, label in labels.items())
+    records = "".join(json.dumps({"file_name": name, "label": label}) + "\n" for name, label in labels.items())
+    if format_name == "excel":
+        write(folder / "labels.xlsx", workbook(Sheet1=[("filename", "label"), *labels.items()]))
     listing = {
+        "cvat": ("annotations.xml", cvat_xml({name: cvat_box.format(label) for name, label in labels.items()})),
+        "label-studio": ("project-1.json", tasks),
+        "box-table": ("boxes.csv", "image,class,xmin,ymin,xmax,ymax\n" + box_rows),
+        "huggingface": ("metadata.jsonl", records),
         "yolo": ("classes.txt", "\n".join(classes)),
         "masks": ("classes.txt", "\n".join(classes)),
         "coco": ("coco.json", coco_json(labels)),

@@ -6,15 +6,14 @@ from collections import Counter
 from collections.abc import Collection
 
 from edgeplant.data.dataset import Skipped
-from edgeplant.data.names import normalize_name, split_among, split_named, tidy
+from edgeplant.data.names import is_unlabelled_folder, normalize_name, split_among, split_named, tidy
 from edgeplant.data.readers.folder import Folder, shared_depth
-from edgeplant.data.readers.reading import Entry, Reading, log, mentions
+from edgeplant.data.readers.reading import Entry, Reading, log
 from edgeplant.runtime.errors import EdgeplantError
-from edgeplant.runtime.photos import PHOTO_SUFFIXES
 from edgeplant.store.data_settings import DataSettings
 
 NOT_CLASSES = frozenset({"images", "image", "imgs", "img", "photos", "jpegimages"})
-_UNLABELLED = ("unlabeled", "unlabelled")  # Roboflow's folder for what has no class yet
+_FIRST_UNLABELLED = ("unlabeled", "unlabelled")  # the only such folders under the first rules
 _LEVELS = {"first": slice(1), "last": slice(-1, None), "all": slice(None)}  # by data.class_folder
 
 
@@ -25,7 +24,7 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
     places = {folder.parts(photo) for photo in folder.photos}
     paths = {}
     for place in places:
-        if path := _class_path(place):
+        if path := class_path(place):
             paths[place] = path
     in_splits = {place: path for place, path in paths.items() if split_among(place)}
     deciding = in_splits if in_splits else paths
@@ -36,9 +35,10 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
     known = {normalize_name(labels[place]) for place in deciding}
     for photo in folder.photos:
         place = folder.parts(photo)
-        if normalize_name(labels.get(place, "")) in _UNLABELLED:
+        label = normalize_name(labels.get(place, ""))
+        if label in _FIRST_UNLABELLED or (is_unlabelled_folder(label) and not settings.has_first_rules):
             continue
-        if place in labels and normalize_name(labels[place]) in known:
+        if place in labels and label in known:
             reading.entries.append(Entry(photo, photo.parent, split=split_among(place), labels=(labels[place],)))
         else:
             reading.other_images.add(photo)
@@ -46,12 +46,11 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
             reading.skipped.append(Skipped(str(photo), reason))
     if not reading.entries:
         reading.skipped.clear()
-    elif unread := [file for file in folder.annotations(".json") if mentions(file, *PHOTO_SUFFIXES)]:
-        log.warning("%s names photos in a form that edgeplant does not read. The folders are the classes.", unread[0])
     return reading
 
 
-def _class_path(place: tuple[str, ...]) -> tuple[str, ...]:
+def class_path(place: tuple[str, ...]) -> tuple[str, ...]:
+    """Return those of a photo's folders that could name its class."""
     return tuple(tidy(part) for part in place if not split_named(part) and normalize_name(part) not in NOT_CLASSES)
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from edgeplant.data.readers.folder import Folder
-from edgeplant.data.readers.reading import blaming, class_name
+from edgeplant.data.readers.reading import blaming, class_name, mentions
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.photos import PHOTO_SUFFIXES
 from edgeplant.store.section import normal_key
 from edgeplant.store.text import read_lines, read_yaml
 
@@ -18,6 +19,7 @@ _NAME_FILES = ("classes.txt", "class_names.txt", "labels.txt", "_classes.txt")
 def find_name_files(folder: Folder) -> list[Path]:
     """List the text files that may name the classes, with any classes.txt first."""
     files = [path for path in folder.files if path.name.lower() in _NAME_FILES or path.suffix in (".names", ".labels")]
+    files = [path for path in files if not mentions(path, *PHOTO_SUFFIXES)]  # such a labels.txt is a table
     return sorted(files, key=lambda path: path.name.lower() != "classes.txt")
 
 

@@ -9,10 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
-from edgeplant.data.names import normalize_name, split_among, split_in_stem, split_named
+from edgeplant.data.names import is_unlabelled_folder, normalize_name, split_among, split_in_stem, split_named
 from edgeplant.runtime.errors import EdgeplantError
-from edgeplant.runtime.photos import is_photo, walk_files
+from edgeplant.runtime.photos import PHOTO_SUFFIXES, is_photo, walk_files
 
 ANNOTATION_FOLDERS = frozenset({"annotations", "annotation", "ann", "labels", "label"})
 _MASK_WORDS = "masks?|labels?|annotations?|ann|seg|segmentations?|gt|ground[ _-]?truths?"
@@ -21,6 +22,13 @@ _MASK_FOLDER = re.compile(
     rf"(?!seg\w*[ _-](?:images|imgs|photos)$)(?:.*[ _-])?(?:{_MASK_WORDS})(?:[ _-].*)?|segmentation(?:class|object).*",
     re.IGNORECASE,
 )
+_UPLOADED = re.compile(r"(?!(?:19|20)\d{6})[0-9a-f]{8}(?:-|__)(.+)")  # Label Studio's prefix, which a date is not
+
+
+def is_submission(path: Path) -> bool:
+    """Tell whether a table is Kaggle's `sample_submission.csv`, or an entry made from it."""
+    is_table = path.suffix.lower() in (".csv", ".tsv", ".txt")
+    return is_table and bool(re.fullmatch(r"(sample|example)[ _-]?submi.*|submission([ _(-].*|\d*)", path.stem.lower()))
 
 
 def absolute(path: Path) -> Path:
@@ -63,14 +71,35 @@ class Folder:
         """The images whose name or folder says that they are masks."""
         places = {self.parts(image) for image in self.photos}
         wrappers = shared_depth(places)  # a folder that holds everything, such as `leaf_segmentation`, says nothing
-        named = {place for place in places if any(map(_MASK_FOLDER.fullmatch, place[wrappers:]))}
+        named = {
+            place
+            for place in places
+            if any(_MASK_FOLDER.fullmatch(part) and not is_unlabelled_folder(part) for part in place[wrappers:])
+        }
         return frozenset(
             image for image in self.photos if self.parts(image) in named or MASK_STEM.fullmatch(image.stem)
         )
 
     def annotations(self, *suffixes: str) -> list[Path]:
         """List the files of these types that a reader may take as annotations."""
-        return [path for path in ([self.only] if self.only else self.files) if path.suffix.lower() in suffixes]
+        files = [self.only] if self.only else self.files
+        return [path for path in files if path.suffix.lower() in suffixes and not is_submission(path)]
+
+    def has_photo(self, written: str) -> bool:
+        """Tell whether some photo has the stem of this name, in whichever folder."""
+        name = written.replace("\\", "/").rpartition("/")[2]
+        stem, dot, suffix = name.rpartition(".")
+        if dot and f".{suffix.lower()}" in PHOTO_SUFFIXES:
+            name = stem
+        return (self._stem_here(name), "") in self._by_stem
+
+    def is_sidecar(self, file: Path) -> bool:
+        """Tell whether a file is named like a photo, as `1.txt` and `1.jpg.json` are."""
+        return self.has_photo(file.stem)
+
+    def namesakes(self, photo: Path) -> list[Path]:
+        """List the photos of the same stem in other folders."""
+        return [other for other in self._by_stem[normalize_name(photo.stem), ""] if other.parent != photo.parent]
 
     def parts(self, path: Path) -> tuple[str, ...]:
         """Return the folders between the root and a file, or none if it lies elsewhere."""
@@ -149,7 +178,8 @@ class Folder:
     ) -> Path | None:
         # An annotation under day1/ or train/ never takes a photo from day2/ or val/, even if its own is gone.
         required = self._photo_folders.intersection(folders)
-        shortest = min((self._by_stem.get((normalize_name(stem), folder), []) for folder in ("", *required)), key=len)
+        key = self._stem_here(stem)
+        shortest = min((self._by_stem.get((key, folder), []) for folder in ("", *required)), key=len)
         photos = [photo for photo in shortest if required.issubset(self._folders_of(photo))]
         if len(photos) < 2:
             return photos[0] if photos else None
@@ -163,6 +193,22 @@ class Folder:
         if similarity(best) == similarity(second):
             raise EdgeplantError(f"{where} could mean {best} or {second}. Rename one, or name the photo's folder.")
         return best
+
+    def _stem_here(self, stem: str) -> str:
+        """Return a stem's key. Label Studio renames what is uploaded: `leaf 1` becomes `1c5827de-leaf_1`."""
+        key = normalize_name(stem)
+        uploaded = _UPLOADED.fullmatch(key)
+        if not uploaded or (key, "") in self._by_stem:
+            return key
+        original = normalize_name(re.split(r"[/\\]", unquote(uploaded[1]))[-1])
+        return original if (original, "") in self._by_stem else self._by_uploaded_stem.get(original, key)
+
+    @cached_property
+    def _by_uploaded_stem(self) -> dict[str, str]:
+        stems = defaultdict(set)
+        for stem, _ in self._by_stem:
+            stems[re.sub(r"[^-\w.]", "", stem.replace(" ", "_"))].add(stem)
+        return {uploaded: originals.pop() for uploaded, originals in stems.items() if len(originals) == 1}
 
     def _folders_of(self, path: Path) -> tuple[str, ...]:
         parent = path.parent

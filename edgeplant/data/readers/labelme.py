@@ -24,6 +24,7 @@ from edgeplant.data.readers.reading import (
     mentions,
     outline,
     points_of,
+    regions_or_tags,
     stated_size,
 )
 from edgeplant.runtime.photos import MAX_PIXELS
@@ -35,7 +36,7 @@ _NO_AREA = ("point", "points", "line", "linestrip")
 
 def read(folder: Folder, settings: DataSettings) -> Reading:
     reading = Reading("shapes")
-    flagged = Reading("labels")
+    flagged = []
     for file in folder.annotations(".json"):
         emptied = not file.stat().st_size and folder.photo_for(file) is not None
         if not emptied and not mentions(file, '"shapes"', '"imagepath"', '"imagedata"'):
@@ -56,12 +57,8 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
         reading.add_drawn(entry, len(shapes) + no_area)
         with blaming(f"{file}, flags"):
             flags = document.get("flags") or {}
-            if labels := tuple(class_name(name) for name, on in flags.items() if on):
-                flagged.entries.append(replace(entry, labels=labels))
-    if flagged.entries and not any(entry.shapes for entry in reading.entries):  # LabelMe as a tool for classifying
-        flagged.multi_label = any(len(entry.labels) > 1 for entry in flagged.entries)
-        return flagged
-    return reading
+            flagged.append(replace(entry, labels=tuple(class_name(name) for name, on in flags.items() if on)))
+    return regions_or_tags(reading, flagged)
 
 
 def _shapes(file: Path, drawn: list[Any], size_wh: tuple[int, int] | None) -> tuple[tuple[Shape, ...], int]:

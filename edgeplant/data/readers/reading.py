@@ -7,22 +7,25 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edgeplant.data.dataset import Kind, MaskFile, Shape, Skipped
+from edgeplant.data.masks import patch_shape
 from edgeplant.data.names import tidy
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.photos import MAX_PIXELS
 
 log = logging.getLogger("edgeplant")
+NO_SUCH_PHOTO = "there is no such photo"
 _HEAD_BYTES = 1 << 16
 _ELLIPSE_POINTS = 64
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Entry:
     """What one annotation says of one photo, before the photo is opened."""
 
@@ -41,6 +44,19 @@ class Entry:
         return f"{self.file}, line {self.line}" if self.line else str(self.file)
 
 
+@dataclass(frozen=True)
+class Unread:
+    """A file that was not used, what it is, and what to do about it. Neither text ends in a full stop."""
+
+    path: Path
+    what: str
+    remedy: str
+    is_labels: bool = True  # False for one that matters only when nothing else is read, such as an archive
+
+    def adding(self, remedy: str) -> Unread:
+        return replace(self, remedy=self.remedy + remedy, is_labels=True)
+
+
 @dataclass(eq=False)
 class Reading:
     """Everything of one format in one folder."""
@@ -53,9 +69,15 @@ class Reading:
     other_images: set[Path] = field(default_factory=set)  # images that need no label, such as masks
     listed: dict[Path, str | None] = field(default_factory=dict)  # photo -> split, named but perhaps not labelled
     no_area: int = 0  # points and lines, which are left out
+    withheld: set[Path] = field(default_factory=set)  # photos whose labels the files hold back
+    names: dict[Path, str] = field(default_factory=dict)  # of photos that were unpacked, and so lie outside the root
+    used: set[Path] = field(default_factory=set)  # files that were read, besides those of the entries
+    seen: set[Path] = field(default_factory=set)  # workbooks that were opened, whatever they held
+    unread: list[Unread] = field(default_factory=list)  # files that are nearly of this format
 
     def add_drawn(self, entry: Entry, drawn: int) -> None:
         """Add a photo on which `drawn` things were drawn. With only points and lines, it is still no background."""
+        self.used.add(entry.file)
         self.no_area += drawn - len(entry.shapes)
         if drawn and not entry.shapes:
             self.other_images.add(entry.photo)
@@ -65,17 +87,41 @@ class Reading:
 
     def lacks_photo(self, name: object, file: Path) -> None:
         """Record that `file` annotates a photo that does not exist."""
-        self.skipped.append(Skipped(str(name), f"{file.name} annotates it, but there is no such photo"))
+        self.used.add(file)
+        self.skipped.append(Skipped(str(name), f"{file.name} annotates it, but {NO_SUCH_PHOTO}"))
+
+
+def regions_or_tags(regions: Reading, tagged: Sequence[Entry]) -> Reading:
+    """Return what was drawn, or if nothing was, the labels that a drawing tool gave to whole photos."""
+    labelled = [entry for entry in tagged if entry.labels]
+    if not labelled:
+        return regions
+    if any(entry.shapes for entry in regions.entries):
+        log.warning("%s labels whole photos too. Only the regions are read.", labelled[0].file)
+        return regions
+    return replace(
+        regions,
+        kind="labels",
+        multi_label=any(len(entry.labels) > 1 for entry in labelled),
+        classes=[],
+        entries=labelled,
+        listed=regions.listed | {entry.photo: entry.split for entry in tagged if not entry.labels},
+    )
+
+
+def head_of(path: Path) -> str:
+    """Return a file's start in lower case, to look for words in. Those in ASCII are found in UTF-16 too."""
+    try:
+        with path.open("rb") as file:
+            return file.read(_HEAD_BYTES).replace(b"\0", b"").decode("utf-8-sig", errors="ignore").lower()
+    except OSError as error:
+        raise EdgeplantError(f"{path} cannot be read: {error.strerror}. Mend or remove it.") from error
 
 
 def mentions(path: Path, *words: str) -> bool:
     """Tell whether a file's start holds one of these words, which sets annotations apart from stray files."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES).replace(b"\0", b"").lower()  # so that UTF-16 is refused, not passed over
-    except OSError as error:
-        raise EdgeplantError(f"{path} cannot be read: {error.strerror}. Mend or remove it.") from error
-    return any(word.encode() in head for word in words)
+    head = head_of(path)
+    return any(word in head for word in words)
 
 
 @contextmanager
@@ -158,3 +204,16 @@ def ellipse(label: str, x: float, y: float, radius_x: float, radius_y: float, ra
     angles = np.linspace(0, 2 * np.pi, _ELLIPSE_POINTS, endpoint=False)
     rim = (radius_x * np.cos(angles) + 1j * radius_y * np.sin(angles)) * np.exp(1j * radians)
     return outline(label, [np.column_stack((x + rim.real, y + rim.imag))])
+
+
+def painted(label: str, patch: np.ndarray, corner_xy: tuple[int, int], size_wh: tuple[int, int] | None) -> Shape | None:
+    """Make the shape of a bool patch whose top left corner lies at `corner_xy`. None if no pixel is in the photo."""
+    if size_wh is None or math.prod(size_wh) > MAX_PIXELS:
+        raise ValueError("a mask needs the photo's true width and height")
+    x, y = corner_xy
+    patch = patch[max(-y, 0) : max(size_wh[1] - y, 0), max(-x, 0) : max(size_wh[0] - x, 0)]
+    rows, columns = np.flatnonzero(patch.any(axis=1)), np.flatnonzero(patch.any(axis=0))
+    if not len(rows):
+        return None
+    tight = patch[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    return patch_shape(label, tight, (max(x, 0) + int(columns[0]), max(y, 0) + int(rows[0])), size_wh)

@@ -50,6 +50,8 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
             exports[file] = _from_csv(file)
     seen: dict[Path, set[object]] = {}
     for file, photos in exports.items():
+        if photos:
+            reading.used.add(file)
         attribute = _class_attribute(file, photos, settings)
         for listed in photos:
             photo = folder.photo_named(listed.name, file, where=file)

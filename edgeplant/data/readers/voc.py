@@ -17,12 +17,13 @@ from edgeplant.data.readers.reading import (
     mentions,
     number,
     outline,
+    painted,
     points_of,
     stated_size,
     turned_box,
 )
 from edgeplant.runtime.errors import EdgeplantError, require
-from edgeplant.runtime.photos import is_photo
+from edgeplant.runtime.photos import is_photo, read_photo
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.store.text import read_bytes, read_lines
 
@@ -39,22 +40,25 @@ def read(folder: Folder, settings: DataSettings) -> Reading:
     ]
     splits = image_sets(folder, "main") if files else {}
     for file in files:
-        root = _parse(file)
-        if root.tag != "annotation":
-            if root.tag == "annotations" and len(files) == 1 and not folder.annotations(".json", ".txt"):
-                raise EdgeplantError(f"{file} is in CVAT's own format. Export the task as COCO or Pascal VOC.")
+        if mentions(file, "<annotations"):  # CVAT's own, which may be far larger
+            continue
+        root = parse_xml(file, MAX_XML_MB)
+        if root.tag != "annotation" or root.find("object/robndbox") is not None:
             continue
         name = _text(root, "filename")
         photo = folder.photo_for_sidecar(file, name)
         if photo is None:
             reading.lacks_photo(name if name else file, file)
             continue
+        with blaming(f"{file}, size"):
+            stated_wh = stated_size(_text(root, "size/width"), _text(root, "size/height"))
         shapes = []
         for index, element in enumerate(root.findall("object"), 1):
             with blaming(f"{file}, object {index}"):
-                shapes.append(_shape(element))
-        with blaming(f"{file}, size"):
-            stated_wh = stated_size(_text(root, "size/width"), _text(root, "size/height"))
+                if _text(element, "deleted") != "1":
+                    shapes.append(
+                        _shape(element) if element.find("segm") is None else _masked(root, element, file, reading)
+                    )
         split = find_split(folder, photo, file, splits)
         reading.entries.append(Entry(photo, file, split=split, shapes=tuple(shapes), stated_wh=stated_wh))
     return reading
@@ -91,9 +95,10 @@ def find_split(folder: Folder, photo: Path, annotation: Path, splits: dict[tuple
     return None
 
 
-def _parse(file: Path) -> Element:
+def parse_xml(file: Path, most_mb: int) -> Element:
+    """Parse a file, with its tags in lower case and without their namespaces."""
     try:
-        root: Element = require("defusedxml.ElementTree").fromstring(read_bytes(file, MAX_XML_MB).lstrip())
+        root: Element = require("defusedxml.ElementTree").fromstring(read_bytes(file, most_mb).lstrip())
     except (ParseError, ValueError, LookupError) as error:  # ValueError: entities, or an encoding that it lacks
         raise EdgeplantError(f"{file} is not valid XML: {error}. Correct it, or save it again as UTF-8.") from error
     for element in root.iter():
@@ -113,8 +118,27 @@ def _shape(element: Element) -> Shape:
         points = points_of([number(leaf.text) for leaf in polygon.iter() if leaf.tag[:1] in "xy"])
         if len(points) >= 3:
             return outline(label, [points])
-    corners = {name: _text(element, f"bndbox/{name}") for name in ("xmin", "ymin", "xmax", "ymax")}
-    if missing := [name for name, text in corners.items() if not text]:
-        raise KeyError(f"bndbox/{missing[0]}")
     degrees = _text(element, "attributes/attribute[name='rotation']/value")
-    return turned_box(box(label, *map(number, corners.values())), degrees)
+    return turned_box(_box(label, element, "bndbox"), degrees)
+
+
+def _box(label: str, element: Element, path: str) -> Shape:
+    corners = {name: _text(element, f"{path}/{name}") for name in ("xmin", "ymin", "xmax", "ymax")}
+    if missing := [name for name, text in corners.items() if not text]:
+        raise KeyError(f"{path}/{missing[0]}")
+    return box(label, *map(number, corners.values()))
+
+
+def _masked(root: Element, element: Element, file: Path, reading: Reading) -> Shape:
+    """Read an object of LabelMe 3, as CVAT exports it: a box, and an image in `Masks` of the photo or of that box."""
+    stated = _box(class_name(_text(element, "name")), element, "segm/box")
+    name = Path(_text(element, "segm/mask").replace("\\", "/")).name
+    places = (file.parent / "Masks" / name, file.parent / name, file.parent.parent / "Masks" / name)
+    path = next((place for place in places if place.is_file()), None)
+    if path is None:
+        raise ValueError(f"its mask {name!r} is not in the folder Masks")
+    reading.other_images.add(path)
+    patch = read_photo(path).any(axis=2)
+    size_wh = stated_size(_text(root, "imagesize/ncols"), _text(root, "imagesize/nrows"))
+    corner_xy = (0, 0) if patch.shape[::-1] == size_wh else (round(stated.xyxy[0]), round(stated.xyxy[1]))
+    return painted(stated.label, patch, corner_xy, size_wh) or stated

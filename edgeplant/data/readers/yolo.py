@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from edgeplant.data.dataset import Shape
 from edgeplant.data.names import normalize_name, split_named
 from edgeplant.data.readers.class_names import find_name_files, read_names
+from edgeplant.data.readers.class_numbers import numbered_names
 from edgeplant.data.readers.folder import Folder
-from edgeplant.data.readers.reading import Entry, Reading, blaming, box, log, number, outline, points_of
+from edgeplant.data.readers.forms import known_form
+from edgeplant.data.readers.reading import Entry, Reading, blaming, box, head_of, log, number, outline, points_of
 from edgeplant.data.readers.yolo_config import Config, find_configs
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.store.text import read_lines
 
-_ROW = re.compile(rb"(\xef\xbb\xbf)?\s*\d+([ \t,;]+[-+.,\deE]+){4}")
+_ROW = re.compile(r"\s*\d+([ \t,;]+[-+.,\deE]+){4}")
 _MAX_FRACTION = 2.0  # a fraction may stray outside the photo, which the audit reports; this far out it is in pixels
-_HEAD_BYTES = 1024  # of a text file, in which to look for a row
+_HEAD_CHARACTERS = 1024  # of a text file, in which to look for a row
 
 
 def read(folder: Folder, settings: DataSettings) -> Reading:
@@ -50,7 +52,7 @@ def _read_listed(config: Config, names: Sequence[str], texts: dict[str, Path], r
     for photo in photos:
         if file := _label_file(photo, texts):
             labelled[photo] = file
-    if not labelled:  # such as the data.yaml that is left beside masks or COCO files
+    if not labelled or _is_another_form(labelled.values()):  # data.yaml is also left beside masks or COCO files
         return False
     reading.classes += names
     reading.listed |= photos
@@ -62,7 +64,7 @@ def _read_listed(config: Config, names: Sequence[str], texts: dict[str, Path], r
         taken = set(labelled.values())
         label_folders = {file.parent for file in taken}
         for file in texts.values():
-            if file.parent in label_folders and file not in taken and _has_rows(file):
+            if file.parent in label_folders and file not in taken and has_rows(file):
                 reading.lacks_photo(file, file)
     return True
 
@@ -93,15 +95,17 @@ def _read_loose(
         name_files = [path for path in beside if path.is_file()]
     if folder.only and folder.only not in name_files:
         return
-    rows = {file: _has_rows(file) for file in texts if file not in name_files}
+    rows = {file: has_rows(file) for file in texts if file not in name_files}
     pairs = {file: folder.photo_for(file) for file in rows}
     # Notes that happen to be named like photos are not labels. Beside a list of classes, any such file is one.
     if not any(photo and (rows[file] or name_files) for file, photo in pairs.items()):
         return
+    if _is_another_form(file for file, photo in pairs.items() if photo):
+        return
     names_in: dict[Path, Sequence[str]] = {}
     for file, photo in pairs.items():
         if photo is None:
-            if rows[file]:
+            if rows[file] and not known_form(file):
                 reading.lacks_photo(file, file)
             continue
         if file.parent not in names_in:
@@ -117,7 +121,7 @@ def _names_for(file: Path, folder: Folder, name_files: list[Path], settings: Dat
     if settings.classes:
         return settings.classes
     source = folder.only if folder.only else folder.nearest(name_files, file)
-    names = read_names(source) if source else []
+    names = read_names(source) if source else _names_in_json(folder)
     if not names:
         raise EdgeplantError(
             f"{file} is a YOLO label file, but nothing names its classes. Put a classes.txt beside it, "
@@ -126,9 +130,23 @@ def _names_for(file: Path, folder: Folder, name_files: list[Path], settings: Dat
     return names
 
 
-def _has_rows(file: Path) -> bool:
-    with file.open("rb") as opened:
-        return any(map(_ROW.match, opened.read(_HEAD_BYTES).splitlines()))
+def _names_in_json(folder: Folder) -> list[str]:
+    """Return the names in the folder's one JSON of class numbers to names, or none."""
+    found = [names for file in folder.annotations(".json") if isinstance(names := numbered_names(folder, file), dict)]
+    if len(found) != 1 or sorted(found[0]) != list(range(len(found[0]))):
+        return []
+    return [name for _, name in sorted(found[0].items())]
+
+
+def _is_another_form(files: Iterable[Path]) -> bool:
+    """Tell whether text files that are named like photos are DOTA's, say, by the first that is not empty."""
+    first = next((file for file in files if file.stat().st_size), None)
+    return first is not None and known_form(first) is not None
+
+
+def has_rows(file: Path) -> bool:
+    """Tell whether a text file starts as YOLO's labels do."""
+    return any(map(_ROW.match, head_of(file)[:_HEAD_CHARACTERS].splitlines()))
 
 
 def _shapes(file: Path, names: Sequence[str]) -> tuple[Shape, ...]:

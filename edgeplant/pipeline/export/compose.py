@@ -110,6 +110,7 @@ def _joint_export_info(finder: Manifest, classifier: Manifest) -> ExportInfo:
     return ExportInfo(
         edgeplant=__version__,
         recipe={"model": {"name": f"{first.model_name} + {second.model_name}"}, "data": first.split_settings},
+        reading=first.reading,
         layers_by_precision=dict(Counter(first.layers_by_precision) + Counter(second.layers_by_precision)),
         stand_in="+".join(stand_ins) if stand_ins else None,
         parameters=first.parameters + second.parameters,
