@@ -57,8 +57,8 @@ class Layer:
         windows = windows[:, :, ::stride_y, ::stride_x, ::dilation_y, ::dilation_x]
         places = (len(windows), *windows.shape[2:4])
         photo, y, x = np.unravel_index(_choose(math.prod(places), count, rng), places)
-        rows = windows[photo, :, y, x].reshape(len(photo), self.groups, math.prod(self.shape[1:]))
-        return rows.transpose(1, 0, 2)
+        patches = windows[photo, :, y, x].reshape(len(photo), self.groups, math.prod(self.shape[1:]))
+        return patches.transpose(1, 0, 2)
 
 
 class InputMoments:

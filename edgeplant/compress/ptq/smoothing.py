@@ -15,10 +15,11 @@ def smooth(graph: Graph, inputs: Sequence[np.ndarray], in_float: Collection[str]
     """Scale the input of each matrix product with weights, within its layer norm if it follows one."""
     layers = []
     for node in graph.nodes:
-        if node.op_type == "MatMul" and node.name not in in_float and graph.only_consumer(node.input[0]) is node:
-            weight = graph.own_weight(node)
-            if weight is not None and weight.ndim == 2:
-                layers.append(node)
+        if node.op_type != "MatMul" or node.name in in_float:
+            continue
+        weight = graph.own_weight(node)
+        if weight is not None and weight.ndim == 2 and graph.only_consumer(node.input[0]) is not None:
+            layers.append(node)
     ranges = channel_ranges(graph, {layer.input[0]: -1 for layer in layers}, inputs)
     for layer in layers:
         tensor, weight_name = layer.input
