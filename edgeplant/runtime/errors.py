@@ -35,7 +35,7 @@ _TRAIN_PACKAGES = (
 _EXTRA_OF = {**dict.fromkeys(_TRAIN_PACKAGES, "train"), "ultralytics": "yolo", "ray": "ray"}
 # These are needed on devices too, where edgeplant is no package of pip's, or its extras would replace JetPack's numpy.
 _MQTT_REQUIREMENT = "paho-mqtt>=2"
-_PHOTO_REQUIREMENTS = {"PIL": "pillow", "pillow_heif": "pillow-heif"}
+_PHOTO_REQUIREMENTS = {"PIL": "pillow", "pillow_heif": "pillow-heif", "simplejpeg": "simplejpeg"}
 _TABLE_REQUIREMENTS = {"pandas": "pandas"}  # only `to_dataframe` needs it
 
 
@@ -75,6 +75,7 @@ def optional_packages() -> dict[str, str]:
 
     requirements = {name: f"edgeplant[{extra}]" for name, extra in _EXTRA_OF.items()}
     requirements["paho"] = _MQTT_REQUIREMENT
+    requirements["rosbags"] = "rosbags"
     for name, package in engine_packages().items():
         if package.extra != BASE_INSTALL:
             requirements[name] = package.requirement

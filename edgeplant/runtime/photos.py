@@ -18,6 +18,7 @@ import cv2
 import numpy as np
 
 from edgeplant.runtime.errors import EdgeplantError, PhotoError
+from edgeplant.runtime.jpeg_damage import has_zeroed_block
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -173,6 +174,8 @@ def _decode_jpeg(path: Path | bytes, max_reduction: int) -> np.ndarray:
     pixels = cv2.imdecode(np.frombuffer(contents, np.uint8), flag | cv2.IMREAD_IGNORE_ORIENTATION)
     if pixels is None:
         raise PhotoError(_name_of(path), "the JPEG is damaged or cut short")
+    if has_zeroed_block(contents):
+        raise PhotoError(_name_of(path), "the JPEG is damaged: a block of it has been overwritten with zeros")
     return pixels
 
 

@@ -39,7 +39,8 @@ def flaw(grey: np.ndarray) -> str | None:
     share_up_to = cv2.calcHist([grey], [0], None, [256], [0, 256]).ravel().cumsum() / grey.size  # each grey level
     if share_up_to[_DARKEST] > 0.99:
         return DARK
-    all_pale = share_up_to[_PALE] < 0.02
+    # A pale leaf in close-up has no dark tones either, but none of it is clipped.
+    all_pale = share_up_to[_PALE] < 0.02 and share_up_to[_CLIPPED] < 0.98
     all_clipped = share_up_to[_CLIPPED] < 0.05
     # White paper behind a leaf is clipped too, but then the leaf itself still has dark tones.
     washed_out = share_up_to[_CLIPPED] < 0.5 and share_up_to[_WASHED] < 0.02

@@ -109,6 +109,11 @@ def test_real_photos_pass_and_spoiled_ones_do_not(real_data, folder):
         assert np.mean([quality.flaw(quality.thumbnail(spoil(photo))) == flaw for photo in photos]) >= 0.95, flaw
 
 
+def test_pale_close_ups_are_no_glare(real_data):
+    photos = (read_photo(path, min_side=300) for path in find_photos(real_data / "soy-rust" / "original_images"))
+    assert {quality.flaw(quality.thumbnail(photo)) for photo in photos} == {None}
+
+
 def test_which_answers_are_disease():
     judge = Judge(["Tomato___healthy", "unhealthy", "not healthy", "Apple leaf", "leaf"], ["apple LEAF"], 0.5)
     assert judge.diseases == {"unhealthy", "not healthy"}
