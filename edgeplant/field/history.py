@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeplant.field.clock import GPS, Clock, boot_id, uptime
+from edgeplant.field.clock import GPS, LEAST_STEP_S, SYSTEM, Clock, ClockStep, boot_id, uptime
 from edgeplant.field.log import labels_of
 from edgeplant.field.motion import MOTION_WH
 from edgeplant.field.records import FINDING, Observation
@@ -91,10 +91,15 @@ def earlier_counts(connection: sqlite3.Connection, bundle: str) -> tuple[Counter
 
 
 def inherit_date(connection: sqlite3.Connection, clock: Clock) -> None:
-    """Give the clock the date that a receiver has told since this machine started."""
-    query = "SELECT origin FROM clocks WHERE boot = ? AND dated_by = ? ORDER BY session DESC"
-    if row := connection.execute(query, (boot_id(), GPS)).fetchone():
-        clock.inherit_gps_date(row["origin"])
+    """Give the clock the date that a receiver told an earlier run of this boot, or else any step since that run."""
+    query = "SELECT origin, dated_by FROM clocks WHERE boot = ? ORDER BY session DESC"
+    last = connection.execute(query, [boot_id()]).fetchone()
+    if last is None:
+        return
+    if last["dated_by"] == GPS:
+        clock.inherit_gps_date(last["origin"])
+    elif abs(step_s := clock.origin - last["origin"]) >= LEAST_STEP_S:
+        clock.note_step(ClockStep(clock.now(), step_s, SYSTEM))
 
 
 def last_view(connection: sqlite3.Connection, key: str | None, live: bool, clock: Clock) -> View | None:

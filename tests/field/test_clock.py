@@ -51,6 +51,14 @@ def test_a_step_is_logged_and_dates_all_since_the_boot_anew(model, tmp_path, set
     assert any(f"by {abs(seconds):,} s" in notice for notice in field.write_report(log)["notices"])
 
 
+def test_a_step_between_two_runs_is_no_gap(model, tmp_path, set_clock):
+    for seed in (0, 1):
+        set_clock(seed * 72 * 3600)
+        field.run(model, camera(model, seed), tmp_path / "log", live=True)
+    assert_is_one_short_stretch_up_to(tmp_path / "log", time.time())
+    assert len(rows(tmp_path / "log", "clock_steps")) == 1
+
+
 def test_a_receivers_date_outranks_the_systems_in_this_run_and_the_next(model, tmp_path, set_clock, monkeypatch):
     states = []
     state_of = running.State

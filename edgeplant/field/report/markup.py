@@ -47,6 +47,19 @@ def moment(time: float) -> str:
     return format_time(time)[:19].replace("T", " ")
 
 
+def duration(seconds: float) -> str:
+    """Write a duration in its two largest units, as 2 min 5 s."""
+    if seconds < 10:
+        return f"{round(seconds, 1):g} s"
+    parts = []
+    left = round(seconds)
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
+        count, left = divmod(left, size)
+        if count or parts:
+            parts.append(f"{count} {unit}" if count else "")
+    return " ".join(parts[:2]).strip()
+
+
 def coordinates(place: Position | None) -> str:
     return "" if place is None else f"{place.latitude:.6f}, {place.longitude:.6f}"
 

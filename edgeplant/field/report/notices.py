@@ -10,11 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from edgeplant.field.clock import SOURCE, describe_step
 from edgeplant.field.report import gaps as kinds
 from edgeplant.field.report.gaps import Gap
-from edgeplant.field.report.markup import counted, moment
+from edgeplant.field.report.markup import counted, duration, moment
 from edgeplant.field.report.selection import SHORT_DIGEST, Run
 from edgeplant.field.unlogged import Unlogged
 from edgeplant.field.writer import NOT_LOGGED
-from edgeplant.runtime.progress import clock
 
 _MOST_OF_A_KIND = 5
 _NO_FRAMES = (kinds.CAMERA_OUT, kinds.VIDEO_DAMAGED, kinds.LOOP_OFF, kinds.NOT_LOGGED, kinds.NO_FRAMES)
@@ -81,7 +80,7 @@ def _missing_time(gaps: Sequence[Gap]) -> Iterator[str]:
             seconds[gap.kind] += gap.seconds  # type: ignore[assignment]
     if seconds.total() >= kinds.LEAST_GAP_S:
         causes = ", ".join(kind for kind, _ in seconds.most_common())
-        yield f"Nothing was seen for {clock(seconds.total())} in all ({causes}). The gaps are listed below."
+        yield f"Nothing was seen for {duration(seconds.total())} in all ({causes}). The gaps are listed below."
 
 
 def _missed_tracks(connection: sqlite3.Connection, runs: Sequence[Run]) -> Iterator[str]:
@@ -96,7 +95,7 @@ def _missed_tracks(connection: sqlite3.Connection, runs: Sequence[Run]) -> Itera
                 f"have no position. It runs from {moment(span[0])} to {moment(span[1])}, and they from "
                 f"{moment(first)} to {moment(last)}, in UTC. If the camera's clock or zone is off, run again into a "
                 "new --out, with "
-                f"{'another --start' if run.setting('video') else '--time-shift'}."
+                f"{'another --start' if run.setting('start') is not None else '--time-shift'}."
             )
 
 

@@ -10,15 +10,14 @@ from collections.abc import Mapping
 from html import escape
 from pathlib import Path
 
-from edgeplant.field.records import FINDING, STATUSES, UNSURE, UNUSABLE
+from edgeplant.field.records import FINDING, NOTHING, STATUSES, UNSURE, UNUSABLE
 from edgeplant.field.report import charts, maps
 from edgeplant.field.report.colours import STATUS_COLOURS, disease_colours
 from edgeplant.field.report.conclusion import conclusion_of, title_of
-from edgeplant.field.report.markup import coordinates, counted, legend, moment, note, percent, table
+from edgeplant.field.report.markup import coordinates, counted, duration, legend, moment, note, percent, table
 from edgeplant.field.report.pictures import Cards
 from edgeplant.field.report.selection import SHORT_DIGEST
 from edgeplant.field.report.survey import Survey, Tally
-from edgeplant.runtime.progress import clock
 from edgeplant.runtime.vote import is_lesion
 
 MOST_GAPS = 100
@@ -58,8 +57,10 @@ def render(survey: Survey, folder: Path, out: Path) -> str:
 
 
 def _heading(survey: Survey, folder: Path) -> str:
-    counts = ", ".join(f"{survey.statuses[status]:,} {status}" for status in STATUSES if survey.statuses[status])
-    about = f"The log {folder.resolve().name} has {counted(survey.frames.total(), 'frame')}"
+    words = {FINDING: "with disease", NOTHING: "with nothing found"}
+    found = (status for status in STATUSES if survey.statuses[status])
+    counts = ", ".join(f"{survey.statuses[status]:,} {words.get(status, status)}" for status in found)
+    about = f"The log in the folder {folder.resolve().name} has {counted(survey.frames.total(), 'frame')}"
     if survey.span is not None and not survey.is_undated:
         about += f" from {moment(survey.span[0])} to {moment(survey.span[1])}"
     about += f", which gave {counted(len(survey.marks), 'observation')}: {counts or 'none'}. Times are UTC."
@@ -115,7 +116,7 @@ def _over_time(survey: Survey, colours: Mapping[str, str]) -> str:
     parts = []
     for title, measure in measures.items():
         if chart := charts.time_chart(survey, colours, measure, title):
-            parts.append(f"<h3>{title}, for each {clock(survey.bin_s)}</h3>{chart}")
+            parts.append(f"<h3>{title}, for each {duration(survey.bin_s)}</h3>{chart}")
     if not parts:
         return ""
     return "".join(parts) + legend(colours.items())
@@ -124,7 +125,7 @@ def _over_time(survey: Survey, colours: Mapping[str, str]) -> str:
 def _gaps(survey: Survey) -> str:
     longest = sorted(survey.gaps, key=lambda gap: gap.seconds, reverse=True)[:MOST_GAPS]
     rows = [
-        [moment(gap.start), clock(gap.seconds), gap.kind, gap.reason or "", coordinates(gap.position)]
+        [moment(gap.start), duration(gap.seconds), gap.kind, gap.reason or "", coordinates(gap.position)]
         for gap in sorted(longest, key=lambda gap: gap.start)
     ]
     text = f"Of the frames, {survey.frames[UNUSABLE]:,} were unusable, and {survey.frames[UNSURE]:,} unsure."
@@ -139,7 +140,7 @@ def _gaps(survey: Survey) -> str:
 
 def _runs(survey: Survey) -> str:
     rows = [
-        [moment(run.started), clock(run.last_alive - run.started), run.source, run.task, run.bundle[:SHORT_DIGEST]]
+        [moment(run.started), duration(run.last_alive - run.started), run.source, run.task, run.bundle[:SHORT_DIGEST]]
         for run in survey.runs[-MOST_RUNS:]
     ]
     return table(["Started", "For", "Source", "Task", "Bundle"], rows, numbers=[1]) if rows else ""
