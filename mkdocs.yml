@@ -47,6 +47,7 @@ nav:
       - Field loop: field.md
       - Field report: field-report.md
       - Robots: robots.md
+      - ROS 2: ros.md
   - Reference:
       - Commands: commands.md
       - Troubleshooting: troubleshooting.md

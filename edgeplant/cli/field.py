@@ -12,7 +12,10 @@ from edgeplant.cli import options
 from edgeplant.cli.common import PATH, Command, json_option, print_json, print_table
 from edgeplant.cli.common import options as several
 
-SOURCES = "0, /dev/video0, rtsp://..., http://..., csi:0, gst:PIPELINE, a video or a folder; or set EDGEPLANT_SOURCE."
+SOURCES = (
+    "0, /dev/video0, rtsp://..., http://..., csi:0, gst:PIPELINE, ros:/TOPIC, a video, a folder or a ROS bag; "
+    "or set EDGEPLANT_SOURCE."
+)
 
 
 def _parse_time(text: str) -> float:
@@ -41,7 +44,7 @@ loop_options = several(
     click.option("--watch", is_flag=True, default=None, help="Keep watching the folder for new photos."),
     click.option("--size", "size_wh", type=options.SIZE, metavar="WxH", help="To ask of a USB or CSI camera."),
     click.option("--stall", type=options.DURATION, help="With no new picture for this long, it is out.  [default: 3s]"),
-    click.option("--gps", metavar="G", help="gpsd, gpsd://HOST:PORT, a serial port as /dev/ttyUSB0@4800, or a .gpx."),
+    click.option("--gps", metavar="G", help="gpsd, gpsd://HOST:PORT, /dev/ttyUSB0@4800, ros:/TOPIC or a .gpx."),
     click.option("--max-fix-age", type=options.DURATION, help="An older fix is no fix.  [default: 2s]"),
     click.option("--start", type=options.Parsed("time", _parse_time), help="When a video's first frame was taken."),
     click.option("--fps", type=options.POSITIVE, help="The rate at which a video was taken, where it does not say."),
@@ -90,6 +93,8 @@ def field() -> None:
 @click.option("--out", type=PATH, required=True, help="The log's folder. A later run appends to it.")
 @click.option("--video", type=PATH, help="A new .mp4 or .webm of the frames, with track numbers and running counts.")
 @loop_options
+@click.option("--topic", help="Which pictures to take from a ROS bag that has several topics of them.")
+@click.option("--ros", is_flag=True, default=None, help="Publish findings, pictures and diagnostics to ROS 2.")
 @options.threads_option
 @click.option("--provider", help="Where an OpenVINO bundle runs: CPU (the default), GPU or NPU.")
 @click.option("--json", is_flag=True, expose_value=False, help="stdout is always JSON, a line for each observation.")

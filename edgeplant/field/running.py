@@ -16,12 +16,14 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, TextIO
 
+import cv2
 import numpy as np
 
 from edgeplant.field import history
 from edgeplant.field import log as logs
 from edgeplant.field.frames import Frame
 from edgeplant.field.history import Seen
+from edgeplant.field.invitation import qr_code
 from edgeplant.field.judging import judge_for
 from edgeplant.field.loop import Listener, Loop
 from edgeplant.field.outbox import Outbox
@@ -29,12 +31,13 @@ from edgeplant.field.outlets import JsonLines, MqttPublisher
 from edgeplant.field.positions import open_locator
 from edgeplant.field.positions.gpx import Track
 from edgeplant.field.recording import Recorder, check_video
+from edgeplant.field.ros.publishers import RosPublishers
 from edgeplant.field.server import LivePage
 from edgeplant.field.settings import Settings
 from edgeplant.field.snapshots import Snapshots
 from edgeplant.field.sources import Source, open_source
 from edgeplant.field.sources.feed import Feed
-from edgeplant.field.state import State
+from edgeplant.field.state import FAILED, FINISHED, State
 from edgeplant.field.writer import NOT_LOGGED, LogWriter, Session
 from edgeplant.runtime.agent.lock import file_lock
 from edgeplant.runtime.bundle import Bundle
@@ -90,11 +93,10 @@ def run(
     if callback:
         loop.listeners.append(callback)
     with ExitStack() as stack:
-        if chosen.gps:
-            loop.locate = stack.enter_context(closing(open_locator(chosen, camera, state)))
+        if locator := open_locator(chosen, camera, state):
+            loop.locate = stack.enter_context(closing(locator))
         if chosen.serve is not None:
-            page = stack.enter_context(closing(LivePage(chosen.serve, chosen.token, state)))
-            log.info("The live page is at %s", page.url)
+            _invite_to(stack.enter_context(closing(LivePage(chosen.serve, chosen.token, state))))
         stack.callback(
             lambda: setattr(state, "ended", time.monotonic())
         )  # once all is written, and for the page to say
@@ -103,6 +105,10 @@ def run(
         if lines is not None:
             printer = JsonLines(lines, state, waits=not camera.live, stop=stop)
             loop.outlets.append(outlets.enter_context(closing(printer)))
+        if chosen.ros:
+            topics = outlets.enter_context(closing(RosPublishers(state)))
+            loop.outlets.append(topics)
+            loop.frame_listeners.append(topics.show)
         seen = Seen()
         if out is not None:
             seen = _attach_log(loop, camera, Path(out), None if publisher is None else Outbox(publisher), stack)
@@ -116,8 +122,11 @@ def run(
             loop.frame_listeners.append(stack.enter_context(closing(Recorder(video, camera, state))))
         stack.enter_context(_logging_progress(state, camera))
         loop.run(stack.enter_context(closing(Feed(camera, seen))), stop)
-    if state.fault and state.frames == 0:
-        raise EdgeplantError(f"No frame came from {camera.name}: {state.fault}. {_camera_advice(camera)}")
+        is_camera = camera.live and not chosen.live
+        if state.frames == 0 and (state.fault or (is_camera and state.outcome == FINISHED)):
+            state.outcome = FAILED
+            why = state.fault or "it gave none in time"
+            raise EdgeplantError(f"No frame came from {camera.name}: {why}. {_camera_advice(camera)}")
     return state.to_dict()
 
 
@@ -151,6 +160,17 @@ def run_until_signalled(**arguments: Any) -> dict[str, Any]:
             "Photos and videos then go on from where the log ends, if you run the same command again."
         )
     return summary
+
+
+def _invite_to(page: LivePage) -> None:
+    """The token goes only to a terminal, and never into a service's journal."""
+    if page.url_with_token is None:
+        log.info("The live page is at %s", page.url)
+        return
+    log.info("The live page is at %s?token=TOKEN", page.url)
+    if sys.stderr.isatty():
+        with contextlib.suppress(UnicodeEncodeError, cv2.error):  # the terminal has no blocks, or the token is too long
+            print(qr_code(page.url_with_token), file=sys.stderr, flush=True)
 
 
 def _load_bundle(folder: Path, settings: Settings) -> Bundle:
@@ -250,7 +270,7 @@ def _session_settings(loop: Loop, camera: Source, start: float | None) -> dict[s
         "live": camera.live,
         "follows_boxes": loop.follows_boxes,
         "severity_over": loop.severity_over,
-        "track": loop.locate.span if isinstance(loop.locate, Track) else None,
+        "track": loop.locate.span if isinstance(loop.locate, Track) and loop.locate.is_gpx else None,
     }
 
 

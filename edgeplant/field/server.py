@@ -12,14 +12,16 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qs, quote
 
 import cv2
 
+from edgeplant.field.invitation import host_in_url
 from edgeplant.field.judging import FrameResult
 from edgeplant.field.recording import annotated_frame
-from edgeplant.field.state import State
+from edgeplant.field.records import NOTHING, UNSURE, UNUSABLE
+from edgeplant.field.state import RUNNING, State
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.sensors import Sensors
 
@@ -28,8 +30,13 @@ MOST_VIEWERS = 32
 LEAST_TOKEN = 16  # characters
 _LOOPBACK = "127.0.0.1"
 _ADDRESS = re.compile(r"(?P<host>\[[\da-fA-F:.]+]|[\w.-]*[a-zA-Z.][\w.-]*)?:?(?P<port>\d{1,5})?")
+_HTML = "text/html; charset=utf-8"
 _JPEG_QUALITY = 70
 _PICTURE_S = 0.1  # however many are watching, one picture is drawn in this time at most
+# In the end, a viewer who has asked this recently is waited for, to be given the final counts.
+_WATCHING_S = 5.0
+_LEAST_FAREWELL_S = 1.0  # in which every open page asks
+_MOST_FAREWELL_S = 3.0
 _LOCAL_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1])(:\d+)?", re.IGNORECASE)
 _POLICY = (
     "default-src 'none'; img-src blob: data:; connect-src 'self'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
@@ -61,12 +68,31 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
-def _host_in_url(host: str) -> str:
-    if host in ("0.0.0.0", "::"):
-        return socket.gethostname()
-    if ":" in host:
-        return f"[{host}]"
-    return host
+def diagnosis_of(seen: FrameResult, status: str) -> str:
+    """Return a frame's answer in a few words."""
+    verdict = seen.verdict
+    if status == UNUSABLE:
+        return f"{status}: {verdict.reason}"
+    labels = ", ".join(label for label in verdict.labels if label != UNSURE)
+    words = labels or ("nothing found" if status == NOTHING else status)
+    if labels and verdict.confidence is not None:
+        words += f" {verdict.confidence:.0%}"
+    if labels and status == UNSURE:
+        words = f"unsure, perhaps {words}"
+    if verdict.severity and seen.result is not None:
+        rule = seen.result.severity_rule if seen.result.segments is None else seen.result.segments.rule
+        if rule is not None:
+            words += f", severity {verdict.severity:.1%} of the {rule.over}"
+    return words
+
+
+class _Picture(NamedTuple):
+    jpeg: bytes
+    number: int  # of its frame
+    captured: float  # the clocks
+    drawn: float
+    status: str
+    diagnosis: str
 
 
 class LivePage(socketserver.ThreadingTCPServer):
@@ -83,24 +109,29 @@ class LivePage(socketserver.ThreadingTCPServer):
         self.state = state
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.page = Path(__file__).with_name("live.html").read_bytes()
+        self.token_page = Path(__file__).with_name("token.html").read_bytes()
         self._sensors = Sensors()
         self._viewer_slots = threading.Semaphore(MOST_VIEWERS)
         self._picture_lock = threading.Lock()
-        self._picture = b""
-        self._picture_clock = 0.0  # when it was drawn
-        self._picture_number = 0  # of its frame
+        self._picture: _Picture | None = None
+        self._last_asked = -_WATCHING_S  # the clock at the latest request for the status
+        self._has_told_the_end = False
         try:
             super().__init__((host, port), _Handler)
         except OSError as error:
             raise EdgeplantError(
                 f"The page cannot be served on {host}:{port}: {error.strerror}. Change --serve."
             ) from error
-        self.url = f"http://{_host_in_url(host)}:{self.server_address[1]}/"
-        if token:
-            self.url += "?token=TOKEN"
+        self.url = f"http://{host_in_url(host)}:{self.server_address[1]}/"
+        self.url_with_token = f"{self.url}?token={quote(token, safe='', errors='replace')}" if token else None
         threading.Thread(target=self.serve_forever, args=(0.1,), name="field page", daemon=True).start()
 
     def close(self) -> None:
+        closed = time.monotonic()
+        if closed - self._last_asked < _WATCHING_S:
+            time.sleep(_LEAST_FAREWELL_S)
+            while not self._has_told_the_end and time.monotonic() - closed < _MOST_FAREWELL_S:
+                time.sleep(0.2)
         self.shutdown()
         self.server_close()
 
@@ -116,27 +147,35 @@ class LivePage(socketserver.ThreadingTCPServer):
     def handle_error(self, *_: Any) -> None:
         """Stay silent, since a viewer that goes away is no error."""
 
-    def status(self) -> bytes:
-        """Return the loop's state as JSON."""
+    def status(self) -> dict[str, Any]:
         document = self.state.to_dict()
-        document.update(status=None, position=None, temperature_c=self._sensors.temperature_c())
+        document.update(
+            status=None, diagnosis=None, picture_age_s=None, position=None, temperature_c=self._sensors.temperature_c()
+        )
         if latest := self.state.latest:
-            seen, document["status"] = latest
+            seen, status = latest
+            age_s = time.monotonic() - seen.frame.clock
+            document.update(status=status, diagnosis=diagnosis_of(seen, status), picture_age_s=age_s)
             if seen.position is not None:
                 document["position"] = [seen.position.latitude, seen.position.longitude]
-        return json.dumps(document).encode()
+        return document
 
-    def picture(self) -> bytes:
-        """Return the latest frame as an annotated JPEG, which is empty until there is one."""
+    def note_told(self, document: dict[str, Any]) -> None:
+        self._last_asked = time.monotonic()
+        self._has_told_the_end |= document["state"] != RUNNING
+
+    def picture(self) -> _Picture | None:
+        """Return the latest frame, annotated, or None until there is one."""
         with self._picture_lock:
             latest = self.state.latest
-            if latest is None or time.monotonic() - self._picture_clock < _PICTURE_S:
-                return self._picture
+            old = self._picture
+            if latest is None or (old is not None and time.monotonic() - old.drawn < _PICTURE_S):
+                return old
             seen, status = latest
-            if seen.frame.pixels is not None and seen.number != self._picture_number:
-                self._picture = _annotated_jpeg(seen, status)
-                self._picture_clock = time.monotonic()
-                self._picture_number = seen.number
+            if seen.frame.pixels is not None and (old is None or seen.number != old.number):
+                jpeg = _annotated_jpeg(seen, status)
+                diagnosis = diagnosis_of(seen, status)
+                self._picture = _Picture(jpeg, seen.number, seen.frame.clock, time.monotonic(), status, diagnosis)
             return self._picture
 
 
@@ -156,17 +195,19 @@ class _Handler(BaseHTTPRequestHandler):
         if self.server.token:
             given = self._given_token(query)
             if not hmac.compare_digest(given.encode(errors="replace"), self.server.token.encode(errors="replace")):
-                return self._send(401, "text/plain", b"Add ?token=TOKEN to the address.")
+                problem = b"That token is wrong" if given else b"This page needs a token"
+                return self._send(401, _HTML, self.server.token_page.replace(b"{{problem}}", problem))
         elif not _LOCAL_HOST.fullmatch(self.headers.get("Host", "")):
             # Without this, any site could read the page by rebinding its own name to this machine.
             return self._send(403, "text/plain", b"Open this page as localhost.")
         if path == "/":
-            return self._send(200, "text/html; charset=utf-8", self.server.page)
+            return self._send(200, _HTML, self.server.page)
         if path == "/status":
-            return self._send(200, "application/json", self.server.status())
+            status = self.server.status()
+            self._send(200, "application/json", json.dumps(status).encode())
+            return self.server.note_told(status)
         if path == "/frame.jpg":
-            picture = self.server.picture()
-            return self._send(200 if picture else 204, "image/jpeg", picture)
+            return self._send_picture(self.server.picture())
         return self._send(404, "text/plain", b"There are /, /status and /frame.jpg.")
 
     def _given_token(self, query: str) -> str:
@@ -175,7 +216,14 @@ class _Handler(BaseHTTPRequestHandler):
             return in_query[0]
         return self.headers.get("Authorization", "").removeprefix("Bearer ")
 
-    def _send(self, code: int, kind: str, body: bytes) -> None:
+    def _send_picture(self, picture: _Picture | None) -> None:
+        """Its age and its diagnosis go with it, so that the page cannot pair it with another frame's."""
+        if picture is None:
+            return self._send(204, "image/jpeg", b"")
+        about = {"age_s": time.monotonic() - picture.captured, "status": picture.status, "diagnosis": picture.diagnosis}
+        return self._send(200, "image/jpeg", picture.jpeg, ("X-Frame", json.dumps(about)))
+
+    def _send(self, code: int, kind: str, body: bytes, *headers: tuple[str, str]) -> None:
         self.send_response(code)
         for name, value in (
             ("Content-Type", kind),
@@ -185,6 +233,7 @@ class _Handler(BaseHTTPRequestHandler):
             ("Cross-Origin-Resource-Policy", "same-origin"),
             ("Referrer-Policy", "no-referrer"),
             ("X-Content-Type-Options", "nosniff"),
+            *headers,
         ):
             self.send_header(name, value)
         self.end_headers()

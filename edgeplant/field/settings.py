@@ -44,6 +44,8 @@ class Settings:
     threads: int | None = None
     provider: str | None = None
     fps: float | None = None
+    topic: str | None = None
+    ros: bool = False
 
     def __post_init__(self) -> None:
         for name, (least, most) in _RANGES.items():

@@ -162,7 +162,9 @@ class State:
         """Return the timings of the latest frames, and the clock from which their rate counts."""
         timings = list(self._timings)
         recent = [timing for timing in timings if now - timing.clock < _RECENT_S]
-        if not recent and self.fault is None:  # frames are merely far apart
+        if self.fault is not None and self.ended is None:
+            return [], now
+        if not recent:  # frames are merely far apart
             recent = timings[-1:]
         if len(recent) < len(timings):
             return recent, timings[-len(recent) - 1].clock

@@ -34,6 +34,7 @@ class Track:
         self._path = path
         self._max_age_s = max_age_s
         self._state = state
+        self.is_gpx = points is None
         if points is None:
             points = read_points(path)
         self._points = points[np.argsort(points[:, 0], kind="stable")]
@@ -49,10 +50,9 @@ class Track:
         if position is None and frame.position is None:
             span = f"{format_time(self._times[0])} to {format_time(self._times[-1])}"
             message = f"{self._path}, which runs from {span}, has no fix at {format_time(frame.time)}."
-            self._state.set_trouble(
-                "gps",
-                f"{message} If the camera's clock is off, run again into a new --out, with --time-shift or --start.",
-            )
+            if self.is_gpx:
+                message += " If the camera's clock is off, run again into a new --out, with --time-shift or --start."
+            self._state.set_trouble("gps", message)
         else:
             self._state.set_trouble("gps", None)
         return position

@@ -34,7 +34,8 @@ class Receiver:
         self._stop = threading.Event()
         self._opened = time.monotonic()
         self._problem: str | None = None
-        threading.Thread(target=self._listen, name="field position", daemon=True).start()
+        self._thread = threading.Thread(target=self._listen, name="field position", daemon=True)
+        self._thread.start()
 
     def __call__(self, frame: Frame) -> Position | None:
         """Return the last fix before the frame. A photo that was there before the loop began has no position."""
@@ -51,6 +52,7 @@ class Receiver:
 
     def close(self) -> None:
         self._stop.set()
+        self._thread.join(2.0)  # so that a ROS node has ended before Python does
 
     def _position_at(self, clock: float) -> Position | None:
         with self._lock:

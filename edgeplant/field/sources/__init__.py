@@ -14,6 +14,8 @@ import numpy as np
 
 from edgeplant.field.frames import Fault, Frame
 from edgeplant.field.history import Seen
+from edgeplant.field.ros import bags, checked_topic, topic_in, topics
+from edgeplant.field.ros.node import require_rclpy
 from edgeplant.field.secrets import redacted
 from edgeplant.field.settings import Settings
 from edgeplant.field.sources import cameras, live, photos, video
@@ -25,7 +27,7 @@ Frames = Callable[[threading.Event, Seen], Iterator[Frame | Fault]]
 _STREAM = re.compile("(rtsps?|https?)://", re.IGNORECASE)
 _CAMERA = re.compile(rf"{_STREAM.pattern}|\d+$|/dev/(?!shm/)|csi(:|$)|gst:", re.IGNORECASE)
 # The settings that only some kinds of source take.
-_OPTIONS = ("watch", "live", "size_wh", "stall", "start", "time_shift", "fps")
+_OPTIONS = ("watch", "live", "size_wh", "stall", "start", "time_shift", "fps", "topic")
 _PHOTO_FPS = 1.0  # in an annotated video
 
 
@@ -44,6 +46,7 @@ class Source:
     stamp: str | None = None  # by which a later run knows a video again
     path_stamp: str | None = None  # by which the first release knew it
     fps: float = video.DEFAULT_FPS  # at which its frames are played, unless it is live
+    track: Callable[[str | None], np.ndarray | None] | None = None  # a bag's own fixes, of a topic or its only one
 
 
 def open_source(given: str | int | Path | Iterable[np.ndarray | Frame], settings: Settings) -> Source:
@@ -53,6 +56,8 @@ def open_source(given: str | int | Path | Iterable[np.ndarray | Frame], settings
     if not isinstance(given, str | int | Path):
         return _open_iterator(given, settings)
     text = str(given).strip()
+    if topic := topic_in(text):
+        return _open_topic(topic, settings)
     if _CAMERA.match(text) and not _is_stored(given):
         return _open_camera(text, settings)
     path = Path(str(given)).expanduser()
@@ -60,8 +65,10 @@ def open_source(given: str | int | Path | Iterable[np.ndarray | Frame], settings
         shown = redacted(f"://{text}").removeprefix("://")  # it may be an address that lacks its scheme
         raise EdgeplantError(
             f"--source {shown} is no file or folder, nor a camera: 0, /dev/video0, rtsp://HOST/PATH, "
-            "http://HOST/PATH, csi:0 or gst:PIPELINE."
+            "http://HOST/PATH, csi:0, gst:PIPELINE or ros:/TOPIC."
         )
+    if bags.is_bag(path):
+        return _open_bag(text, path, settings)
     if path.is_dir() or is_photo(path):
         return _open_photos(text, path, settings)
     return _open_video(text, path, settings)
@@ -91,6 +98,30 @@ def _open_camera(address: str, settings: Settings) -> Source:
         freeze_s = live.RTSP_FREEZE_S
     return Source(
         redacted(address), lambda stop, _: live.frames(connect, stall_s, freeze_s, stop), live=True, recorded=False
+    )
+
+
+def _open_topic(topic: str, settings: Settings) -> Source:
+    _accept_only(settings, ["stall"], "a ROS topic")
+    require_rclpy()
+    stall_s = _stall_s(settings)
+    return Source(f"ros:{topic}", lambda stop, _: topics.frames(topic, stall_s, stop), live=True, recorded=False)
+
+
+def _open_bag(name: str, path: Path, settings: Settings) -> Source:
+    _accept_only(settings, ["topic", "time_shift"], "a bag")
+    topic = None if settings.topic is None else checked_topic(settings.topic.removeprefix("ros:"))
+    bag = bags.Bag(path, topic, settings.time_shift or 0.0)
+    return Source(
+        name,
+        bag.frames,
+        live=False,
+        recorded=True,
+        inputs=(bag.path,),
+        total=bag.total,
+        stamp=bag.stamp,
+        fps=bag.fps,
+        track=bag.track,
     )
 
 
