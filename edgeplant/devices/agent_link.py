@@ -30,7 +30,8 @@ from edgeplant.runtime.wire import unpack
 SILENCE_S = 120.0  # at work, the agent gives a sign of life every few seconds
 _EXIT_GRACE_S = 2.0  # for the agent to remove its work folder
 _PART_BYTES = 1 << 20
-_SERVICE_INSTALLER = "edgeplant.field.service"  # the agent imports it by name, since runtime/ may not import field/
+# The agent imports the module by name, since runtime/ may not import field/.
+_SERVICE = {"module": "edgeplant.field.service", "file": "field.json"}
 
 
 class AgentLink(Link):
@@ -88,18 +89,38 @@ class AgentLink(Link):
         return predict
 
     def _deploy(self, bundle: Path, service: Mapping[str, Any] | None) -> dict[str, Any]:
-        installer = None
-        if service is not None:
-            settings = json.loads(json.dumps(dict(service), default=str))  # paths travel as text
-            installer = {"module": _SERVICE_INSTALLER, "settings": settings}
+        settings = None if service is None else json.loads(json.dumps(dict(service), default=str))  # paths as text
         (source,) = self._push([bundle])
         plan = asdict(self.device.plan(choose_threads=True))
-        with showing_news("Deploying") as on_news:
-            return self._ask("deploy", on_news, source=source, home=self.device.deploy_to, plan=plan, extra=installer)
+        request = {"source": source, "plan": plan, "service": _SERVICE | {"settings": settings}}
+        deployment = self._switch("deploy", **request)
+        if settings is not None and "service" not in deployment:  # the link dropped, perhaps before that was written
+            with showing_news("Deploying") as on_news:
+                return self._ask("deploy", on_news, home=self.device.deploy_to, **request)
+        return deployment
 
     def _roll_back(self) -> dict[str, Any]:
+        return self._switch("roll_back", plan=self._untimed_plan(), service=_SERVICE)
+
+    def _switch(self, method: str, **arguments: Any) -> Message:
+        """Have the device switch to another release. If the link drops meanwhile, find out whether it has."""
+        where = {"home": self.device.deploy_to, "wait_s": self.device.plan().wait_s}
         with showing_news("Deploying") as on_news:
-            return self._ask("roll_back", on_news, home=self.device.deploy_to, plan=self._untimed_plan())
+            before = self._ask("deployed", on_news, **where)["release"]
+            was = "no release" if before is None else f"release {before}"
+            try:
+                return self._ask(method, on_news, home=self.device.deploy_to, **arguments)
+            except LinkError as dropped:
+                try:
+                    now = self._ask("deployed", on_news, **where)
+                except LinkError as error:
+                    raise LinkError(
+                        f"{dropped} It may have switched before that, or may still have {was}. The link `current` in "
+                        f"{self.device.deploy_to} tells which. It is safe to deploy again."
+                    ) from error
+                if now["release"] == before:
+                    raise LinkError(f"{dropped} Nothing was switched, and it still has {was}.") from dropped
+                return now
 
     def _untimed_plan(self) -> Message:
         """Return the plan for a runner that is not timed, and so needs no frame."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import getpass
 import json
 import os
+import re
 import shlex
 import sys
 import tempfile
@@ -15,11 +16,13 @@ from edgeplant.field.judging import judge_for
 from edgeplant.field.log import LOG
 from edgeplant.field.outlets import parse_broker, require_mqtt
 from edgeplant.field.positions import open_locator, parse_gps
+from edgeplant.field.ros import topic_in
 from edgeplant.field.server import parse_listening
 from edgeplant.field.settings import Settings
 from edgeplant.field.sources import open_source
 from edgeplant.field.state import State
 from edgeplant.runtime import deployed
+from edgeplant.runtime.engines import engine_spec
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import read_document, write_atomic
 from edgeplant.runtime.manifest import read_manifest
@@ -60,14 +63,17 @@ def check(bundle: Path, home: Path, wanted: dict[str, Any]) -> dict[str, Any]:
     settings = Settings(**{key: value for key, value in wanted.items() if key not in ("source", "out")})
     if "\n" in f"{home}{sys.executable}":
         raise EdgeplantError("systemd takes no path with a line break. Change deploy_to in the device file.")
+    if settings.ros or topic_in(str(wanted["source"])) or topic_in(settings.gps or ""):
+        raise EdgeplantError("The service has no ROS environment. Start `edgeplant field run` from a launch file.")
     os.chdir(Path.home())
     wanted["out"] = str(Path(wanted["out"]).expanduser().absolute())
     source = open_source(wanted["source"], settings)
     check_out(Path(wanted["out"]), [home / "releases", *source.inputs], LOG)
     if source.inputs:
         wanted["source"] = str(source.inputs[0].absolute())
+    if locator := open_locator(settings, source, State(source.name)):
+        locator.close()
     if settings.gps:
-        open_locator(settings, source, State(source.name)).close()
         gps = parse_gps(settings.gps)
         if gps.kind == "gpx":
             wanted["gps"] = str(Path(gps.place).expanduser().absolute())
@@ -76,9 +82,27 @@ def check(bundle: Path, home: Path, wanted: dict[str, Any]) -> dict[str, Any]:
         require_mqtt()
     if settings.serve is not None:
         parse_listening(settings.serve, settings.token)
+    _check_bundle(bundle, settings)
+    return wanted
+
+
+def check_installed(bundle: Path, home: Path) -> None:
+    """Refuse a bundle with which the service that is already installed would not start."""
+    stored = read_document(home / SETTINGS, FORMAT_VERSION)
+    try:
+        _check_bundle(bundle, Settings(healthy=tuple(stored.get("healthy", ())), provider=stored.get("provider")))
+    except EdgeplantError as error:
+        raise EdgeplantError(
+            f"The service that {home / SETTINGS} sets up would not start with this bundle, so nothing was changed. "
+            f"{error} Deploy it with --service and options that fit it."
+        ) from error
+
+
+def _check_bundle(bundle: Path, settings: Settings) -> None:
     manifest = read_manifest(bundle)
     judge_for(manifest.classes, manifest.produces, manifest.models[0].postprocess, settings)
-    return wanted
+    if settings.provider and not any(engine_spec(model.engine).takes_provider for model in manifest.models):
+        raise EdgeplantError(f"The provider {settings.provider} is not for the bundle's engine.")
 
 
 def write(home: Path, wanted: dict[str, Any]) -> dict[str, Any]:
@@ -93,10 +117,10 @@ def write(home: Path, wanted: dict[str, Any]) -> dict[str, Any]:
         finally:
             Path(file.name).unlink(missing_ok=True)
     unit = _UNIT_TEMPLATE.format(
-        user=getpass.getuser(),
+        user=_user(),
         folder=str(home / "current").replace("%", "%%"),
         path=_quoted(f"PYTHONPATH={home / 'current'}"),
-        python=_quoted(sys.executable),
+        python=_program(sys.executable),
         settings=_quoted(str(home / SETTINGS)).replace("$", "$$"),
     )
     write_atomic(home / UNIT, unit)
@@ -122,6 +146,20 @@ def read_settings(path: Path) -> dict[str, Any]:
         release["threads"] = None  # the bundle takes them by itself, and the loop may then spare some for its decoder
     settings = {key: release[key] for key in ("threads", "provider")} | stored
     return {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # it has no name, as in a container
+        return str(os.getuid())
+
+
+def _program(path: str) -> str:
+    """systemd refuses a program whose path has a quote or a backslash, however that is escaped. A shell takes it."""
+    if re.search(r"""['"\\\x00-\x1f]""", path):
+        return " ".join(["/bin/sh -c", _quoted('exec "$$@"'), "-", _quoted(path).replace("$", "$$")])
+    return _quoted(path)
 
 
 def _quoted(word: str) -> str:

@@ -8,6 +8,7 @@ import json
 import sys
 import threading
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 from edgeplant.runtime.agent import releases, survey, timing
@@ -35,6 +36,7 @@ class Agent:
             "answer": self.answer,
             "deploy": self.deploy,
             "roll_back": self.roll_back,
+            "deployed": self.deployed,
         }
 
     def survey(self) -> Message:
@@ -83,31 +85,50 @@ class Agent:
         with device_lock(self._on_news, self._scoring_plan.wait_s):  # or it would spoil another's timing
             return self._scoring_runner.ask(request, self._scoring_plan.patience_s, self._on_news)
 
-    def deploy(self, source: Source, home: str, plan: Message, extra: Message | None = None) -> Message:
+    def deploy(self, source: Source, home: str, plan: Message, service: Message) -> Message:
         """Install a bundle under `home`.
 
-        `extra` names a `module` that installs more. It gets to `check` its `settings` before the switch, and to
-        `write` them after it.
+        `service` names the `module` that installs the service, and the `file` in `home` that shows that there is one.
+        With `settings`, the module gets to `check` them before the switch, and to `write` them after it.
         """
         timing_plan = TimingPlan(**plan)
         home_folder = Path(home).expanduser().absolute()
-        installer = require(extra["module"]) if extra else None
+        settings = service["settings"]
         with self._cache.bundle(source) as bundle, device_lock(self._on_news, timing_plan.wait_s):
-            if installer and extra:
-                settings = installer.check(bundle, home_folder, extra["settings"])
+            if settings is None:
+                _check_for_service(service, home_folder, bundle)
+                return releases.install(bundle, home_folder, timing_plan, self._on_news)
+            installer = require(service["module"])
+            settings = installer.check(bundle, home_folder, settings)
             deployment = releases.install(bundle, home_folder, timing_plan, self._on_news)
-        if installer:
-            deployment.update(installer.write(home_folder, settings))
-        return deployment
+            try:
+                return deployment | installer.write(home_folder, settings)
+            except OSError as error:
+                raise DeviceError(
+                    f"It has switched to release {deployment['release']}, but the service's files could not be written "
+                    f"({error.strerror}). Mend that, and deploy again."
+                ) from error
 
-    def roll_back(self, home: str, plan: Message) -> Message:
+    def roll_back(self, home: str, plan: Message, service: Message) -> Message:
         timing_plan = TimingPlan(**plan)
+        home_folder = Path(home).expanduser().absolute()
+        check = partial(_check_for_service, service, home_folder)
         with device_lock(self._on_news, timing_plan.wait_s):
-            return releases.roll_back(Path(home).expanduser().absolute(), timing_plan, self._on_news)
+            return releases.roll_back(home_folder, timing_plan, self._on_news, check)
+
+    def deployed(self, home: str, wait_s: float) -> Message:
+        """Say which release is current, once any agent that a dropped link has left at work is done."""
+        with device_lock(self._on_news, wait_s):
+            return releases.describe(Path(home).expanduser().absolute())
 
     def close(self) -> None:
         self._scoring.close()
         self._cache.close()
+
+
+def _check_for_service(service: Message, home: Path, bundle: Path) -> None:
+    if (home / service["file"]).is_file():  # its module needs numpy and OpenCV, so it is loaded only then
+        require(service["module"]).check_installed(bundle, home)
 
 
 def _answer(agent: Agent, request: Message) -> Message:

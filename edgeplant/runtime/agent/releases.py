@@ -10,7 +10,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -72,12 +72,16 @@ def install(bundle: Path, home: Path, plan: TimingPlan, on_news: OnNews) -> Mess
     return _switch(home, release, previous)
 
 
-def roll_back(home: Path, plan: TimingPlan, on_news: OnNews) -> Message:
-    """Switch to the previous release, once that has passed the same check. A second roll-back undoes the first."""
+def roll_back(home: Path, plan: TimingPlan, on_news: OnNews, check: Callable[[Path], None]) -> Message:
+    """Switch to the previous release, once its bundle has passed `check` and given the right answers.
+
+    A second roll-back undoes the first.
+    """
     current = _current(home)
     release = _previous(current) if current else None
     if release is None:
         raise EdgeplantError(f"{home} holds no earlier deployment to go back to.")
+    check(release / BUNDLE)
     start_runner(release / BUNDLE, plan, on_news, root=release).close()
     return _switch(home, release, previous=current)
 
@@ -115,6 +119,15 @@ def _switch(home: Path, release: Path, previous: Path | None) -> Message:
     for other in release.parent.iterdir():
         if other not in (release, previous) and (other / RECORD).is_file():
             shutil.rmtree(other, ignore_errors=True)
+    return describe(home)
+
+
+def describe(home: Path) -> Message:
+    """Return the current `release`, which is None before the first deployment, and what else is known of it."""
+    release = _current(home)
+    if release is None:
+        return {"release": None}
+    previous = _previous(release)
     return {
         "folder": str(home / "current"),
         "release": release.name,
