@@ -51,7 +51,7 @@ def duration(seconds: float) -> str:
     """Write a duration in its two largest units, as 2 min 5 s."""
     if seconds < 10:
         return f"{round(seconds, 1):g} s"
-    parts = []
+    parts: list[str] = []
     left = round(seconds)
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
         count, left = divmod(left, size)

@@ -122,7 +122,7 @@ def _repeated_videos(connection: sqlite3.Connection, runs: list[Run]) -> set[int
             with_frames.add(run.id)
             parts = videos[stamps.get(stamp, stamp)][run.bundle]
             parts[first] = max(parts.get(first, (0, 0)), (frames, run.id))
-    kept = set()
+    kept: set[int] = set()
     for by_bundle in videos.values():
         best = max((list(parts.values()) for parts in by_bundle.values()), key=_progress)
         kept.update(session for _, session in best)
