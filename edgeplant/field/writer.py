@@ -189,6 +189,8 @@ class LogWriter:
         taken = self._take_waiting()
         if retry_now or self._retry_at is None or time.monotonic() >= self._retry_at:
             self._retry_at = None if self._flush(taken, ended=None) else time.monotonic() + _RETRY_S
+        elif taken.news:  # which must be counted before it goes out
+            self._note_unwritten(self._clock.frame_correction)
         if self._outbox is not None:
             self._outbox.send(self._connection, self._writing["messages"])
         for record in taken.news:

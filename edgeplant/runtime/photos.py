@@ -29,6 +29,7 @@ PHOTO_SUFFIXES = frozenset(
 PHOTO_TYPES = "JPEG, PNG, WebP, TIFF, BMP, HEIC or AVIF"
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".3gp", ".wmv", ".flv"}
+    | {".h264", ".264", ".h265", ".hevc", ".mjpeg", ".mjpg"}  # raw streams
     | {".h264", ".264", ".h265", ".hevc", ".mjpeg", ".mjpg"}  # bare streams, as a Raspberry Pi records them
 )
 IN_MEMORY = "<photo in memory>"  # stands for the path in an error
