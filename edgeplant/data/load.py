@@ -48,6 +48,8 @@ def load_dataset(settings: DataSettings, *, make_split: bool = True) -> Dataset:
         if not why or NO_SUCH_PHOTO in why:
             why += f" Keep photos with their labels. {_OR_FORMAT}"
         raise EdgeplantError(f"{settings.root} has no usable photo.{why}")
+    if not dataset.classes:
+        raise EdgeplantError(f"Nothing is labelled in {settings.root}, read as {dataset.format}. {_OR_FORMAT}")
     if not dataset.multi_label:  # a class is there only through its photos
         left = {sample.labels[0] for sample in dataset.samples}
         dataset = replace(dataset, classes=tuple(name for name in dataset.classes if name in left))

@@ -10,9 +10,11 @@ from pathlib import Path
 from edgeplant.data.dataset import Skipped
 from edgeplant.data.names import listed, split_in_stem
 from edgeplant.data.readers.class_numbers import numbered_names
-from edgeplant.data.readers.folder import ANNOTATION_FOLDERS, Folder
-from edgeplant.data.readers.forms import TEXT_SUFFIXES, is_about_dataset, known_form, names_photos
+from edgeplant.data.readers.columns import heads_labels
+from edgeplant.data.readers.folder import Folder
+from edgeplant.data.readers.forms import TEXT_SUFFIXES, is_about_dataset, is_called_labels, known_form, names_photos
 from edgeplant.data.readers.reading import Reading, Unread, head_of
+from edgeplant.data.readers.sheets import NAME_THE_PHOTOS
 from edgeplant.data.readers.yolo import has_rows
 from edgeplant.runtime.photos import PHOTO_TYPES, is_photo, is_video
 from edgeplant.store.workbooks import WORKBOOK_SUFFIXES
@@ -41,13 +43,11 @@ _BINARY = {
     ".numbers": ("a spreadsheet of Apple's Numbers", "Export it as Excel or CSV", True),
     ".parquet": ("a Parquet file", "If it holds the labels, give it as DATA", False),
 }
-_LABEL_WORDS = frozenset(
-    {"label", "labels", "labeled", "labelled", "annotation", "annotations", "gt", "groundtruth", "truth", "targets"}
-)
 _LIST_WORDS = frozenset({"files", "filenames", "list", "images", "photos", "all", "exclude", "trainval", "default"})
 _CHECKSUM = re.compile(r"[0-9a-f]{32,} +\*?")
 _USE_IT = "If it is in a format that is read, give it as DATA. If not, save its labels as a CSV of filename and label"
 _USE_THEM = "If that is in a format that is read, choose it with data.format. If not, export it as COCO"
+_HEADER_CHARACTERS = 1000  # of a table, in which to look for the names of its columns
 _MAX_KINDS = 10  # of file, in one message
 
 
@@ -81,62 +81,64 @@ def unread_files(folder: Folder, readings: Sequence[Reading]) -> list[Unread]:
     for reading in readings:
         for each in reading.unread:
             explained.setdefault(each.path, each)
-    seen = {file for reading in readings for file in reading.seen}
     # A workbook may have one sheet that was read and one that was not.
     found = [each for path, each in explained.items() if path not in used or path.suffix.lower() in WORKBOOK_SUFFIXES]
     for file in [folder.only] if folder.only else folder.files:
         if file in used or file in explained or is_photo(file) or not file.is_file():
             continue
-        if unread := _identify(folder, file, was_opened=file in seen):
+        if unread := _identify(folder, file):
             found.append(unread)
     return found
 
 
-def _identify(folder: Folder, file: Path, was_opened: bool) -> Unread | None:
+def _identify(folder: Folder, file: Path) -> Unread | None:
     suffix = file.suffix.lower()
     if is_video(file):
         return Unread(file, "a video", "Save its frames as photos", is_labels=False)
     if is_about_dataset(file) or suffix not in {*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, *_BINARY}:
         return None
-    words = set(re.findall(r"[^\W\d_]+", re.sub(r"ground[ _-]truth|label[ _-]?map", _joined, file.stem.lower())))
-    says_labels = not _LABEL_WORDS.isdisjoint(words) or file.parent.name.lower() in ANNOTATION_FOLDERS
     if form := known_form(file):
         return form
     if suffix in _BINARY:
         what, remedy, always = _BINARY[suffix]
-        return Unread(file, what, remedy, is_labels=always or says_labels or folder.is_sidecar(file))
-    if suffix in WORKBOOK_SUFFIXES:
-        if file.name.startswith("~$"):
-            return None
-        if was_opened:
-            remedy = "Give it a column called filename, with the photos' names"
-            return Unread(file, "a workbook in which no table of photos was found", remedy, is_labels=says_labels)
-        return Unread(file, "a workbook", "If it holds the labels, give it as DATA", is_labels=says_labels)
-    return _identify_text(folder, file, words, says_labels)
+        return Unread(file, what, remedy, is_labels=always or is_called_labels(file) or folder.is_sidecar(file))
+    if suffix not in WORKBOOK_SUFFIXES:
+        return _identify_text(folder, file)
+    if file.name.startswith("~$"):
+        return None
+    return Unread(file, "a workbook", "If it holds the labels, give it as DATA", is_labels=is_called_labels(file))
 
 
-def _joined(match: re.Match[str]) -> str:
-    return re.sub("[ _-]", "", match[0])
-
-
-def _identify_text(folder: Folder, file: Path, words: set[str], says_labels: bool) -> Unread | None:
+def _identify_text(folder: Folder, file: Path) -> Unread | None:
+    suffix = file.suffix.lower()
     if folder.is_sidecar(file):
         return Unread(file, "named like a photo, and so probably its annotation", _USE_THEM)
     head = head_of(file)
-    if not head.strip() or head.startswith("# format_version:") or re.search(r"(?m)^format_version:", head):
+    if not head.strip():
+        is_labels = is_called_labels(file) or suffix in (".csv", ".tsv", ".json", ".jsonl", ".xml")
+        return Unread(file, "an empty file, as a failed export leaves", "Export the labels again", is_labels)
+    if re.search(r"(?m)^(# )?format_version:", head):
         return None  # one of our own exclusion lists, recipes or label maps
-    if file.suffix.lower() == ".txt" and has_rows(file):
+    if suffix == ".txt" and has_rows(file):
         return Unread(file, "YOLO labels that match no photo's name", "Name each file as its photo is named")
     if names_photos(folder, head):
-        lines = head.splitlines()[:-1] or head.splitlines()  # the last may be cut short
-        if not all(_is_bare_name(folder, line) for line in lines) or head.lstrip().startswith(("[", "{")):
-            return Unread(file, "a file that names photos", _USE_IT)
-        is_plain_list = bool(split_in_stem(file.stem)) or not _LIST_WORDS.isdisjoint(words)
-        remedy = "To use it as a split or a class, make one CSV with the columns filename, label and split"
-        return Unread(file, "a list of photos", remedy, is_labels=not is_plain_list)
-    if says_labels and numbered_names(folder, file) is None and not re.search(r"(?m)^\W*(class_)?names\b", head):
-        return Unread(file, "called labels, but names none of the photos", _AS_TABLE)
-    return None
+        return _identify_listing(folder, file, head)
+    if numbered_names(folder, file) is not None or re.search(r"(?m)^\W*(class_)?names\b", head):
+        return None
+    if suffix in (".csv", ".tsv") and heads_labels(re.split(r"[,;\t|\n]", head[:_HEADER_CHARACTERS])):
+        return Unread(file, "a table of labels that names none of the photos", NAME_THE_PHOTOS)
+    return Unread(file, "called labels, but names none of the photos", _AS_TABLE) if is_called_labels(file) else None
+
+
+def _identify_listing(folder: Folder, file: Path, head: str) -> Unread:
+    """Describe a text that names photos. A bare list of them labels nothing, unless its own name could be a class."""
+    lines = head.splitlines()[:-1] or head.splitlines()  # the last may be cut short
+    if not all(_is_bare_name(folder, line) for line in lines) or head.lstrip().startswith(("[", "{")):
+        return Unread(file, "a file that names photos", _USE_IT)
+    words = re.findall("[a-z]+", file.stem.lower())
+    is_plain_list = bool(split_in_stem(file.stem)) or not _LIST_WORDS.isdisjoint(words)
+    remedy = "To use it as a split or a class, make one CSV with the columns filename, label and split"
+    return Unread(file, "a list of photos", remedy, is_labels=not is_plain_list)
 
 
 def _is_bare_name(folder: Folder, line: str) -> bool:

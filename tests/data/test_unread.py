@@ -26,6 +26,7 @@ REMEDIES = {
     "git lfs pull": {"labels.csv": TABLE},
     "CVAT for images": {"annotations.xml": cvat_xml({name: f'<tag label="{each}"/>' for name, each in LABELS.items()})},
     "Name each file": {"labels/a.txt": "0 .5 .5 .5 .5", "labels/b.txt": "1 .5 .5 .5 .5", "classes.txt": "rust\nscab"},
+    "Export the labels again": {"labels.csv": TABLE},
     "Unpack": {"labels.csv": TABLE},
 }
 
@@ -71,8 +72,15 @@ def advised(message):
         ("scores.csv", "a.jpg,0,1,0,0\nb.jpg,1,0,0,0", "no header", "first row"),
         ("turned.csv", "image,label,cx,cy,w,h,angle\na.jpg,rust,1,2,3,4,5", "regions", "COCO"),
         ("runs.csv", "ImageId,ClassId,EncodedPixels\na.jpg,1,3 4", "regions", "COCO"),
-        ("labels.xlsx", workbook(Sheet1=[("plot", "score"), (1, 2)]), "no table of photos", "column called filename"),
+        (
+            "labels.xlsx",
+            workbook(Sheet1=[("plot", "score"), (1, 2)]),
+            "no table of these photos",
+            "column called filename",
+        ),
         ("labels.xls", b"not a workbook", "cannot be opened", "CSV"),
+        ("labels.csv", "", "empty", "Export the labels again"),
+        ("scores.csv", "id,disease\n1,rust\n2,rust", "names none of the photos", "column called filename"),
         ("labels.csv", POINTER, "Git LFS pointer", "git lfs pull"),
         ("labels/0001.txt", "0 .5 .5 .5 .5", "match no photo", "Name each file"),
         ("labels.zip", b"PK", "archive", "Unpack"),
@@ -112,7 +120,7 @@ def test_files_that_label_nothing_are_no_obstacle(days):
         "train.txt": "day1/a.jpg\nday2/b.jpg\n",
         "labels.txt": "day1\nday2",
         "gps.csv": "filename,latitude,longitude\na.jpg,1.5,2.5",
-        "weather.xlsx": workbook(Sheet1=[("id", "label"), (1, "wet")]),
+        "weather.xlsx": workbook(Sheet1=[("id", "rain"), (1, "wet")]),
         "exclude.txt": "# format_version: 1\nday1/a.jpg  # blurred",
         "day1/a.xmp": "<x/>",
         "leaves.zip": b"PK",

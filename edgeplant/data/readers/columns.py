@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from edgeplant.data.names import normalize_name
 from edgeplant.runtime.errors import EdgeplantError
@@ -59,3 +59,8 @@ def find_column(where: object, header: Sequence[str], names: Sequence[str]) -> i
     if name and keys.count(name) > 1:
         raise EdgeplantError(f"{where} has two columns called {name}. Remove or rename one.")
     return keys.index(name) if name else None
+
+
+def heads_labels(cells: Iterable[str]) -> bool:
+    """Tell whether one of these cells is what people call a column of classes, or of a box's corner."""
+    return any(name in LABEL or name in ("xmin", "x1", "bbox") for name in map(key, cells))

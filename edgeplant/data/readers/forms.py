@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgeplant.data.readers.folder import Folder, is_submission
+from edgeplant.data.readers.folder import ANNOTATION_FOLDERS, Folder, is_submission
 from edgeplant.data.readers.reading import Unread, head_of
 from edgeplant.runtime.photos import PHOTO_SUFFIXES
 
@@ -15,6 +15,9 @@ TEXT_SUFFIXES = frozenset(
 )
 PHOTO_ENDING = re.compile(rf"(?:{'|'.join(map(re.escape, PHOTO_SUFFIXES))})\b")
 _ABOUT_DATASET = re.compile(r"(read_?me|licen[cs]e|credits?|citation|changelog|requirements)\b|.*(sums?|checksums)$")
+_LABEL_WORD = re.compile(
+    r"(?<![a-z])(labels?(?![ _-]?map)|labell?ed|annotations?|gt|(ground[ _-]?)?truth|targets)(?![a-z])"
+)
 _WORD = re.compile(r"""[^\s,;|"'<>/\\\[\]{}=:]+""")
 _MIN_NAMED = 3  # photos, before a text that gives no extensions counts as naming them
 _NUMBER = r"[-+]?[\d.]+(?:e[-+]?\d+)?"
@@ -93,6 +96,11 @@ def is_about_dataset(file: Path) -> bool:
     """Tell whether a file's name or place says that it describes the dataset, and labels nothing."""
     in_image_sets = any(part.lower() == "imagesets" for part in file.parts[-3:-1])
     return in_image_sets or bool(_ABOUT_DATASET.match(file.stem.lower()))
+
+
+def is_called_labels(file: Path) -> bool:
+    """Tell whether a file's name, or its folder's, says that it holds labels."""
+    return bool(_LABEL_WORD.search(file.stem.lower())) or file.parent.name.lower() in ANNOTATION_FOLDERS
 
 
 def names_photos(folder: Folder, head: str, by_number: bool = True) -> bool:

@@ -69,6 +69,8 @@ def _flat_tasks(records: list[tuple[str, Any]]) -> list[Task]:
     for where, record in records:
         with blaming(where):
             image_field = _image_field(record)
+            if not record[image_field]:  # such as a row of totals
+                continue
             task = tasks.setdefault(record[image_field], Task(record[image_field], where))
             fields = {
                 name: each for name, each in record.items() if name != image_field and key(name) not in _BOOKKEEPING

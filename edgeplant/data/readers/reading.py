@@ -72,7 +72,6 @@ class Reading:
     withheld: set[Path] = field(default_factory=set)  # photos whose labels the files hold back
     names: dict[Path, str] = field(default_factory=dict)  # of photos that were unpacked, and so lie outside the root
     used: set[Path] = field(default_factory=set)  # files that were read, besides those of the entries
-    seen: set[Path] = field(default_factory=set)  # workbooks that were opened, whatever they held
     unread: list[Unread] = field(default_factory=list)  # files that are nearly of this format
 
     def add_drawn(self, entry: Entry, drawn: int) -> None:

@@ -11,7 +11,7 @@ from edgeplant.data.names import split_named
 from edgeplant.data.readers import columns
 from edgeplant.data.readers.columns import find_column, key
 from edgeplant.data.readers.folder import Folder
-from edgeplant.data.readers.forms import is_about_dataset, known_form, names_photos
+from edgeplant.data.readers.forms import is_about_dataset, is_called_labels, known_form, names_photos
 from edgeplant.data.readers.headless import headless_table, is_photo_name, spaced_rows
 from edgeplant.data.readers.reading import Reading, Unread, blaming, head_of, log, mentions
 from edgeplant.runtime.errors import EdgeplantError, suggest
@@ -20,6 +20,7 @@ from edgeplant.store.data_settings import DataSettings
 from edgeplant.store.text import Table, read_rows, read_table, table_in
 from edgeplant.store.workbooks import WORKBOOK_SUFFIXES, read_workbook
 
+NAME_THE_PHOTOS = "Give it a column called filename, with the photos' names"
 _ROWS_TRIED = 50  # to see whether a column names photos
 _ADD_HEADER = "Add a first row that names the columns, such as `filename,label` or `filename,label,xmin,ymin,xmax,ymax`"
 
@@ -107,11 +108,15 @@ def workbook_sheets(folder: Folder, settings: DataSettings, reading: Reading) ->
             reason = str(error).removeprefix(f"{file} ")
             reading.unread.append(Unread(file, f"a workbook that {reason}", "Save it again, or as CSV"))
             continue
-        reading.seen.add(file)
-        for name, rows in workbook.items():
-            table = _table_of(folder, file, rows, settings, reading)
-            if table is not None and _is_about_photos(folder, sheet := Sheet(file, table, name)):
-                yield sheet
+        tables = {name: _table_of(folder, file, rows, settings, reading) for name, rows in workbook.items()}
+        found = [Sheet(file, table, name) for name, table in tables.items() if table is not None]
+        sheets = [sheet for sheet in found if _is_about_photos(folder, sheet)]
+        yield from sheets
+        if not sheets:
+            tops = (cell for rows in workbook.values() for _, cells in rows[:_ROWS_TRIED] for cell in cells)
+            what = "a workbook in which no table of these photos was found"
+            is_labels = is_called_labels(file) or columns.heads_labels(tops)
+            reading.unread.append(Unread(file, what, NAME_THE_PHOTOS, is_labels))
 
 
 def photo_column(folder: Folder, sheet: Sheet) -> int:
