@@ -9,9 +9,11 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import IO
 
 import cv2
 import numpy as np
@@ -30,6 +32,9 @@ _COLOUR_SIDE = 16
 _ORIENTATIONS = 8  # EXIF's: four turns, each with its mirror image
 _FREQUENCIES = 8  # of the descriptor, along each axis
 _CUTS = (0, 4)  # each thumbnail is described whole, and less this margin, to meet a cropped copy
+_POINTS = _ORIENTATIONS * len(_CUTS)  # of one photo
+_CHUNK_POINTS = 4096
+_CHUNK_PHOTOS = 64  # decoded ahead
 _ROUNDS = 3  # each builds a new random projection tree
 _BUCKET_SIZE = 512
 _MIN_SIMILARITY = 0.7  # of descriptors, for a pair to be examined
@@ -63,28 +68,81 @@ class _Thumbnail:
     colour: np.ndarray  # (_COLOUR_SIDE, _COLOUR_SIDE, 2) uint8, Cr and Cb
 
 
+class _Thumbnails:
+    """Thumbnails in a temporary file, since at 4.6 KB each they would be most of a large dataset's memory."""
+
+    _GREY_BYTES = _SIDE * _SIDE
+    _BYTES = _GREY_BYTES + 2 * _COLOUR_SIDE * _COLOUR_SIDE
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._numbers: dict[bytes, int] = {}  # by digest
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def add(self, thumbnail: _Thumbnail) -> int:
+        """Return the thumbnail's number. Identical ones share it, and so are examined once."""
+        contents = thumbnail.grey.tobytes() + thumbnail.colour.tobytes()
+        digest = hashlib.sha256(contents).digest()
+        if digest not in self._numbers:
+            self._file.seek(len(self) * self._BYTES)
+            self._file.write(contents)
+            self._numbers[digest] = len(self)
+        return self._numbers[digest]
+
+    def __getitem__(self, number: int) -> _Thumbnail:
+        self._file.seek(number * self._BYTES)
+        grey, colour = np.split(np.frombuffer(self._file.read(self._BYTES), np.uint8), [self._GREY_BYTES])
+        return _Thumbnail(grey.reshape(_SIDE, _SIDE), colour.reshape(_COLOUR_SIDE, _COLOUR_SIDE, 2))
+
+
+class _Descriptors:
+    """Unit vectors of each thumbnail's low frequencies: a point for each cut in each EXIF orientation, in that order.
+
+    A mirror only changes the signs of the odd frequencies, so one point in four is stored.
+    """
+
+    def __init__(self, thumbnails: _Thumbnails) -> None:
+        spectra = np.empty((len(thumbnails), len(_CUTS), 2, _FREQUENCIES, _FREQUENCIES), np.float32)
+        for number in range(len(thumbnails)):
+            grey = thumbnails[number].grey
+            for index, cut in enumerate(_CUTS):
+                spectrum = _spectrum(grey[cut : _SIDE - cut, cut : _SIDE - cut])
+                spectra[number, index] = spectrum, spectrum.T
+        self._stored = spectra.reshape(-1, _FREQUENCIES**2)
+        across = np.tile((-1) ** np.arange(_FREQUENCIES), (_FREQUENCIES, 1))
+        self._signs = np.reshape([np.ones_like(across), across, across * across.T, across.T], (4, -1)).astype(
+            np.float32
+        )
+
+    def __len__(self) -> int:
+        return len(self._stored) * len(self._signs)
+
+    def __getitem__(self, points: np.ndarray) -> np.ndarray:
+        stored, flip = np.divmod(points, len(self._signs))
+        return self._stored[stored] * self._signs[flip]
+
+    def of_photo(self, number: int) -> np.ndarray:
+        """Return one thumbnail's points as (cuts, 8, values)."""
+        return self[number * _POINTS + np.arange(_POINTS)].reshape(len(_CUTS), _ORIENTATIONS, -1)
+
+
 def find_duplicates(samples: Sequence[Sample]) -> Duplicates:
     """Decode each photo once, and gather those that show the same picture. Time grows as n log n."""
-    thumbnails: list[_Thumbnail] = []
-    number_of: dict[bytes, int] = {}  # identical thumbnails are examined once, however many there are
     numbered = []
     skipped = []
-    pool = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1))
-    try:
-        decoded = track(pool.map(_thumbnail, samples), "Reading photos", len(samples))
-        for sample, found in zip(samples, decoded, strict=True):
+    with tempfile.TemporaryFile() as file, ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
+        thumbnails = _Thumbnails(file)
+        starts = range(0, len(samples), _CHUNK_PHOTOS)
+        decoded = (found for start in starts for found in pool.map(_thumbnail, samples[start : start + _CHUNK_PHOTOS]))
+        for sample, found in zip(samples, track(decoded, "Reading photos", len(samples)), strict=True):
             if isinstance(found, Skipped):
                 log.warning("Skipped %s: %s", found.name, found.reason)
                 skipped.append(found)
-                continue
-            key = hashlib.sha256(found.grey.tobytes() + found.colour.tobytes()).digest()
-            if key not in number_of:
-                number_of[key] = len(thumbnails)
-                thumbnails.append(found)
-            numbered.append((sample, number_of[key]))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    same = _match(thumbnails)
+            else:
+                numbered.append((sample, thumbnails.add(found)))
+        same = _match(thumbnails)
     sets: dict[int, list[Sample]] = {}
     for sample, number in numbered:
         sets.setdefault(same[number], []).append(sample)
@@ -104,14 +162,12 @@ def _shrink(pixels: np.ndarray, side: int) -> np.ndarray:
     return cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA)
 
 
-def _match(thumbnails: Sequence[_Thumbnail]) -> DisjointSet:
+def _match(thumbnails: _Thumbnails) -> DisjointSet:
     """Partition the thumbnails' indices into sets that show the same picture."""
     same = DisjointSet(range(len(thumbnails)))
     if len(thumbnails) < 2:
         return same
-    descriptors = np.array(
-        [[_descriptors(each.grey[cut : _SIDE - cut, cut : _SIDE - cut]) for cut in _CUTS] for each in thumbnails]
-    )
+    descriptors = _Descriptors(thumbnails)
     examined: set[tuple[int, int]] = set()
     rng = np.random.default_rng(0)
     for _ in range(_ROUNDS):
@@ -120,7 +176,7 @@ def _match(thumbnails: Sequence[_Thumbnail]) -> DisjointSet:
             if (one, other) in examined or same.connected(one, other):
                 continue
             examined.add((one, other))
-            similarity = (descriptors[other] @ descriptors[one, :, 0].T).max(axis=(0, 2))
+            similarity = (descriptors.of_photo(other) @ descriptors.of_photo(one)[:, 0].T).max(axis=(0, 2))
             close = np.flatnonzero(similarity >= similarity.max() - _ORIENTATION_SLACK)
             orientations = close[:_MAX_ORIENTATIONS_TRIED] + 1  # EXIF counts from 1
             if any(_same_picture(thumbnails[one], thumbnails[other], int(turn)) for turn in orientations):
@@ -128,45 +184,42 @@ def _match(thumbnails: Sequence[_Thumbnail]) -> DisjointSet:
     return same
 
 
-def _descriptors(grey: np.ndarray) -> np.ndarray:
-    """Return (8, frequencies squared) unit vectors of low frequencies, in the order of the EXIF orientations."""
+def _spectrum(grey: np.ndarray) -> np.ndarray:
+    """Return a picture's low frequencies, weighted and of unit length."""
     spectrum = cv2.dct(grey.astype(np.float32))[:_FREQUENCIES, :_FREQUENCIES]
     steps = np.arange(_FREQUENCIES)
     # The lowest frequencies are strong in every photo, and tell the least.
     spectrum = spectrum * np.hypot(steps, steps[:, None]) ** 0.5
-    spectrum /= max(float(np.linalg.norm(spectrum)), 1e-3)
-    across = (-1) ** steps  # a mirror changes the sign of the odd frequencies
-    flips = (1, across, across * across[:, None], across[:, None])
-    return np.stack([(base * flip).ravel() for base in (spectrum, spectrum.T) for flip in flips]).astype(np.float32)
+    return spectrum / max(float(np.linalg.norm(spectrum)), 1e-3)
 
 
-def _look_alikes(descriptors: np.ndarray, sets: np.ndarray, rng: np.random.Generator) -> list[tuple[int, int]]:
+def _look_alikes(points: _Descriptors, sets: np.ndarray, rng: np.random.Generator) -> list[tuple[int, int]]:
     """Pair each photo and cut with the most alike photo that a random projection tree finds outside its own set.
 
-    `descriptors` is (photos, cuts, 8, values). Every orientation is in the tree, so a pair has 8 chances to meet.
+    Every orientation is in the tree, so a pair has 8 chances to meet.
     """
-    points = descriptors.reshape(-1, descriptors.shape[-1])
-    per_photo = _ORIENTATIONS * len(_CUTS)
     similarity = np.zeros(len(points), np.float32)
-    nearest = np.zeros(len(points), int)
-    for bucket in _buckets(points, np.arange(len(points)), rng):
-        owners = bucket // per_photo
+    nearest = np.zeros(len(points), np.int32)
+    for bucket in _buckets(points, np.arange(len(points), dtype=np.int32), rng):
+        owners = bucket // _POINTS
         table = points[bucket] @ points[bucket].T
         table[sets[owners] == sets[owners, None]] = 0
         similarity[bucket] = table.max(axis=1)
         nearest[bucket] = owners[table.argmax(axis=1)]
     best = similarity.reshape(-1, _ORIENTATIONS).argmax(axis=1) + np.arange(0, len(points), _ORIENTATIONS)
-    pairs = ((point // per_photo, int(nearest[point])) for point in best[similarity[best] >= _MIN_SIMILARITY].tolist())
+    pairs = ((point // _POINTS, int(nearest[point])) for point in best[similarity[best] >= _MIN_SIMILARITY].tolist())
     return sorted({(min(pair), max(pair)) for pair in pairs})
 
 
-def _buckets(points: np.ndarray, indices: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def _buckets(points: _Descriptors, indices: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Yield the leaves of a random projection tree over `points[indices]`."""
     if len(indices) <= _BUCKET_SIZE:
         yield indices
         return
     one, other = points[rng.choice(indices, 2, replace=False)]
-    for half in np.array_split(indices[np.argsort(points[indices] @ (one - other), kind="stable")], 2):
+    chunks = (indices[start : start + _CHUNK_POINTS] for start in range(0, len(indices), _CHUNK_POINTS))
+    along = np.concatenate([points[chunk] @ (one - other) for chunk in chunks])
+    for half in np.array_split(indices[np.argsort(along, kind="stable")], 2):
         yield from _buckets(points, half, rng)
 
 
