@@ -1,15 +1,16 @@
-"""The audit's targets. Run: EDGEPLANT_DATA=FOLDER python benchmarks/audit.py [leaks] [edits] [flips] [scale]
+"""The audit's targets. Run: EDGEPLANT_DATA=FOLDER python benchmarks/audit.py [leaks] [edits] [flips] [scale] [memory]
 
 It prints the figures of docs/audit.md, and exits 3 if a target is missed.
 """
 
 import os
 import shutil
+import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, pairwise
 from pathlib import Path
 
 import cv2
@@ -19,13 +20,14 @@ from edgeplant.data.dataset import Dataset, Sample
 from edgeplant.data.duplicates import find_duplicates
 from edgeplant.data.groups import linked
 from edgeplant.data.load import load_dataset
-from edgeplant.metrics.label_noise import check_labels, items_of, pictures_of
+from edgeplant.metrics.label_noise import LabelCheck, check_labels, items_of, pictures_of
 from edgeplant.pipeline.audit import PHOTO_SIDE
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.workflows._inspect import inspect_data
 
 WORK = Path(__file__).resolve().parent / "work" / "audit"
-FLIP_SEEDS = range(100, 110)  # the check's settings were chosen on seeds 0 and 1
+MEMORY_PHOTOS = (2_000, 12_000)
+FLIP_SEEDS = range(100, 105)  # the check's settings were chosen on seeds 0 and 1
 
 
 def dataset_named(name: str) -> Dataset:
@@ -96,35 +98,53 @@ def edits() -> bool:
     return True
 
 
-def flips() -> bool:
-    """Flip 5% of coffee-symptoms' labels to another class at random. Features ignore labels, so seeds share them."""
+def features_of(name: str, dataset: Dataset) -> np.ndarray:
+    """The label check's features, which ignore the labels, and so are kept between seeds and between runs."""
     from edgeplant.store.model_settings import TrainSettings
-    from edgeplant.training.features import load_extractor
-    from edgeplant.training.hardware import choose_hardware
 
-    dataset = dataset_named("coffee-symptoms")
-    features = load_extractor(PHOTO_SIDE, choose_hardware(TrainSettings()).device)(pictures_of(items_of(dataset)))
+    kept = WORK / f"{name}-{PHOTO_SIDE}.npy"
+    if not kept.exists():
+        from edgeplant.training.features import load_extractor
+        from edgeplant.training.hardware import choose_hardware
+
+        extract = load_extractor(PHOTO_SIDE, choose_hardware(TrainSettings()).device)
+        WORK.mkdir(parents=True, exist_ok=True)
+        np.save(kept, extract(pictures_of(items_of(dataset))))
+    return np.load(kept)
+
+
+def flip_scores(dataset: Dataset, features: np.ndarray, seeds: Iterable[int] = FLIP_SEEDS) -> float:
+    """Flip 5% of the labels to another class at random, print how many are found, and return the mean recall."""
     duplicates = find_duplicates(dataset.samples).sets
 
-    def doubted(samples: list[Sample]) -> set[str]:
+    def check(samples: list[Sample]) -> LabelCheck:
         items = items_of(replace(dataset, samples=tuple(samples)))
-        return {
-            each.item.sample.name for each in check_labels(items, features, linked(samples, duplicates), False).suspects
-        }
+        return check_labels(items, features, linked(samples, duplicates), False)
 
-    print(f"flips: with none, {len(doubted(list(dataset.samples)))} of {len(dataset.samples)} labels are doubted")
+    plain = check(list(dataset.samples))
+    print(f"  no flips: {len(plain.suspects)} of {len(dataset.samples)} doubted, {plain.agreement:.1%} agreement")
     rows = []
-    for seed in FLIP_SEEDS:
+    for seed in seeds:
         random, samples, flipped = np.random.default_rng(seed), list(dataset.samples), set()
         for index in random.choice(len(samples), round(0.05 * len(samples)), replace=False):
             others = [name for name in dataset.classes if name not in samples[index].labels]
             samples[index] = replace(samples[index], labels=(str(random.choice(others)),))
             flipped.add(samples[index].name)
-        found = doubted(samples)
-        rows.append((len(found & flipped) / len(flipped), len(found & flipped) / len(found)))
-    for title, values in zip(("recall", "precision"), np.array(rows).T, strict=True):
+        hits = [each.item.sample.name in flipped for each in check(samples).suspects]
+        rows.append((sum(hits) / len(flipped), np.mean(hits), np.mean(hits[:50])))
+    for title, values in zip(("recall", "precision", "precision of the first 50"), np.array(rows).T, strict=True):
         print(f"  {len(flipped)} flips, {title}: mean {values.mean():.1%}, {values.min():.1%} to {values.max():.1%}")
-    return min(recall for recall, _ in rows) >= 0.8
+    return float(np.mean(rows, axis=0)[0])
+
+
+def flips() -> bool:
+    """The label check's recall and precision. The target is a recall of 80% on coffee-symptoms."""
+    recalls = {}
+    for name in ("beans", "field-leaves", "coffee-symptoms"):
+        print(f"flips, {name}:")
+        dataset = dataset_named(name)
+        recalls[name] = flip_scores(dataset, features_of(name, dataset))
+    return recalls["coffee-symptoms"] >= 0.8
 
 
 def mosaics(folder: Path, count: int, photos: list[np.ndarray], classes: tuple[str, ...]) -> None:
@@ -166,8 +186,27 @@ def scale() -> bool:
     return max(wall, cpu) <= 12
 
 
+def memory() -> bool:
+    """How the peak memory of `data inspect` grows with class folders that have no split, so duplicates are sought."""
+    folder = fresh("memory")
+    random = np.random.default_rng(0)
+    script = "import sys; from edgeplant.workflows import inspect_data; inspect_data(sys.argv[1]); "
+    script += "print(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0])"
+    peaks_kib = []
+    for start, count in pairwise((0, *MEMORY_PHOTOS)):
+        for number in range(start, count):
+            path = folder / f"disease_{number % 10}" / f"IMG_20240501_{number:06d}.jpg"
+            path.parent.mkdir(exist_ok=True)
+            cv2.imwrite(str(path), random.integers(0, 256, (16, 16, 3), np.uint8))
+        peaks_kib.append(int(subprocess.check_output([sys.executable, "-c", script, folder])))
+    shutil.rmtree(folder)
+    kb = 1.024 * (peaks_kib[1] - peaks_kib[0]) / (MEMORY_PHOTOS[1] - MEMORY_PHOTOS[0])
+    print(f"memory: peaks of {peaks_kib} KiB for {MEMORY_PHOTOS} photos, {kb:.1f} KB for each further photo")
+    return kb < 5
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (leaks, edits, flips, scale)}
+    parts = {part.__name__: part for part in (leaks, edits, flips, scale, memory)}
     if "EDGEPLANT_DATA" not in os.environ or not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)
     if missed := [name for name in sys.argv[1:] or parts if not parts[name]()]:

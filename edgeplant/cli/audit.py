@@ -21,7 +21,7 @@ from edgeplant.runtime.outputs import unused_path
 @json_option
 def audit(data: str, out: Path | None, no_label_check: bool, imgsz: int | None, as_json: bool, **flags: Any) -> None:
     """Find duplicates, leaks between splits and likely wrong labels."""
-    from edgeplant.pipeline.audit import EXCLUSIONS, PAGE
+    from edgeplant.report.audit import EXCLUSIONS, PAGE
 
     if out is None:
         out = unused_path(Path(f"audit-{Path(data).resolve().stem}"))  # an earlier list may have been edited
@@ -35,9 +35,9 @@ def audit(data: str, out: Path | None, no_label_check: bool, imgsz: int | None, 
     if found.labels.note:
         click.echo(found.labels.note)
     if found.labels.checked and not found.labels.reliable:
-        click.echo(f"The model agrees with only {found.labels.agreement:.0%} of labels, so its doubts exclude nothing.")
+        click.echo(f"The model agrees with only {found.labels.agreement:.0%} of labels, so it is often wrong itself.")
     if any(counts.values()):
-        click.echo(f"\nSee the photos in {out / PAGE}")
+        click.echo(f"\nSee the photos, and keep or drop them, in {out / PAGE}")
     else:
         click.echo(f"\nNothing found. The page is {out / PAGE}")
     if found.exclusions:

@@ -18,6 +18,13 @@ from edgeplant.store.text import read_lines
 
 FORMAT_VERSION = 1
 EXCLUDED = "excludes it"  # ends the reason for which a listed photo is skipped
+HEADER = (
+    f"# format_version: {FORMAT_VERSION}\n"
+    "# Photos to leave out, by their path from the dataset's root. Delete a line to keep its photo.\n"
+    "# The next audit knows from the lines at the end which photos you kept."
+)
+REVIEWED = "# reviewed:"
+_DIGESTS_IN_A_LINE = 8
 _VERSION = re.compile(r"#\s*format_version:\s*(\d{1,9})", re.IGNORECASE)
 # A name may itself hold a #, so it ends at the photo's extension.
 _LINE = re.compile(rf"""["']?(.+?(?:{"|".join(map(re.escape, PHOTO_SUFFIXES))}))["']?\s*(?:#(.*))?""", re.IGNORECASE)
@@ -29,15 +36,23 @@ def name_digest(name: str) -> str:
     return hashlib.sha256(normalize_name(name).encode(errors="surrogateescape")).hexdigest()[:12]
 
 
-def write_exclusions(path: Path, entries: Iterable[Skipped]) -> None:
-    lines = [
-        f"# format_version: {FORMAT_VERSION}",
-        "# Photos to leave out, by their path from the dataset's root. Delete a line to keep its photo.",
-    ]
-    for entry in entries:
-        name = f"./{entry.name}" if entry.name.startswith(("#", " ", "'", '"')) else entry.name
-        lines.append(f"{name}  # {' '.join(entry.reason.split())}")
+def write_exclusions(path: Path, entries: Iterable[Skipped], reviewed: Iterable[str] = ()) -> None:
+    """Write a list. `reviewed` are the digests of the names that were put to the user, who keeps those not listed."""
+    lines = [HEADER, *map(exclusion_line, entries)]
+    digests = sorted(reviewed)
+    for start in range(0, len(digests), _DIGESTS_IN_A_LINE):
+        lines.append(" ".join([REVIEWED, *digests[start : start + _DIGESTS_IN_A_LINE]]))
     write_atomic(path, "\n".join(lines) + "\n")
+
+
+def exclusion_line(entry: Skipped) -> str:
+    name = f"./{entry.name}" if entry.name.startswith(("#", " ", "'", '"')) else entry.name
+    return f"{name}  # {' '.join(entry.reason.split())}"
+
+
+def read_reviewed(path: Path) -> frozenset[str]:
+    lines = (line.lower() for _, line in read_lines(path))
+    return frozenset(digest for line in lines if line.startswith(REVIEWED) for digest in line[len(REVIEWED) :].split())
 
 
 def read_exclusions(path: Path) -> list[Skipped]:

@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 
 from edgeplant.data import checks
-from edgeplant.data.dataset import Dataset, Skipped
+from edgeplant.data.dataset import Dataset
 from edgeplant.data.duplicates import Duplicates, find_duplicates
-from edgeplant.data.exclusions import read_exclusions, write_exclusions
+from edgeplant.data.exclusions import name_digest, write_exclusions
 from edgeplant.data.groups import assign_groups, linked
 from edgeplant.data.load import load_dataset
 from edgeplant.data.splits import assign_splits
 from edgeplant.metrics.label_noise import LabelCheck, check_labels, items_of, pictures_of
-from edgeplant.report.audit import Audit, write_audit_page
+from edgeplant.pipeline.audit_choices import Decisions, choices_for, earlier_decisions
+from edgeplant.report.audit import EXCLUSIONS, FINDINGS, FORMAT_VERSION, PAGE, Audit, Status
+from edgeplant.report.audit_page import write_audit_page
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import write_document
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.writing import staged_folder
 
-FORMAT_VERSION = 1
-PAGE = "audit.html"
-FINDINGS = "audit.json"
-EXCLUSIONS = "exclude.txt"
 # The label check's default picture sizes, for whole photos and for the crops of boxes.
-PHOTO_SIDE = 128
-CROP_SIDE = 96
+PHOTO_SIDE = 168
+CROP_SIDE = 112
 
 FeatureExtractor = Callable[[Iterable[np.ndarray]], np.ndarray]  # BGR pictures -> (pictures, features)
 
@@ -40,6 +37,7 @@ def audit_dataset(recipe: Recipe, out: Path, *, label_check: bool, imgsz: int | 
     checks_labels = label_check and dataset.kind != "masks"
     if imgsz and not checks_labels:
         raise EdgeplantError("--imgsz is for the label check, which is off or does not apply to masks. Drop it.")
+    earlier = earlier_decisions(dataset.root, settings.exclude, out)
     with staged_folder(out, dataset.inputs) as folder:
         # Weights that cannot be had should stop the audit before the long work, not after.
         extract = None
@@ -57,11 +55,9 @@ def audit_dataset(recipe: Recipe, out: Path, *, label_check: bool, imgsz: int | 
             labels = _check_labels(dataset, duplicates, extract)
         else:
             labels = LabelCheck(note="Labels were not checked: --no-label-check was given.")
-        # The new list can take the place of the one that the recipe names.
-        already_excluded = read_exclusions(settings.exclude) if settings.exclude else []
-        audit = _collect_findings(dataset, duplicates, labels, already_excluded)
+        audit = _collect_findings(dataset, duplicates, labels, earlier)
 
-        write_exclusions(folder / EXCLUSIONS, audit.exclusions)
+        write_exclusions(folder / EXCLUSIONS, audit.exclusions, audit.reviewed)
         write_document(folder / FINDINGS, FORMAT_VERSION, audit.to_dict())
         write_audit_page(folder / PAGE, audit)
     return audit
@@ -86,14 +82,11 @@ def _check_labels(dataset: Dataset, duplicates: Duplicates, extract: FeatureExtr
     )
 
 
-def _collect_findings(
-    dataset: Dataset, duplicates: Duplicates, labels: LabelCheck, already_excluded: Sequence[Skipped]
-) -> Audit:
+def _collect_findings(dataset: Dataset, duplicates: Duplicates, labels: LabelCheck, earlier: Decisions) -> Audit:
     by_name = {sample.name: sample for sample in dataset.samples}  # these have their splits
     copies = tuple(checks.Together(tuple(by_name[sample.name] for sample in each)) for each in duplicates.sets)
-    exclusions: dict[str, Skipped] = {}
-    for entry in (*already_excluded, *duplicates.skipped, *checks.surplus_copies(copies), *_mislabelled(labels)):
-        exclusions.setdefault(entry.name, entry)
+    choices = choices_for(dataset, duplicates.skipped, copies, labels, earlier)
+    proposed = {name_digest(each.name) for each in choices if each.status is Status.DROPPED and each.is_finding}
     return Audit(
         dataset=dataset,
         duplicates=copies,
@@ -102,25 +95,6 @@ def _collect_findings(
         thin_classes=checks.thin_classes(dataset),
         similar_names=checks.similar_names(dataset.classes),
         labels=labels,
-        exclusions=tuple(exclusions.values()),
+        choices=choices,
+        reviewed=earlier.reviewed | proposed,
     )
-
-
-def _mislabelled(labels: LabelCheck) -> Iterator[Skipped]:
-    """Yield the train photos whose label, or most of whose boxes, a reliable model doubts.
-
-    Dropping from val or test what a model gets wrong would only raise the scores.
-    """
-    if not labels.reliable:
-        return
-    checked = Counter(item.sample for item in labels.checked)
-    doubted = Counter(suspect.item.sample for suspect in labels.suspects)
-    for suspect in labels.suspects:
-        sample = suspect.item.sample
-        if sample.split == "train" and doubted[sample] > checked[sample] / 2:
-            reason = f"labelled {_listed(suspect.item.labels)}, but looks like {_listed(suspect.suggested)}"
-            yield Skipped(sample.name, reason)
-
-
-def _listed(classes: Sequence[str]) -> str:
-    return ", ".join(classes) if classes else "no class"

@@ -11,19 +11,22 @@ import timm.data
 import torch
 
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.training.dino import MODEL
 from edgeplant.training.memory import map_batches
+from edgeplant.training.network import Normalise
 
-MODEL = "resnet18.a1_in1k"
-_BATCH_SIZE = 32
+_PATCH_SIDE = 14
+_BATCH_SIZE = 16
 
 
 def load_extractor(side: int, device: torch.device) -> Callable[[Iterable[np.ndarray]], np.ndarray]:
     """Return a function from BGR pictures of any size to (pictures, features) float32.
 
-    Every stage is pooled, not only the last: lesions differ in colour and texture, which the early stages hold.
+    The features are DINOv2's class token and its mean patch, at `side` pixels rounded to whole patches.
     """
+    side = _PATCH_SIDE * round(side / _PATCH_SIDE)
     try:
-        network = timm.create_model(MODEL, pretrained=True, features_only=True)
+        network = timm.create_model(MODEL, pretrained=True, img_size=side)
     except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
         raise EdgeplantError(
             f"The label check needs the pretrained weights of timm/{MODEL}, which could not be had "
@@ -31,17 +34,16 @@ def load_extractor(side: int, device: torch.device) -> Callable[[Iterable[np.nda
         ) from error
     network = network.eval().to(device)
     config = timm.data.resolve_model_data_config(network)
-    mean = 255 * torch.tensor(config["mean"], device=device)
-    std = 255 * torch.tensor(config["std"], device=device)
+    normalise = Normalise(config["mean"], config["std"]).to(device)
 
     @torch.inference_mode()
-    def features_of(batch: list[np.ndarray]) -> np.ndarray:
-        inputs = (torch.from_numpy(np.stack(batch).copy()).to(device) - mean) / std
-        stages = network(inputs.permute(0, 3, 1, 2))
-        return torch.cat([stage.mean(dim=(2, 3)) for stage in stages], dim=1).cpu().numpy()
+    def features(batch: list[np.ndarray]) -> np.ndarray:
+        tokens = network.forward_features(normalise(torch.from_numpy(np.stack(batch)).to(device)))
+        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1).cpu().numpy()
 
     def extract(pictures: Iterable[np.ndarray]) -> np.ndarray:
-        squares = (cv2.resize(picture, (side, side), interpolation=cv2.INTER_AREA)[..., ::-1] for picture in pictures)
-        return np.concatenate(list(map_batches(features_of, squares, _BATCH_SIZE)))
+        squares = (cv2.resize(picture, (side, side), interpolation=cv2.INTER_AREA) for picture in pictures)
+        inputs = (cv2.cvtColor(square, cv2.COLOR_BGR2RGB) for square in squares)
+        return np.concatenate(list(map_batches(features, inputs, _BATCH_SIZE)))
 
     return extract

@@ -7,8 +7,8 @@ from os import fspath
 from pathlib import Path
 from typing import Any
 
-from edgeplant.pipeline.audit import FINDINGS, audit_dataset
-from edgeplant.report.audit import Audit
+from edgeplant.pipeline.audit import audit_dataset
+from edgeplant.report.audit import FINDINGS, Audit
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.writing import overwriting
 from edgeplant.workflows._arguments import Location

@@ -1,5 +1,9 @@
+import base64
+import hashlib
+import html
 import json
 import os
+import re
 import shutil
 from unittest import mock
 
@@ -12,6 +16,7 @@ from edgeplant.cli.audit import audit as command
 from edgeplant.data.load import load_dataset
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.workflows._audit import audit
+from tests.support import servers
 from tests.support.pictures import save, texture
 
 RED, GREEN = (-60, -60, 60), (-60, 60, -60)
@@ -62,11 +67,12 @@ def test_audit_finds_each_fault_and_its_list_mends_the_dataset(photos, colour_fe
     }
     page = (tmp_path / "audit-leaves/audit.html").read_text()
     assert "&lt;b&gt;healthy" in page and "<b>healthy" not in page and "train/rust/cut.png" in page
-    assert page.count('src="data:image/jpeg') == 3 * 2 + 4
+    assert [each["image"] for each in found["suggestions"]] == ["train/rust/wrong.jpg"]
+    assert page.count('<img class="large"') == 4 + 1  # all that it drops but the damaged one, and the suggestion
 
     listed = tmp_path / "audit-leaves/exclude.txt"
     gone = {entry.name for entry in load_dataset(DataSettings(root=photos, exclude=listed)).skipped}
-    names = ("0.jpg", "1.jpg", "2 copy.jpg", "cut.png", "wrong.jpg")
+    names = ("0.jpg", "1.jpg", "2 copy.jpg", "cut.png")
     assert gone == {"train/<b>healthy/clash.jpg", *(f"train/rust/{name}" for name in names)}
 
     again = CliRunner().invoke(command, ["leaves", "--no-label-check", "--set", f"data.exclude={listed}"])
@@ -100,7 +106,8 @@ def test_boxes_are_judged_on_their_crops(tmp_path, colour_features):
     found = audit(root, tmp_path / "out")
     doubted = sorted((each.item.sample.path.stem, each.item.shape.xyxy[0]) for each in found.labels.suspects)
     assert doubted == [("0", 0), ("0", 96), ("1", 96)]
-    assert [entry.name for entry in found.exclusions] == ["train/images/0.jpg"]
+    assert sorted(entry.name for entry in found.suggestions) == ["train/images/0.jpg", "train/images/1.jpg"]
+    assert not found.exclusions
     assert [box.problem for box in found.bad_boxes] == ["reaches 24 px outside the photo"]
 
 
@@ -122,11 +129,63 @@ def test_the_output_may_not_lie_in_the_dataset(photos):
         audit(photos, photos / "audit", label_check=False)
 
 
-def test_the_page_stays_small_whatever_is_found(tmp_path):
-    for number in range(70 * 6):
-        save(tmp_path / f"data/rust/{number}.jpg", texture(number % 70, side=32))
-    assert len(audit(tmp_path / "data", tmp_path / "out", label_check=False).duplicates) == 70
-    assert (tmp_path / "out/audit.html").read_text().count("<img") == 60 * 4
+def test_every_photo_to_drop_is_shown_however_many_there_are(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgeplant.report.audit_page.MOST_EMBEDDED", 2)
+    for number in range(6):
+        save(tmp_path / f"soy/data/rust/{number}.jpg", texture(0, side=32))
+    assert len(audit(tmp_path / "soy/data", tmp_path / "out", label_check=False).exclusions) == 5
+    page = (tmp_path / "out/audit.html").read_text()
+    sources = re.findall('class="large" src="([^"]+)', page)
+    assert [source[:5] for source in sources] == ["data:"] * 2 + ["photo"] * 3
+    assert all((tmp_path / "out" / source).is_file() for source in sources[2:])
+    assert "<title>Audit of soy</title>" in page
+
+
+def names(entries):
+    return {entry.name for entry in entries}
+
+
+def test_a_later_audit_remembers_a_deleted_line_and_an_added_one(photos, tmp_path):
+    first = names(audit(photos, tmp_path / "first", label_check=False).exclusions)
+    listed = tmp_path / "first/exclude.txt"
+    listed.write_text(re.sub("(?m)^train/rust/0.jpg.*", "train/rust/9.jpg  # blurred", listed.read_text()))
+    (photos / "train/rust/2.jpg").unlink()  # so its copy is one no longer
+    expected = first - {"train/rust/0.jpg", "train/rust/2 copy.jpg"} | {"train/rust/9.jpg"}
+    for folder in ("second", "third"):
+        found = audit(photos, tmp_path / folder, label_check=False)
+        assert (names(found.exclusions), names(found.kept)) == (expected, {"train/rust/0.jpg"})
+
+
+# Uses the page as a reader would, and then writes what its link would save into the document.
+CLICKS = """<script>
+const choose = (name, value) => document.querySelector(`[aria-label="${name}"] input[value=${value}]`).click();
+document.documentElement.style.width = "390px";
+choose("train/rust/0.jpg", "keep");
+document.querySelector("#suggested button[data-all=drop]").click();
+const boxes = [...document.querySelectorAll("body > *, .choice")].map(each => each.getBoundingClientRect());
+const report = {
+  widest: Math.max(...boxes.map(box => box.right)),
+  picture: document.querySelector(".large").clientWidth,
+  name: document.getElementById("save").download,
+};
+document.body.dataset.report = JSON.stringify(report);
+document.body.dataset.saved = exclusionList();
+</script>"""
+
+
+def test_the_page_saves_the_choices_and_the_next_audit_keeps_to_them(photos, colour_features, tmp_path):
+    first = audit(photos, tmp_path / "out")
+    digest = base64.b64encode(hashlib.sha256(CLICKS[8:-9].encode()).digest()).decode()
+    page = (tmp_path / "out/audit.html").read_text().replace("script-src", f"script-src 'sha256-{digest}'")
+    (tmp_path / "used.html").write_text(page.replace("</body>", CLICKS))
+    document = servers.screenshot((tmp_path / "used.html").as_uri(), tmp_path / "page.png", "390,900")
+    report, saved = (html.unescape(re.search(f'data-{key}="([^"]*)"', document)[1]) for key in ("report", "saved"))
+    report = json.loads(report)
+    assert report["widest"] <= 390 and report["picture"] > 300 and report["name"] == "exclude.txt"
+    (tmp_path / "saved.txt").write_text(saved)
+    second = audit(photos, tmp_path / "again", {"data.exclude": tmp_path / "saved.txt"})
+    assert names(second.exclusions) == names(first.exclusions) - {"train/rust/0.jpg"} | {"train/rust/wrong.jpg"}
+    assert names(second.kept) == {"train/rust/0.jpg"}
 
 
 def test_plantdoc(real_data, tmp_path):
