@@ -42,6 +42,7 @@ def lines(separator, *header):
         ("labels.csv", lines(",", ("Filename", "Class")).encode("utf-16")),
         ("Mappe1.txt", lines("\t", ("Foto", "Krankheit")).encode("utf-16")),
         ("labels.txt", lines(" ")),
+        ("labels.csv", lines(",7,", ("image", "label")).replace("image,7", "image,box")),
         ("labels.txt", lines(": ")),
         ("labels.txt", lines("   ", ("image", "label"))),
         ("labels.txt", lines(",")),

@@ -79,6 +79,8 @@ def read_box_sheets(folder: Folder, sheets: Iterable[Sheet], settings: DataSetti
         if spelling is None or not keys.isdisjoint(_TURNED):
             continue
         names, orders = spelling
+        if names == ("box",) and not _holds_lists(sheet, "box"):  # it may be the box that a leaf was kept in
+            continue
         label = sheet.label_column(settings)
         if label is None and not settings.label_column and sheet.column(["name"]) != photo_column(folder, sheet):
             label = sheet.column(["name"])
@@ -94,6 +96,11 @@ def read_box_sheets(folder: Folder, sheets: Iterable[Sheet], settings: DataSetti
         for sheet, label, boxes in tables:
             reading.entries += _entries(sheet, label, boxes, order, fractions)
     return reading
+
+
+def _holds_lists(sheet: Sheet, name: str) -> bool:
+    index = sheet.column([name])
+    return index is not None and any(re.search(r"\d[\s,;]+\d", cells[index]) for _, cells in sheet.table.rows)
 
 
 def _boxes(folder: Folder, sheet: Sheet, names: Sequence[str], reading: Reading) -> list[_Box]:

@@ -37,9 +37,10 @@ SPLIT = ("split", "set", "subset", "dataset", "partition")
 ROW_NUMBERS = frozenset({"", "unnamed0", "index", "id", "no", "row"})
 # A table with one of these marks regions, so its labels are not those of whole photos.
 GEOMETRY = re.compile(
-    r"[xy](min|max|tl|br|[12]|cent(er|re))|cent(er|re)[xy]|c[xy]|top|b?box(es)?(string|[xy1])?|boundingbox(es)?"
+    r"[xy](min|max|tl|br|[12]|cent(er|re))|cent(er|re)[xy]|c[xy]|bbox(es|[xy])?|box1|boxes(string)?|boundingbox(es)?"
     r"|regionshapeattributes|encodedpixels|rle|polygons?|segmentation|points|geometry"
 )
+FIRST_GEOMETRY = re.compile("xmin|bbox|bboxx|regionshapeattributes")  # under the first rules
 # A table with no other columns describes its photos, and does not label them.
 FACTS = re.compile(
     r"(image|file|gps)?(lat(itude)?|lon(g|gitude)?|alt(itude)?|date|time|datetime|timestamp|width|height|size|bytes"

@@ -99,7 +99,7 @@ def _is_region(result: Result) -> bool:
 
 
 def _classes_in(result: Result) -> list[str]:
-    chosen = next((result["value"][name] for name in _CLASS_KEYS if result.get("value", {}).get(name)), [])
+    chosen: list[Any] = next((result["value"][name] for name in _CLASS_KEYS if result.get("value", {}).get(name)), [])
     return [class_name(each[-1] if isinstance(each, list) else each) for each in chosen]  # a taxonomy gives paths
 
 

@@ -57,9 +57,9 @@ class Sheet:
             is_labels=not all(name in known or columns.FACTS.fullmatch(name) for name in map(key, header)),
         )
 
-    @property
-    def marks_regions(self) -> bool:
-        return any(columns.GEOMETRY.fullmatch(key(name)) for name in self.table.header)
+    def marks_regions(self, settings: DataSettings) -> bool:
+        geometry = columns.FIRST_GEOMETRY if settings.has_first_rules else columns.GEOMETRY
+        return any(geometry.fullmatch(key(name)) for name in self.table.header)
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,9 @@ def _text_sheets(folder: Folder, files: Sequence[Path], settings: DataSettings, 
         table = read_table(file, _header_test(settings))
         if table is None:
             rows = read_rows(file, lambda cells: len(cells) > 1 and any(is_photo_name(folder, each) for each in cells))
-            if not rows:
-                rows = spaced_rows(folder, file, _header_test(settings))
-            table = _table_of(folder, file, rows, settings, reading)
+            table = _table_of(
+                folder, file, rows or spaced_rows(folder, file, _header_test(settings)), settings, reading
+            )
         if table is not None and _is_about_photos(folder, sheet := Sheet(file, table)):
             yield sheet
 

@@ -65,7 +65,7 @@ def read_label_sheets(folder: Folder, sheets: Iterable[Sheet], settings: DataSet
     has_flags = False
     for sheet in sheets:
         label = sheet.label_column(settings)
-        if sheet.marks_regions:
+        if sheet.marks_regions(settings):
             remedy = "Give its boxes the columns xmin, ymin, xmax and ymax, or export it as COCO"
             reading.unread.append(Unread(sheet.file, "a table of boxes or other regions", remedy))
         elif not settings.label_column and _holds_flags(folder, sheet, label):

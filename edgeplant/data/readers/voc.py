@@ -138,7 +138,7 @@ def _masked(root: Element, element: Element, file: Path, reading: Reading) -> Sh
     if path is None:
         raise ValueError(f"its mask {name!r} is not in the folder Masks")
     reading.other_images.add(path)
-    patch = read_photo(path).any(axis=2)
+    patch = read_photo(path).max(axis=2) > 0
     size_wh = stated_size(_text(root, "imagesize/ncols"), _text(root, "imagesize/nrows"))
     corner_xy = (0, 0) if patch.shape[::-1] == size_wh else (round(stated.xyxy[0]), round(stated.xyxy[1]))
     return painted(stated.label, patch, corner_xy, size_wh) or stated
