@@ -16,6 +16,7 @@ from edgeplant.runtime.errors import EdgeplantError, PhotoError, suggest
 from edgeplant.runtime.outputs import check_out, unused_path
 from edgeplant.runtime.overlay import caption, write_overlay
 from edgeplant.runtime.photos import placed_photos, read_header
+from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.progress import track
 from edgeplant.runtime.results import Result
 from edgeplant.store.run import read_run
@@ -87,16 +88,27 @@ def _explain(trained: TrainedModel, photo: np.ndarray, path: Path, place: Path, 
         text = f"for {label} {result.probabilities[class_id]:.0%}; it says {text}"
     place.parent.mkdir(parents=True, exist_ok=True)
     overlay = unused_path(place.with_suffix(""), ".jpg")
-    write_overlay(_tinted(photo, heat), result, overlay, text)
+    write_overlay(_tinted(photo, heat, trained.preprocess), result, overlay, text)
     return Explanation(result, label, heat, overlay)
 
 
-def _tinted(bgr: np.ndarray, heat: np.ndarray) -> np.ndarray:
+def _over_photo(heat: np.ndarray, preprocess: Preprocess, photo_wh: tuple[int, int]) -> np.ndarray:
+    """Move the input's heat map to where the input lies in the photo. What a crop left out has no heat."""
+    (window,) = preprocess.layout(photo_wh).windows
+    x, y = window.corner_xy
+    width, height = window.size_wh
+    left, top, right, bottom = window.xyxy
+    placed = np.zeros(photo_wh[::-1], heat.dtype)
+    placed[top:bottom, left:right] = cv2.resize(heat[y : y + height, x : x + width], (right - left, bottom - top))
+    return placed
+
+
+def _tinted(bgr: np.ndarray, heat: np.ndarray, preprocess: Preprocess) -> np.ndarray:
     """Blend the heat map's colours into the photo, which stays as it is where there is no heat."""
     height, width = bgr.shape[:2]
     scale = _OVERLAY_SIDE / max(height, width)
     size_wh = [max(1, round(side * scale)) for side in (width, height)]
     photo = cv2.resize(bgr, size_wh, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
-    heat = cv2.resize(heat, size_wh)
+    heat = _over_photo(heat, preprocess, (size_wh[0], size_wh[1]))
     colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_TURBO)
     return cv2.blendLinear(photo, colours, 1 - _MOST_TINT * heat, _MOST_TINT * heat)

@@ -11,12 +11,13 @@ from edgeplant.runtime.files import read_document, sha256_of, write_document
 from edgeplant.runtime.gate import Gate
 from edgeplant.runtime.migrations import upgrade_manifest
 from edgeplant.runtime.model_entry import ModelEntry
+from edgeplant.runtime.model_files import export_advice, is_model_file
 from edgeplant.runtime.products import Product, Products
 from edgeplant.runtime.provenance import ExportInfo
 from edgeplant.runtime.vote import Vote
 
 FORMAT_VERSION = 1  # of a bundle's files, unless a model needs a later manifest
-NEWEST_MANIFEST_VERSION = 3  # see ModelEntry.format_version
+NEWEST_MANIFEST_VERSION = 4  # see ModelEntry.format_version
 MANIFEST = "manifest.json"
 TRAINED_ON = "trained_on.json"
 
@@ -156,9 +157,11 @@ def _remedy_for(path: Path) -> str:
     """Say what a path that holds no manifest is instead, if that can be told."""
     if not path.exists():
         return "There is no such folder."
+    if path.is_file() and (path.parent / MANIFEST).is_file():
+        return f"Give its folder, {path.parent}."
+    if is_model_file(path):
+        return export_advice(path)
     if path.is_file():
-        if (path.parent / MANIFEST).is_file():
-            return f"Give its folder, {path.parent}."
         return "A bundle is a folder, and is named first."
     if (path / "best" / MANIFEST).is_file():
         return f"This study's winner is {path / 'best'}."

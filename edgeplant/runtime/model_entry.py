@@ -32,8 +32,12 @@ class ModelEntry:
     def format_version(self) -> int:
         """The oldest manifest format that can hold this entry.
 
-        Readers of version 1 feed every model uint8 NHWC, and those of version 2 would run bfloat16 as FP32.
+        Readers of version 1 feed every model uint8 NHWC, and those of version 2 would run bfloat16 as FP32. Before
+        version 4 there are no crops, no Pillow filters and no BGR.
         """
+        preprocess = self.preprocess
+        if preprocess.crops or preprocess.pillow_filter or preprocess.color != "rgb":
+            return 4
         if self.precision == "bf16":
             return 3
         return 1 if self.input_format == PIXELS else 2
@@ -47,6 +51,8 @@ class ModelEntry:
     def to_dict(self) -> dict[str, Any]:
         entry = asdict(self)
         size_wh = entry["preprocess"].pop("size_wh")
+        if self.format_version < 4:  # its readers refuse a key that they do not know
+            del entry["preprocess"]["crop_pct"], entry["preprocess"]["pillow_filter"]
         input_format = entry.pop("input_format")
         if not self.postprocess.nms_across_classes:  # a runtime that lacks the key refuses the bundle
             del entry["postprocess"]["nms_across_classes"]

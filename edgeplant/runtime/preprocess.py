@@ -71,8 +71,8 @@ class Preprocess:
     """How a frame becomes a model's inputs. Normalisation is part of the model's graph, not of this."""
 
     size_wh: tuple[int, int]
-    resize: str = "stretch"  # or `letterbox`, which keeps the shape and pads
-    color: str = "rgb"
+    resize: str = "stretch"  # `letterbox` keeps the shape and pads; `crop` keeps the shape and cuts the middle out
+    color: str = "rgb"  # or `bgr`: the order in which the model takes the channels
     antialias: bool = True
     tile_wh: tuple[int, int] | None = None  # in the photo's pixels
     tile_overlap: float = 0.2  # the least share of a tile's side that its neighbour also shows
@@ -80,20 +80,36 @@ class Preprocess:
     retinex: bool = False
     clahe: int = 0  # tiles on each side; 0 is off
     reduced_jpeg: bool = False  # a large JPEG file is decoded at 1/2, 1/4 or 1/8 scale
+    # These two repeat what timm and torchvision do, for a model that was trained with them.
+    crop_pct: float = 1.0  # the input's side as a share of the resized photo's
+    pillow_filter: str | None = None  # `bilinear` or `bicubic`: Pillow resizes, which is slower than OpenCV
 
     def __post_init__(self) -> None:
-        if self.resize not in ("stretch", "letterbox") or self.color != "rgb":
+        if self.resize not in ("stretch", "letterbox", "crop") or self.color not in ("rgb", "bgr"):
             raise ValueError(f"this release has no {self.resize!r} resize with {self.color!r} colour")
+        if self.pillow_filter not in (None, "bilinear", "bicubic"):
+            raise ValueError(f"this release has no {self.pillow_filter!r} filter")
+        if not 0 < self.crop_pct <= 1 or (self.crops and (self.tile_wh or self.resize == "letterbox")):
+            raise ValueError(f"a crop of {self.crop_pct} must be from 0 to 1, without tiles or padding")
         if self.tile_wh and not (min(self.tile_wh) > 0 and 0 < self.tile_overlap < 1):
             raise ValueError(f"tiles of {self.tile_wh} cannot overlap by {self.tile_overlap}")
         if self.clahe not in (0, 4, 8):
             raise ValueError(f"this release has no CLAHE with a grid of {self.clahe!r}")
+
+    @property
+    def crops(self) -> bool:
+        """Whether the input may leave out the photo's edges."""
+        return self.resize == "crop" or self.crop_pct < 1
 
     def __call__(self, bgr: np.ndarray, photo_wh: tuple[int, int] | None = None) -> np.ndarray:
         """Turn (height, width, 3) uint8 BGR of any size into (windows, height, width, 3) uint8 RGB of `size_wh`.
 
         `photo_wh` is the photo's own size, where `decode` has made `bgr` smaller than that.
         """
+        if self.crops:
+            resized_wh, (x, y) = _centre_crop(self, (bgr.shape[1], bgr.shape[0]))
+            width, height = self.size_wh
+            return self._resized(bgr, resized_wh)[None, y : y + height, x : x + width].copy()
         if self.resize == "stretch" and not self.tile_wh:
             return self._resized(bgr, self.size_wh)[None]
         if photo_wh is None:
@@ -115,7 +131,7 @@ class Preprocess:
         """Return by how much a JPEG of this size shrinks as it is decoded. Tiles are cut from a whole decode."""
         if not self.reduced_jpeg or self.tile_wh or min(photo_wh) < 2 * _MIN_DECODED_SIDE:
             return 1
-        width, height = self.layout(photo_wh).windows[0].size_wh
+        width, height = _centre_crop(self, photo_wh)[0] if self.crops else self.layout(photo_wh).windows[0].size_wh
         max_reduction = min(
             min(photo_wh) / _MIN_DECODED_SIDE, photo_wh[0] / width / _OVERSAMPLING, photo_wh[1] / height / _OVERSAMPLING
         )
@@ -137,29 +153,66 @@ class Preprocess:
         return _layout(self, photo_wh)
 
     def _resized(self, bgr: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
-        width, height = size_wh
-        # Bilinear alone skips pixels when it shrinks a side more than twofold, and an area filter is slow. Halving is
-        # fast and exact. Past fourfold, sampling at twice the size reads 16 pixels for each one made, at a fixed cost.
-        across, down = (bgr.shape[1] / width, bgr.shape[0] / height) if self.antialias else (1, 1)
-        if across > 4 or down > 4:
-            bgr = cv2.resize(bgr, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
-        elif across > 2 or down > 2:
-            fx = 0.5 if across > 2 else 1.0
-            fy = 0.5 if down > 2 else 1.0
-            bgr = cv2.resize(bgr, None, fx=fx, fy=fy, interpolation=cv2.INTER_LINEAR)
-        rgb = cv2.cvtColor(cv2.resize(bgr, size_wh, interpolation=cv2.INTER_LINEAR), cv2.COLOR_BGR2RGB)
+        if self.pillow_filter:
+            bgr = _resized_by_pillow(bgr, size_wh, self.pillow_filter)
+        else:
+            bgr = _resized_by_opencv(bgr, size_wh, self.antialias)
+        rgb = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
         if self.grey_world:
             rgb = illumination.grey_world(rgb)
         if self.retinex:
             rgb = illumination.retinex(rgb)
         if self.clahe:
             rgb = illumination.clahe(rgb, self.clahe)
-        return rgb
+        return cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR) if self.color == "bgr" else rgb
+
+
+def _resized_by_opencv(pixels: np.ndarray, size_wh: tuple[int, int], antialias: bool) -> np.ndarray:
+    width, height = size_wh
+    # Bilinear alone skips pixels when it shrinks a side more than twofold, and an area filter is slow. Halving is
+    # fast and exact. Past fourfold, sampling at twice the size reads 16 pixels for each one made, at a fixed cost.
+    across, down = (pixels.shape[1] / width, pixels.shape[0] / height) if antialias else (1, 1)
+    if across > 4 or down > 4:
+        pixels = cv2.resize(pixels, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
+    elif across > 2 or down > 2:
+        fx = 0.5 if across > 2 else 1.0
+        fy = 0.5 if down > 2 else 1.0
+        pixels = cv2.resize(pixels, None, fx=fx, fy=fy, interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(pixels, size_wh, interpolation=cv2.INTER_LINEAR)
+
+
+def _resized_by_pillow(pixels: np.ndarray, size_wh: tuple[int, int], name: str) -> np.ndarray:
+    from PIL import Image
+
+    return np.asarray(Image.fromarray(pixels).resize(size_wh, Image.Resampling[name.upper()]))
+
+
+def _centre_crop(preprocess: Preprocess, photo_wh: tuple[int, int]) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Return the size that a photo is resized to, and the input's corner in that. Both are rounded as torchvision's."""
+    width, height = (math.floor(side / preprocess.crop_pct) for side in preprocess.size_wh)
+    if preprocess.resize == "crop":
+        photo_width, photo_height = photo_wh
+        if photo_width * height > photo_height * width:
+            width = height * photo_width // photo_height
+        else:
+            height = width * photo_height // photo_width
+    corner_xy = round((width - preprocess.size_wh[0]) / 2), round((height - preprocess.size_wh[1]) / 2)
+    return (width, height), corner_xy
+
+
+def _cropped_window(preprocess: Preprocess, photo_wh: tuple[int, int]) -> Window:
+    resized_wh, corner_xy = _centre_crop(preprocess, photo_wh)
+    scale = np.divide(photo_wh, resized_wh)
+    left, top = map(math.floor, corner_xy * scale)
+    right, bottom = map(min, map(math.ceil, np.add(corner_xy, preprocess.size_wh) * scale), photo_wh)
+    return Window((left, top, right, bottom), (0, 0), preprocess.size_wh)
 
 
 @functools.lru_cache(maxsize=256)
 def _layout(preprocess: Preprocess, photo_wh: tuple[int, int]) -> Layout:
     input_wh = preprocess.size_wh
+    if preprocess.crops:
+        return Layout(input_wh, photo_wh, (_cropped_window(preprocess, photo_wh),))
     tile_wh = preprocess.tile_wh if preprocess.tile_wh else photo_wh
     width, height = map(min, tile_wh, photo_wh)
     lefts = _tile_starts(photo_wh[0], width, preprocess.tile_overlap)

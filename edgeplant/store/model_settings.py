@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PositiveFloat,
+    field_validator,
+    model_validator,
+)
 
 from edgeplant.runtime.engines.spec import Precision
 from edgeplant.runtime.engines.table import DEFAULT_ENGINE, ENGINES
@@ -41,6 +50,35 @@ def _parse_grid(value: Any) -> Any:
     if word.isdecimal():
         return int(word)
     return value
+
+
+def _parse_channels(value: Any) -> Any:
+    """Read a number for each channel, as in `0.485,0.456,0.406` or a list pasted from Python, or one for all three."""
+    if isinstance(value, str):
+        value = re.findall(r"[^\s,;()\[\]]+", value)
+    elif isinstance(value, int | float):
+        value = [value]
+    if not isinstance(value, list | tuple) or len(value) not in (1, 3):
+        raise ValueError("expected one number or three, with decimal points, as in 0.485,0.456,0.406")
+    return value if len(value) == 3 else [*value] * 3
+
+
+def _of_unit_pixels(channels: tuple[float, float, float]) -> tuple[float, float, float]:
+    if max(channels) > 1:
+        raise ValueError("it is for pixels from 0 to 1. If yours were from 0 to 255, divide both mean and std by 255")
+    return channels
+
+
+Resize = Annotated[Literal["stretch", "letterbox", "crop"], AnyCase]
+CropShare = Annotated[float, Field(ge=0.25, le=1)]
+Interpolation = Annotated[Literal["fast", "opencv", "bilinear", "bicubic"], AnyCase]
+Color = Annotated[Literal["rgb", "bgr"], AnyCase]
+Mean = Annotated[tuple[float, float, float], BeforeValidator(_parse_channels), AfterValidator(_of_unit_pixels)]
+Std = Annotated[
+    tuple[PositiveFloat, PositiveFloat, PositiveFloat],
+    BeforeValidator(_parse_channels),
+    AfterValidator(_of_unit_pixels),
+]
 
 
 def expand_engine_keywords(space: Any) -> Any:
@@ -90,6 +128,30 @@ class ModelSettings(Section):
     retinex: bool = False
     clahe: Annotated[Literal[0, 4, 8], BeforeValidator(_parse_grid)] = 0  # tiles on each side; 0 is off
     reduced_jpeg: bool = True  # a JPEG that is far larger than the input is decoded at a smaller scale
+    # How a classifier sees a photo. These follow from its file, if it starts from weights that another tool trained.
+    resize: Resize | None = None  # None: the task's own way
+    crop_pct: CropShare = 1.0  # the input's side as a share of the resized photo's
+    interpolation: Interpolation = "fast"  # or OpenCV's plain bilinear, or one of Pillow's two
+    color: Color = "rgb"
+    mean: Mean | None = None  # in the order of `color`; None: that of the backbone's pretraining
+    std: Std | None = None
+
+    @model_validator(mode="after")
+    def _pads_or_crops(self) -> ModelSettings:
+        if self.resize == "letterbox" and self.crop_pct < 1:
+            raise ValueError("letterbox keeps the whole photo, so crop_pct does not apply. Leave one out")
+        return self
+
+    @property
+    def framing(self) -> dict[str, Any]:
+        """How a photo is brought to the input's size and order of channels, as arguments of `Preprocess`."""
+        return {
+            "resize": self.resize or "stretch",
+            "crop_pct": self.crop_pct,
+            "antialias": self.interpolation != "opencv",
+            "pillow_filter": self.interpolation if self.interpolation in ("bilinear", "bicubic") else None,
+            "color": self.color,
+        }
 
     @property
     def light(self) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class Classifier(Network):
         self.frozen = False  # the whole backbone
         self.frozen_stages = 0
         config = self.backbone.pretrained_cfg
-        self.normalise = Normalise(config["mean"], config["std"])
+        self.normalise = Normalise(model.mean or config["mean"], model.std or config["std"])
         self.eval()
         with backbones.trying_out(model.name, model.imgsz) as blank:
             channels = self.features(blank).shape[1]

@@ -13,7 +13,7 @@ from edgeplant.data.dataset import Dataset, Sample
 from edgeplant.metrics.classification import best_thresholds, label_matrix, score_labels
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.decode.labels import thresholded
-from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.errors import EdgeplantError, require
 from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.products import Product, Products
 from edgeplant.runtime.results import Result
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from edgeplant.training.step import Loss, Targets
 
 UNTUNED_THRESHOLD = 0.5
+_INPUT = ("model.resize", "model.crop_pct", "model.interpolation", "model.color", "model.mean", "model.std")
 
 
 class Classify(Task):
@@ -40,7 +41,15 @@ class Classify(Task):
 
     name = "classify"
     metrics: tuple[str, ...] = ("accuracy", "macro_f1")
-    accepts: tuple[str, ...] = (*COMPRESSION, "train.freeze", "train.pool", "adapt.", "external.", "confidence.")
+    accepts: tuple[str, ...] = (
+        *COMPRESSION,
+        *_INPUT,
+        "train.freeze",
+        "train.pool",
+        "adapt.",
+        "external.",
+        "confidence.",
+    )
     calibratable = True
     has_logistic_mode = True
     draws_whole_photos = True
@@ -83,12 +92,14 @@ class Classify(Task):
         )
 
     def preprocess(self, model: ModelSettings) -> Preprocess:
-        return Preprocess(model.imgsz, reduced_jpeg=model.reduced_jpeg, **model.light)
+        return Preprocess(model.imgsz, reduced_jpeg=model.reduced_jpeg, **model.light, **model.framing)
 
     def network(self, model: ModelSettings, classes: int) -> Network:
         from edgeplant.tasks.classify.dinov2 import DinoClassifier
         from edgeplant.tasks.classify.network import Classifier
 
+        if model.name.startswith("yolo") and model.name.endswith("-cls"):
+            return require("edgeplant.tasks.classify.yolo").YoloClassifier(model, classes)
         if model.name in FOUNDATION_MODELS:
             return DinoClassifier(model, classes)
         return Classifier(model, classes)
