@@ -20,6 +20,7 @@ from edgeplant.cli.common import (
     print_table,
     reading_options,
 )
+from edgeplant.cli.importing import imported_options, teacher_options
 from edgeplant.cli.scores import print_bundle, print_confidence, print_evaluation, print_folds, print_run
 
 
@@ -27,6 +28,8 @@ from edgeplant.cli.scores import print_bundle, print_confidence, print_evaluatio
 @click.argument("data")
 @options.out_option("run, or an unfinished run to resume")
 @options.training_options
+@teacher_options
+@imported_options
 @options.external_test_option
 @options.external_map_option
 @click.option("--folds", type=click.IntRange(2, 100), help="Cross-validate on this many parts of train and val.")
@@ -40,12 +43,14 @@ def train(data: str, out: Path, folds: int | None, as_json: bool, **flags: Any) 
         print_run(workflows.train(data, out, overrides(flags)), out, as_json)
 
 
-@click.command(cls=Command, short_help="Make a quantized, scored bundle of a run.")
-@click.argument("run", metavar="RUN|CHECKPOINT.pt", type=PATH)
+@click.command(cls=Command, short_help="Make a quantized, scored bundle of a run or a file.")
+@click.argument("run", metavar="RUN|MODEL_FILE", type=PATH)
 @options.out_option("bundle")
 @options.export_options
 @options.device_option()
 @options.input_options
+@click.option("--model", "model__name", metavar="NAME", help="timm's name for the model, if it is a file of weights.")
+@imported_options
 @click.option("--data", metavar="DATA", help="Calibrate and score on this, instead of the run's own dataset.")
 @click.option("--target", "adapt__target", type=PATH, metavar="IMAGES", help="An adapted run's, if it has moved.")
 @reading_options
@@ -54,7 +59,10 @@ def train(data: str, out: Path, folds: int | None, as_json: bool, **flags: Any) 
 def export(
     context: click.Context, run: Path, out: Path, data: str | None, device: str | None, as_json: bool, **flags: Any
 ) -> None:
-    """Export a run or an Ultralytics checkpoint, by default INT8 on ONNX Runtime, and score it on val beside FP32."""
+    """Export a model, by default INT8 on ONNX Runtime, and score it on val beside FP32.
+
+    It is a run, or with --data, a timm classifier's weights, an Ultralytics checkpoint or an ONNX file.
+    """
     from edgeplant.runtime.manifest import MANIFEST
 
     manifest = workflows.export(run, out, overrides(flags), data, device)

@@ -22,6 +22,7 @@ from edgeplant.cli.common import (
     print_json,
     print_table,
 )
+from edgeplant.cli.importing import imported_options, teacher_options
 from edgeplant.cli.scores import print_confidence
 
 if TYPE_CHECKING:
@@ -69,6 +70,8 @@ if TYPE_CHECKING:
 )
 @click.option("--threads", "search__threads", type=options.COUNT, help="Engine threads, when timing.")
 @options.training_options
+@teacher_options
+@imported_options
 @options.export_options
 @data_options
 @json_option

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from edgeplant.compress.onnx_network import OnnxNetwork
 from edgeplant.runtime.decode import Outputs
 from edgeplant.runtime.engines import open_engine
 from edgeplant.runtime.engines.table import ONNX_ENGINE
@@ -23,8 +24,14 @@ ROWS_CHECKED = 90  # percent; among boxes that score alike, the last bit decides
 _MOST_CAUSE_CHARACTERS = 300
 
 
-def export_onnx(network: Network, path: Path, inputs: Sequence[np.ndarray]) -> float:
-    """Export for one input at a time, and return how far the outputs on `inputs` are from torch's, like TOLERANCE."""
+def export_onnx(network: Network, path: Path, inputs: Sequence[np.ndarray]) -> float | None:
+    """Export for one input at a time, and return how far the outputs on `inputs` are from torch's, like TOLERANCE.
+
+    A network that came as ONNX is written as it is, and has no such difference.
+    """
+    if isinstance(network, OnnxNetwork):
+        network.save(path)
+        return None
     dynamic_axes = {}
     if network.outputs_are_rows:
         dynamic_axes = {name: {0: "rows"} for name in network.output_names}
@@ -56,6 +63,8 @@ def export_onnx(network: Network, path: Path, inputs: Sequence[np.ndarray]) -> f
 
 def measure(network: Network, pixels: np.ndarray) -> dict[str, int]:
     """Count the `parameters` that inference uses, and its `flops` on one input: two for each multiply-add."""
+    if isinstance(network, OnnxNetwork):
+        return network.measure()
     exported = network.for_export().requires_grad_(False)
     # The counter does not know the CPU's fused attention, so attention takes the plain path.
     with FlopCounterMode(display=False) as counter, torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):

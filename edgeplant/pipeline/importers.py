@@ -1,24 +1,21 @@
-"""Models that other tools trained, read for export. A new kind of file is a function here, and a row of IMPORTERS."""
+"""An Ultralytics detector, read for export. The package `foreign` reads every other kind of model's file."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from edgeplant.data.dataset import Dataset
 from edgeplant.data.load import load_dataset
 from edgeplant.data.model_classes import in_model_classes
 from edgeplant.pipeline.export.device_target import SizeWH, shaped_like_camera
-from edgeplant.pipeline.export.settings import check_conversion
 from edgeplant.pipeline.model_io import TrainedModel, public_part
-from edgeplant.runtime.errors import EdgeplantError, missing_package
+from edgeplant.runtime.errors import missing_package
 from edgeplant.runtime.files import sha256_of
 from edgeplant.runtime.provenance import ExportInfo
 from edgeplant.runtime.trained_on import TrainedOn
-from edgeplant.store.recipe import Recipe, resolve_recipe
+from edgeplant.store.recipe import Recipe
 from edgeplant.tasks import network_task
 
 log = logging.getLogger("edgeplant")
@@ -35,18 +32,8 @@ class ImportedModel:
     dataset: Dataset
 
 
-# From the file, DATA, the overrides and the size of the device's camera.
-Importer = Callable[[Path, str | Path | None, Mapping[str, Any], SizeWH | None], ImportedModel]
-
-
-def import_ultralytics(
-    path: Path, data: str | Path | None, overrides: Mapping[str, Any], camera_wh: SizeWH | None
-) -> ImportedModel:
-    """Read a checkpoint that Ultralytics trained on DATA."""
-    if data is None:
-        raise EdgeplantError(f"Give --data with the dataset that {path} was trained on, to calibrate and score it.")
-    recipe = resolve_recipe(data, overrides)
-    check_conversion(recipe)
+def import_ultralytics(path: Path, recipe: Recipe, camera_wh: SizeWH | None) -> ImportedModel:
+    """Read a checkpoint that Ultralytics trained on the recipe's dataset."""
     try:
         from edgeplant.tasks.objects.published_yolo import read_checkpoint
         from edgeplant.tasks.objects.task import check_checkpoint_settings
@@ -81,16 +68,6 @@ def import_ultralytics(
         export_info=_export_info(path, recipe),
     )
     return ImportedModel(path, recipe, trained, dataset)
-
-
-IMPORTERS: dict[str, Importer] = {".pt": import_ultralytics}  # by the file's suffix
-
-
-def importer_for(path: Path) -> Importer | None:
-    """Return the importer that reads this file, or None if it is no checkpoint, as a run's folder is not."""
-    if path.is_dir():
-        return None
-    return IMPORTERS.get(path.suffix.lower())
 
 
 def _export_info(path: Path, recipe: Recipe) -> ExportInfo:

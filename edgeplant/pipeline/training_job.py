@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import shlex
 import statistics
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,13 +17,15 @@ from edgeplant.data.splits import assign_folds
 from edgeplant.pipeline.data import continuing, leak_warnings, other_inputs, read_for_training
 from edgeplant.pipeline.external import refuse_idle_map
 from edgeplant.pipeline.factory import pipeline_for
+from edgeplant.pipeline.foreign import with_runs_for_files
 from edgeplant.pipeline.protocols import Pipeline
 from edgeplant.runtime.files import write_document
 from edgeplant.runtime.outputs import check_out
 from edgeplant.store import run as runs
 from edgeplant.store.recipe import Recipe, resolve_recipe, with_stored_rules
-from edgeplant.store.run import Run
-from edgeplant.training.hardware import Hardware, choose_hardware
+from edgeplant.store.run import Run, SplitLists
+from edgeplant.tasks import Task, TwoStageTask
+from edgeplant.training.hardware import choose_hardware
 
 log = logging.getLogger("edgeplant")
 FOLDS_RECORD = "folds.json"
@@ -44,14 +47,16 @@ class CrossValidation:
 
 def train_model(data: str | Path, out: Path, overrides: Mapping[str, Any]) -> Run:
     """Train on DATA into `out`, or resume the unfinished run there."""
-    with _prepared(data, out, overrides, runs.RECORD) as (recipe, pipeline, hardware):
-        return pipeline.trainer.train(recipe, out.expanduser(), hardware).run
+    recipe, task, dataset = read_and_check(_recipe_for(data, out, overrides, runs.RECORD), out, runs.RECORD)
+    return train_on(recipe, task, dataset, out.expanduser())
 
 
 def train_folds(data: str | Path, out: Path, folds: int, overrides: Mapping[str, Any]) -> CrossValidation:
     """Train a run in `out` for each fold of train and val, or resume those there."""
+    recipe, task, dataset = read_and_check(_recipe_for(data, out, overrides, FOLDS_RECORD), out, FOLDS_RECORD)
+    hardware = choose_hardware(recipe.train)
     fold_runs = []
-    with _prepared(data, out, overrides, FOLDS_RECORD) as (recipe, pipeline, hardware):
+    with _prepared(recipe, task, dataset) as pipeline:
         dataset = pipeline.photos.dataset
         fold_of = assign_folds(dataset, folds, recipe.data)
         if not (out / FOLDS_RECORD).exists():
@@ -67,27 +72,68 @@ def train_folds(data: str | Path, out: Path, folds: int, overrides: Mapping[str,
     return result
 
 
-@contextmanager
-def _prepared(
-    data: str | Path, out: Path, overrides: Mapping[str, Any], marker: str
-) -> Iterator[tuple[Recipe, Pipeline, Hardware]]:
-    """Check all that can be refused, and then decode the photos. The file `marker` shows that `out` may be resumed."""
-    recipe = continuing(resolve_recipe(data, overrides))
-    given = Path(data).expanduser()
-    check_out(out, [given] if given.exists() else [], marker)
+def train_on(recipe: Recipe, task: Task | TwoStageTask, dataset: Dataset, out: Path) -> Run:
+    """Train on what `read_and_check` gave, or resume the unfinished run in `out`."""
+    with _prepared(recipe, task, dataset) as pipeline:
+        return pipeline.trainer.train(recipe, out, choose_hardware(recipe.train)).run
+
+
+def read_and_check(
+    recipe: Recipe, out: Path, marker: str, splits: SplitLists | None = None
+) -> tuple[Recipe, Task | TwoStageTask, Dataset]:
+    """Read the dataset, complete the recipe, and check all that can be refused before any photo is decoded.
+
+    The file `marker` shows that `out` may be resumed. Photos that `splits` names keep the split that it gives them.
+    """
+    choose_hardware(recipe.train)
+    recipe = continuing(with_runs_for_files(recipe))
     recipe = with_stored_rules(recipe, out.expanduser() / runs.RECIPE, out.expanduser() / "fold-1" / runs.RECIPE)
-    hardware = choose_hardware(recipe.train)
-    refuse_idle_map(recipe, overrides)
     task, dataset = read_for_training(recipe)
+    if splits is not None:
+        dataset = dataset.with_splits(splits)
     check_out(out, [*dataset.inputs, *other_inputs(recipe)], marker)
     recipe = recipe.with_defaults(task.defaults(recipe))
     task.check(recipe)
     for warning in leak_warnings(dataset, recipe):
         log.warning("%s", warning)
+    _warn_of_forgetting(recipe, dataset)
+    return recipe, task, dataset
+
+
+def _recipe_for(data: str | Path, out: Path, overrides: Mapping[str, Any], marker: str) -> Recipe:
+    recipe = resolve_recipe(data, overrides)
+    given = Path(data).expanduser()
+    check_out(out, [given] if given.exists() else [], marker)
+    refuse_idle_map(recipe, overrides)
+    return recipe
+
+
+def _warn_of_forgetting(recipe: Recipe, dataset: Dataset) -> None:
+    """Warn where a run is continued without most of its photos, which is seldom what is meant."""
+    start = recipe.train.init
+    if start is None or not runs.is_run(start) or recipe.train.limit:
+        return
+    earlier = set(runs.read_run(start).splits()["train"].values())
+    lacking = earlier - {sample.digest for sample in dataset.samples}
+    if 2 * len(lacking) > len(earlier):
+        log.warning(
+            "This training lacks %d of the %d photos that %s learned from. The model may forget them, and these %d val "
+            "photos will not show that. To learn from old and new together: edgeplant retrain %s --add DATA --out RUN",
+            len(lacking),
+            len(earlier),
+            start,
+            len(dataset.split("val")),
+            shlex.quote(str(start)),
+        )
+
+
+@contextmanager
+def _prepared(recipe: Recipe, task: Task | TwoStageTask, dataset: Dataset) -> Iterator[Pipeline]:
+    """Yield the task's pipeline, with the photos decoded."""
     with tempfile.TemporaryDirectory() as work:
         pipeline = pipeline_for(task, dataset, Path(work))
         pipeline.trainer.prepare(recipe)
-        yield recipe, pipeline, hardware
+        yield pipeline
 
 
 def _holding_out(fold: int, dataset: Dataset, fold_of: Mapping[str, int]) -> Dataset:

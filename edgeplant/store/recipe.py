@@ -19,6 +19,7 @@ from edgeplant.store.adapt_settings import AdaptSettings
 from edgeplant.store.confidence_settings import ConfidenceSettings
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.store.external_settings import ExternalSettings
+from edgeplant.store.imported_settings import ImportedSettings
 from edgeplant.store.lesion_settings import ClassifierSettings, SeveritySettings, VoteSettings
 from edgeplant.store.model_settings import ExportSettings, ModelSettings, TrainSettings
 from edgeplant.store.search_settings import SearchSettings
@@ -65,6 +66,7 @@ class Recipe(Section):
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
+    imported: ImportedSettings = ImportedSettings()
     severity: SeveritySettings = SeveritySettings()
     classifier: ClassifierSettings = ClassifierSettings()
     vote: VoteSettings = VoteSettings()

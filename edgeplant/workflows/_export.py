@@ -1,4 +1,4 @@
-"""`export`: a run or an Ultralytics checkpoint in, a verified bundle out."""
+"""`export`: a run or another tool's model in, a verified bundle out."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 from edgeplant.devices.device import Device, resolve_device
 from edgeplant.pipeline.export.job import export_model
 from edgeplant.runtime.manifest import MANIFEST, Manifest
+from edgeplant.runtime.model_files import is_model_file
 from edgeplant.store.recipe import refuse_other_keys
 from edgeplant.store.writing import overwriting
 from edgeplant.workflows._arguments import Location, run_folder
@@ -29,6 +30,7 @@ _KEYS = (
     "external.label_map",
     "confidence",
 )
+_KEYS_OF_FILE = ("model.name", "imported")
 
 
 def export(
@@ -40,16 +42,19 @@ def export(
     *,
     overwrite: bool = False,
 ) -> Manifest:
-    """Export a run or an Ultralytics `.pt` file, calibrate it on train and score it on val.
+    """Export a run, or the file of a timm, Ultralytics or ONNX model, calibrate it on train and score it on val.
 
-    `data` replaces a run's own dataset, and a checkpoint needs it. `device` decides the engine, the calibration
-    preset and, by its camera, the shape of a padded input. If it has an address, it checks the bundle's answers. The
-    bundle is written even if it lost more than `export.max_drop`: see the manifest's `gate["passed"]`.
+    A file needs `data`, and is described by the keys `model.name`, `model.imgsz` and `imported`.
+
+    `data` replaces a run's own dataset. `device` decides the engine, the calibration preset and, by its camera, the
+    shape of a padded input. If it has an address, it checks the bundle's answers. The bundle is written even if it
+    lost more than `export.max_drop`: see the manifest's `gate["passed"]`.
     """
-    refuse_other_keys(overrides, "export", _KEYS)
+    source = run_folder(run)
+    refuse_other_keys(overrides, "export", (*_KEYS, *_KEYS_OF_FILE) if is_model_file(source) else _KEYS)
     with overwriting(out, overwrite, MANIFEST):
         return export_model(
-            source=run_folder(run),
+            source=source,
             out=Path(out).expanduser(),
             overrides=overrides or {},
             data=None if data is None else fspath(data),

@@ -10,6 +10,7 @@ from typing import Any
 
 from edgeplant.pipeline.data import continuing
 from edgeplant.pipeline.external import refuse_idle_map
+from edgeplant.pipeline.foreign import with_runs_for_files
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.study import RECORD, Study
 from edgeplant.store.writing import overwriting
@@ -34,7 +35,7 @@ def search(
     if started is None:
         started = time.monotonic()
     overrides = with_run_folders(overrides)
-    recipe = continuing(resolve_recipe(fspath(data), overrides))
+    recipe = continuing(with_runs_for_files(resolve_recipe(fspath(data), overrides)))
     refuse_idle_map(recipe, overrides)
     with overwriting(out, overwrite, RECORD):
         return run_study(recipe, Path(data).expanduser(), Path(out), overrides, started)

@@ -15,9 +15,10 @@ from edgeplant.devices.link import Link, link_to
 from edgeplant.pipeline.export.device_target import DeviceTarget
 from edgeplant.pipeline.export.plans import ExportPlan, plan_imported_export, plan_run_export
 from edgeplant.pipeline.export.staged import StagedBundle
-from edgeplant.pipeline.importers import importer_for
+from edgeplant.pipeline.foreign.exporting import import_model
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.manifest import Manifest, read_manifest
+from edgeplant.runtime.model_files import is_model_file
 from edgeplant.runtime.outputs import check_out
 from edgeplant.runtime.provenance import OnDeviceCheck
 from edgeplant.store.recipe import Recipe
@@ -32,9 +33,9 @@ _DEVICE_CHECK_S = 1.0
 def export_model(
     source: Path, out: Path, overrides: Mapping[str, Any], data: str | Path | None, device: Device | None
 ) -> Manifest:
-    """Export a run, or a checkpoint that an importer reads, into the bundle `out`."""
+    """Export a run, or a model's file, into the bundle `out`."""
     check_out(out, [source])
-    importer = importer_for(source)
+    is_imported = is_model_file(source)
     link = None
     camera_wh = None
     with ExitStack() as stack:
@@ -44,10 +45,10 @@ def export_model(
             if "model.imgsz" not in map(normal_key, overrides):
                 camera_wh = device.camera
             target = DeviceTarget.of(device, link)
-            overrides = target.export_overrides(Recipe() if importer else read_run(source).recipe, overrides)
+            overrides = target.export_overrides(Recipe() if is_imported else read_run(source).recipe, overrides)
         work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        if importer:
-            plan = plan_imported_export(importer(source, data, overrides, camera_wh), work)
+        if is_imported:
+            plan = plan_imported_export(import_model(source, data, overrides, camera_wh), overrides, work)
         else:
             plan = plan_run_export(read_run(source), data, overrides, camera_wh, work)
         _carry_out(plan, out, link)

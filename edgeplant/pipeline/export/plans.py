@@ -70,19 +70,23 @@ def plan_run_export(
     return ExportPlan([run.folder, *photos.dataset.inputs, *other_inputs(without_training)], stage)
 
 
-def plan_imported_export(model: ImportedModel, work: Path) -> ExportPlan:
+def plan_imported_export(model: ImportedModel, overrides: Mapping[str, Any], work: Path) -> ExportPlan:
     """Plan the export of a model that another tool trained, with the scratch folder `work`."""
     task = network_task(model.trained.task)
     recipe = model.recipe
     dataset = model.dataset
     assert model.trained.trained_on is not None
+    one_label = Product.ONE_LABEL in model.trained.postprocess.produces
+    check_confidence(recipe, one_label, adapted=False, overrides=overrides)
+    field_val = read_external(recipe.external, "val", task, dataset.classes) if one_label else None
     warn_of_leak(dataset.split("val"), model.trained.trained_on.digests, "val photos")
-    for warning in task.warnings(dataset, task.preprocess(recipe.model)):
+    for warning in task.warnings(dataset, model.trained.preprocess):
         log.warning("%s", warning)
 
     def stage(folder: Path) -> StagedBundle:
         prepared = decode_photos(task, dataset, recipe, [model.trained.preprocess], train_photos_needed(recipe))
-        return BundleBuilder(model.trained, prepared, work / ONNX_FILE).build(recipe.export, folder)
+        bundle = BundleBuilder(model.trained, prepared, work / ONNX_FILE).build(recipe.export, folder)
+        return fit_confidence(bundle, recipe.confidence, prepared.dataset, field_val)
 
     return ExportPlan([model.file, *dataset.inputs], stage)
 

@@ -49,7 +49,7 @@ def decode(post: Postprocess, outputs: Outputs, classes: int, input_wh: tuple[in
     order = np.argsort(-place_scores[class_id, which_place], kind="stable")[:MAX_CANDIDATES]
     class_id, which_place = class_id[order], which_place[order]
     confidence = place_scores[class_id, which_place]
-    xyxy = _boxes(sides[:, places], _grid(input_wh, post.strides)[places])[which_place]
+    xyxy = _boxes(sides[:, places], grid_cells(input_wh, post.strides)[places])[which_place]
 
     kept = _suppress(xyxy, confidence, class_id, post.nms_iou)
     xyxy = window.clip(window.to_photo(xyxy[kept]))
@@ -64,7 +64,7 @@ def decode(post: Postprocess, outputs: Outputs, classes: int, input_wh: tuple[in
 
 
 @functools.lru_cache(maxsize=16)
-def _grid(input_wh: tuple[int, int], strides: tuple[int, ...]) -> np.ndarray:
+def grid_cells(input_wh: tuple[int, int], strides: tuple[int, ...]) -> np.ndarray:
     """The cells, (places, 3): each one's centre as x and y, and its side, all in the input's pixels."""
     levels = []
     for stride in strides:

@@ -164,7 +164,7 @@ def _coco_weights(name: str) -> dict[str, Tensor]:
             vendor.downloads.safe_download(f"{RELEASE}/{name}.pt", path, unzip=False, min_bytes=1e5, progress=False)
         except OSError as error:
             raise WeightsUnavailableError(name, f"github.com (or save the file as {path})", error) from error
-    yolo, _ = _unpickle(path)
+    yolo, _ = unpickle(path)
     return {f"yolo.{key}": weight for key, weight in yolo.state_dict().items()}
 
 
@@ -217,7 +217,7 @@ def _depth_and_width(definition: dict[str, Any]) -> tuple[float, float]:
 
 def read_checkpoint(path: Path) -> Checkpoint:
     """Read a `.pt` file of a detect or segment model, without running anything in it."""
-    yolo, settings = _unpickle(path)
+    yolo, settings = unpickle(path)
     kind = type(yolo.model[-1])
     if kind not in _TASK_OF_HEAD:
         raise EdgeplantError(f"{path} has a {kind.__name__} head. Only detect and segment checkpoints can be exported.")
@@ -231,7 +231,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(yolo, name, _TASK_OF_HEAD[kind], classes, size_wh=(side, side))
 
 
-def _unpickle(path: Path) -> tuple[Any, dict[str, Any]]:
+def unpickle(path: Path) -> tuple[Any, dict[str, Any]]:
     """A checkpoint's model and training settings. Only tensors and known layers are made, and nothing in it is run."""
     try:
         # Ultralytics drops quotes from a path and renames some files, so it is handed a plain name of ours.
