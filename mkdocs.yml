@@ -33,6 +33,7 @@ nav:
       - Segmentation: segmentation.md
       - Lesion vote: lesion-vote.md
       - Export: export.md
+      - Your own model: importing.md
       - Running: running.md
       - Python: python.md
       - Compression: compression.md
@@ -41,6 +42,7 @@ nav:
   - In the field:
       - Adaptation: adaptation.md
       - Confidence: confidence.md
+      - Improving a model: improving.md
       - Devices: devices.md
       - Device setup: device-setup.md
       - Testing a device: selftest.md

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from edgeplant import __version__
-from edgeplant.cli import adapting, data, devices, field, models, running, studies
+from edgeplant.cli import adapting, data, devices, field, improving, models, running, studies
 
 
 class _InOrder(click.Group):
@@ -25,6 +25,8 @@ class _InOrder(click.Group):
         running.compose,
         models.evaluate,
         models.compare,
+        improving.suggest,
+        improving.retrain,
         adapting.adapt,
         adapting.explain,
         running.profile,

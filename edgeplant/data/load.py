@@ -9,6 +9,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from edgeplant.data.added import with_added
 from edgeplant.data.dataset import BACKGROUND, Dataset, Kind, Sample, Skipped
 from edgeplant.data.exclusions import apply_exclusions
 from edgeplant.data.label_map import apply_label_map, load_label_map, relabelled
@@ -23,6 +24,7 @@ from edgeplant.data.unread import describe
 from edgeplant.runtime.errors import EdgeplantError, PhotoError
 from edgeplant.runtime.progress import track
 from edgeplant.store.data_settings import DataSettings
+from edgeplant.store.suggestions import is_checked_on_page
 
 MAX_UNLABELLED = 0.05  # above this share of photos with no annotation, the user must say what they are
 # A photo that a single-label table leaves out can mean nothing else, unless the table is a stray one.
@@ -53,7 +55,19 @@ def load_dataset(settings: DataSettings, *, make_split: bool = True) -> Dataset:
     if not dataset.multi_label:  # a class is there only through its photos
         left = {sample.labels[0] for sample in dataset.samples}
         dataset = replace(dataset, classes=tuple(name for name in dataset.classes if name in left))
-    return assign_splits(dataset, settings) if make_split else dataset
+    if make_split or settings.added:
+        dataset = assign_splits(dataset, settings)
+    for number, added in enumerate(settings.added, start=1):
+        already_logged = len(dataset.skipped)
+        dataset = with_added(dataset, _load_added(added), prefix=f"added-{number}/")
+        log_skipped(dataset.skipped[already_logged:])
+    return dataset
+
+
+def _load_added(settings: DataSettings) -> Dataset:
+    if settings.root is not None and not settings.root.exists():
+        raise EdgeplantError(f"The added dataset {settings.root} is gone. Put it back, or correct data.added.")
+    return load_dataset(settings, make_split=False)
 
 
 def log_skipped(skipped: Iterable[Skipped]) -> None:
@@ -71,6 +85,8 @@ def log_skipped(skipped: Iterable[Skipped]) -> None:
 
 
 def _read(given: Path, settings: DataSettings) -> Dataset:
+    if settings.unlabelled is None and is_checked_on_page(given):
+        settings = settings.model_copy(update={"unlabelled": "skip"})
     parts = read_parts(given, settings)
     readings = [reading for part in parts for reading in part.readings.values()]
     kind = _common_kind(given, readings)

@@ -119,6 +119,8 @@ def _identify_text(folder: Folder, file: Path) -> Unread | None:
         return Unread(file, "an empty file, as a failed export leaves", "Export the labels again", is_labels)
     if re.search(r"(?m)^(# )?format_version:", head):
         return None  # one of our own exclusion lists, recipes or label maps
+    if re.match(r'\{\s*"format_version":', head):
+        return None  # one of our own records, as `suggest` writes beside its photos
     if suffix == ".txt" and has_rows(file):
         return Unread(file, "YOLO labels that match no photo's name", "Name each file as its photo is named")
     if names_photos(folder, head):

@@ -25,7 +25,8 @@ _EXCLUDED_KEY = "excluded"  # beside the settings: the digests of the names that
 def reading_settings(run: Run) -> dict[str, Any]:
     """Return how a run read its dataset, with no path that leads out of it and no photo's name. Bundles keep this."""
     data = run.recipe.data
-    settings = data.model_dump(mode="json", exclude={"root", "split", "group_by", "exclude"}, exclude_none=True)
+    left_out = {"root", "split", "group_by", "exclude", "added"}
+    settings = data.model_dump(mode="json", exclude=left_out, exclude_none=True)
     if any(source.is_outside for source in data.sources or ()):
         del settings["sources"]
     if isinstance(data.label_map, str):

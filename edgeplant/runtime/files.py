@@ -57,6 +57,11 @@ def _escape_formula(cell: object) -> object:
     return cell
 
 
+def unescaped(cell: str) -> str:
+    """Take off the apostrophe by which `write_csv` keeps text from being run as a formula."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+
+
 def write_document(path: Path, version: int, document: dict[str, Any]) -> None:
     """Write a JSON object that starts with its format version."""
     write_atomic(path, json.dumps({"format_version": version, **document}, indent=2, allow_nan=False) + "\n")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -75,6 +75,10 @@ def _as_source(value: Any) -> Any:
     return {"path": str(value)} if isinstance(value, str | int) else value
 
 
+def _as_dataset(value: Any) -> Any:
+    return {"root": value} if isinstance(value, str | int | Path) else value
+
+
 class DataSettings(Section):
     """Where a dataset is, how to read it, and how to split it."""
 
@@ -98,6 +102,8 @@ class DataSettings(Section):
     # A file, a shipped map's name, or the map itself.
     label_map: Annotated[str | dict[str, str | None] | None, FileOrName] = None
     exclude: FilePath | None = None  # an exclusion list, as `data audit` writes it
+    # Further datasets, as `retrain` adds them, whose photos all go to train. A bare path stands for `root`.
+    added: list[Annotated[DataSettings, BeforeValidator(_as_dataset)]] = Field(default_factory=list)
     # The edition of the rules by which files are read. A stored run keeps its own, and so its classes and its task.
     rules: int = Field(default=RULES, ge=1, le=RULES)
 

@@ -32,7 +32,9 @@ if TYPE_CHECKING:
     from edgeplant.workflows._inspect import inspect_data as inspect_data
     from edgeplant.workflows._predict import predict as predict
     from edgeplant.workflows._profile import profile as profile
+    from edgeplant.workflows._retrain import retrain as retrain
     from edgeplant.workflows._search import search as search
+    from edgeplant.workflows._suggest import suggest as suggest
     from edgeplant.workflows._sweep import sweep as sweep
     from edgeplant.workflows._train import cross_validate as cross_validate
     from edgeplant.workflows._train import train as train
@@ -56,9 +58,11 @@ _MODULE_OF = {
     "list_devices": "_devices",
     "predict": "_predict",
     "profile": "_profile",
+    "retrain": "_retrain",
     "roll_back": "_deploy",
     "search": "_search",
     "selftest": "_devices",
+    "suggest": "_suggest",
     "sweep": "_sweep",
     "train": "_train",
 }

@@ -21,6 +21,7 @@ from edgeplant.data.readers.sheets import (
     workbook_sheets,
 )
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.files import unescaped
 from edgeplant.store.data_settings import DataSettings
 from edgeplant.store.text import read_table
 
@@ -104,7 +105,8 @@ def _read_labels(folder: Folder, sheet: Sheet, label: int, names_in: dict[str, l
     entries = []
     for row in photo_rows(folder, sheet, reading):
         with blaming(f"{sheet}, line {row.line}"):
-            names = [class_name(name) for name in names_in[row.cells[label]] if normalize_name(name) not in _NO_LABEL]
+            listed = map(unescaped, names_in[row.cells[label]])
+            names = [class_name(name) for name in listed if normalize_name(name) not in _NO_LABEL]
         if len(names) > 1:
             reading.multi_label = True
         if names:
@@ -160,7 +162,7 @@ def _class_columns(folder: Folder, sheet: Sheet) -> dict[int, str]:
             continue
         marks = {cells[index] for _, cells in table.rows} - {""}
         if any(_flag(mark) is not None for mark in marks) or (ticks and not marks):
-            classes[index] = tidy(name)
+            classes[index] = tidy(unescaped(name))
     return classes
 
 
