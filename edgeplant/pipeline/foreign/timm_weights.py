@@ -94,7 +94,7 @@ def _settings_of(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _classes_of(config: Mapping[str, Any], count: int) -> tuple[str, ...] | None:
-    names = config.get("label_names") or config.get("id2label") or config.get("labels") or ()
+    names: Any = config.get("label_names") or config.get("id2label") or config.get("labels") or []
     if isinstance(names, Mapping):
         names = [names.get(str(index)) for index in range(count)]
     if len(names) != count or None in names or names[0] == "LABEL_0":
