@@ -14,6 +14,7 @@ from edgeplant.compress.converters import onnxruntime as onnxruntime_converter
 from edgeplant.compress.converters import tensorrt_fusions
 from edgeplant.compress.converters.onnx_layers import load_unshared
 from edgeplant.compress.presets import Calibration
+from edgeplant.compress.ptq.graph import standard_opset
 from edgeplant.compress.source import ExportSource
 from edgeplant.runtime.engines.table import TENSORRT_FP16_GRAPH
 
@@ -63,7 +64,8 @@ def quantize(
     tensorrt_fusions.fuse_residual_additions(model.graph)
     tensorrt_fusions.share_concat_scales(model.graph)
     onnx.save(model, target)
-    model = onnx.version_converter.convert_version(model, _FP16_QDQ_OPSET)
+    if standard_opset(model).version < _FP16_QDQ_OPSET:
+        model = onnx.version_converter.convert_version(model, _FP16_QDQ_OPSET)
     onnx.save(_in_fp16(model), target.with_name(TENSORRT_FP16_GRAPH))
 
 

@@ -24,6 +24,10 @@ class Graph:
         self.pinned = {output.name for output in model.graph.output} | set(_read_by_subgraphs(self.nodes))
         self._wire()
 
+    @property
+    def opset(self) -> int:
+        return standard_opset(self._model).version
+
     def only_consumer(self, tensor: str) -> Node | None:
         consumers = self.consumers[tensor]
         if len(consumers) != 1 or tensor in self.pinned:
@@ -84,6 +88,10 @@ class Graph:
         for node in self.nodes:
             for tensor in node.input:
                 self.consumers[tensor].append(node)
+
+
+def standard_opset(model: onnx.ModelProto) -> onnx.OperatorSetIdProto:
+    return next(opset for opset in model.opset_import if opset.domain in ("", "ai.onnx"))
 
 
 def make_node(op_type: str, inputs: Sequence[str], output: str, name: str | None = None, **attributes: Any) -> Node:

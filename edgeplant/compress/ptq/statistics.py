@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ from edgeplant.compress.ptq.graph import Graph, make_node
 from edgeplant.runtime.machine import default_threads
 
 _LOG_ERRORS_ONLY = 3
+_AXES_AS_INPUT_OPSET = 18  # which other tools' files may have
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,15 @@ def channel_ranges(
         else:
             source, axes = f"{tensor}/rows", [0]
             nodes.append(make_node("Flatten", [tensor], source, axis=-1))
-        nodes.append(make_node("ReduceMin", [source], f"{tensor}/low", axes=axes, keepdims=axis != 1))
-        nodes.append(make_node("ReduceMax", [source], f"{tensor}/high", axes=axes, keepdims=axis != 1))
+        operands = [source]
+        attributes: dict[str, Any] = {"keepdims": axis != 1}
+        if graph.opset >= _AXES_AS_INPUT_OPSET:
+            operands.append(f"{tensor}/axes")
+            nodes.append(make_node("Constant", [], operands[-1], value_ints=axes))
+        else:
+            attributes["axes"] = axes
+        nodes.append(make_node("ReduceMin", operands, f"{tensor}/low", **attributes))
+        nodes.append(make_node("ReduceMax", operands, f"{tensor}/high", **attributes))
     outputs = [f"{tensor}/{end}" for tensor in channel_axes for end in ("low", "high")]
     lows = dict.fromkeys(channel_axes, np.zeros(1, np.float32))
     highs = dict(lows)

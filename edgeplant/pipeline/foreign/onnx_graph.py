@@ -15,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper, shape_inference, version_con
 
 from edgeplant.compress.onnx_export import OPSET
 from edgeplant.compress.onnx_network import open_session, shapes_of
+from edgeplant.compress.ptq.graph import standard_opset
 
 _OLDEST_OPSET = 13  # that has a weight scale for each channel
 
@@ -58,7 +59,7 @@ def simplified(model: onnx.ModelProto, input_shape: Sequence[int]) -> onnx.Model
     model.graph.input.append(fixed)
     del model.graph.value_info[:]
     model.ir_version = max(model.ir_version, 7)  # before version 4, weights had to be inputs too
-    if _standard_opset(model).version < _OLDEST_OPSET:
+    if standard_opset(model).version < _OLDEST_OPSET:
         model = version_converter.convert_version(model, OPSET)
     for output in model.graph.output:
         output.type.tensor_type.ClearField("shape")
@@ -66,7 +67,7 @@ def simplified(model: onnx.ModelProto, input_shape: Sequence[int]) -> onnx.Model
         folded_file = Path(folder, "folded.onnx")
         open_session(model, folded_file)
         model = onnx.load(folded_file)
-    opset = _standard_opset(model).version
+    opset = standard_opset(model).version
     del model.opset_import[:]
     model.opset_import.append(helper.make_opsetid("", opset))
     for index, node in enumerate(model.graph.node):
@@ -108,7 +109,3 @@ def taking_pixels(model: onnx.ModelProto, mean: Sequence[float], std: Sequence[f
     graph.initializer.extend(head.constants)
     graph.input.append(helper.make_tensor_value_info("pixels", TensorProto.UINT8, [1, height, width, 3]))
     return copy
-
-
-def _standard_opset(model: onnx.ModelProto) -> onnx.OperatorSetIdProto:
-    return next(opset for opset in model.opset_import if opset.domain in ("", "ai.onnx"))
