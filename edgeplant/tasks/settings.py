@@ -9,7 +9,7 @@ from edgeplant.store.recipe import Recipe
 from edgeplant.tasks.base import BaseTask
 from edgeplant.tasks.registry import TASKS, get_task
 
-# Here and in a task's `accepts`, an entry stands for every key that starts with it.
+# Here and in a task's `accepts`, an entry is a whole key, or the start of several if it ends in a dot or `_`.
 COMPRESSION = ("model.prune", "train.teacher", "train.distill", "train.temperature", "train.qat")
 SCALING = ("model.width", "model.depth")
 TILING = ("model.tile", "model.tile_overlap")
@@ -18,7 +18,7 @@ TILING = ("model.tile", "model.tile_overlap")
 def foreign_keys(task: BaseTask) -> list[str]:
     """The recipe keys that some other task accepts, and this one does not."""
     specific = tuple(start for name in TASKS for start in get_task(name).accepts)
-    return [key for key in Recipe().flat() if key.startswith(specific) and not key.startswith(task.accepts)]
+    return [key for key in Recipe().flat() if _is_among(key, specific) and not _is_among(key, task.accepts)]
 
 
 def refuse_foreign_keys(recipe: Recipe, task: BaseTask, subject: str) -> None:
@@ -33,8 +33,12 @@ def refuse_logistic_mode(recipe: Recipe, task: BaseTask, subject: str) -> None:
 
 
 def refuse_keys(recipe: Recipe, keys: Sequence[str], subject: str) -> None:
-    """Refuse any setting that starts like one of these keys, and is not at its default."""
+    """Refuse any setting that is among these keys, and is not at its default."""
     values = recipe.flat()
     for key, default in Recipe().flat().items():
-        if key.startswith(tuple(keys)) and values[key] != default:
+        if _is_among(key, keys) and values[key] != default:
             raise EdgeplantError(f"{key} does not apply to {subject}. Leave it out.")
+
+
+def _is_among(key: str, entries: Sequence[str]) -> bool:
+    return any(key.startswith(entry) if entry.endswith((".", "_")) else key == entry for entry in entries)

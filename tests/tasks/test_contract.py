@@ -34,6 +34,7 @@ EXAMPLES = {
 }
 # A changed value for each key is the first of these that it takes.
 VALUES = (True, False, 2, 0.3, 96, "area", "openvino", "fp16", "field", "bn", "other")
+VALUES += ("dinov2-small", "crop", "letterbox", "bilinear", "bgr", (0.5, 0.5, 0.5))
 
 every_task = pytest.mark.parametrize("name", TASKS)
 
@@ -110,6 +111,13 @@ def test_the_keys_of_other_tasks_are_refused(name):
     for key in keys:
         with pytest.raises(EdgeplantError, match=f"{key} does not apply"):
             task.check(with_another_value(recipe, key))
+
+
+def test_a_key_is_not_taken_for_another_that_starts_alike():
+    detect = get_task("detect")
+    detect.check(default_recipe(detect, {"model.name": "yolo-resnet18", "train.crop_teacher": "dinov2-small"}))
+    assert "train.crop" in foreign_keys(detect)
+    assert "train.crop_teacher" in foreign_keys(get_task("segment"))
 
 
 def test_a_key_that_one_task_comes_to_accept_is_refused_by_all_the_others(monkeypatch):

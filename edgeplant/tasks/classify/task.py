@@ -46,6 +46,7 @@ class Classify(Task):
         *_INPUT,
         "train.freeze",
         "train.pool",
+        "train.pool_limit",
         "adapt.",
         "external.",
         "confidence.",
