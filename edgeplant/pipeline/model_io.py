@@ -46,8 +46,8 @@ class TrainedModel:
         return Stage(self.classes, self.preprocess, self.postprocess, self.network.infer)
 
 
-def new_network(task: Task, recipe: Recipe, classes: Sequence[str]) -> Network:
-    """Build the network that training starts from."""
+def new_network(task: Task, recipe: Recipe, classes: Sequence[str], examples: torch.Tensor | None = None) -> Network:
+    """Build the network that training starts from. If it is pruned, it is refitted on any `examples` of its input."""
     torch.manual_seed(recipe.seed)
     model = recipe.model
     if recipe.train.init is not None:
@@ -56,7 +56,7 @@ def new_network(task: Task, recipe: Recipe, classes: Sequence[str]) -> Network:
     original_shapes = techniques.shapes_of(network) if techniques.used_by(recipe) else {}
     if recipe.train.init is not None:
         _take_weights(network, read_parent(recipe.train.init), model, classes)
-    techniques.transform(network, recipe, original_shapes)
+    techniques.transform(network, recipe, original_shapes, examples if network.refits_after_pruning else None)
     freeze_as_asked(network, recipe)
     return network
 

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import copy
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
+import torch
 
 from edgeplant.compress import techniques
 from edgeplant.data.dataset import Dataset, Sample
@@ -39,6 +43,8 @@ from edgeplant.training.network import Network
 from edgeplant.training.step import with_defaults
 
 log = logging.getLogger("edgeplant")
+_EXAMPLE_PIXELS = 4_000_000  # of the inputs on which a pruned network is refitted
+_MOST_EXAMPLES = 256
 
 
 class NetworkTrainer(Trainer):
@@ -90,7 +96,7 @@ class NetworkTrainer(Trainer):
         log.info("Training %s (%s) on %s.", recipe.model.name, _describe_start(recipe), hardware.description)
         callbacks = callbacks or TrainerCallbacks()
         prepared = self._photos.prepared_for(recipe)
-        network = self._starting_network(recipe)
+        network = self._starting_network(recipe, prepared)
         if recipe.adapt.target is None or recipe.adapt.method == UNADAPTED:
             return self._train_run(unadapted(recipe), prepared, network, out, hardware, val_chooses, callbacks)
 
@@ -171,12 +177,24 @@ class NetworkTrainer(Trainer):
             self._pools[folder] = pool_of(folder, prepared.dataset)
         return prepared.readable(self._pools[folder][: recipe.train.pool_limit], [self._task.preprocess(recipe.model)])
 
-    def _starting_network(self, recipe: Recipe) -> Network:
+    def _starting_network(self, recipe: Recipe, prepared: PreparedData) -> Network:
         network = self._prepared_network
         self._prepared_network = None
+        if recipe.train.init and recipe.model.prune and recipe.train.mode != "unchanged":
+            return new_network(self._task, recipe, self._photos.dataset.classes, _examples(recipe, prepared))
         if network is None:
             network = new_network(self._task, recipe, self._photos.dataset.classes)
         return network
+
+
+def _examples(recipe: Recipe, prepared: PreparedData) -> torch.Tensor:
+    """A batch of train inputs, from photos all through the split."""
+    pixels = prepared.pixels(prepared.task.preprocess(recipe.model))
+    train = prepared.dataset.split("train")
+    count = min(_MOST_EXAMPLES, max(2, _EXAMPLE_PIXELS // math.prod(recipe.model.imgsz)))
+    rng = np.random.default_rng(recipe.seed)
+    photos = (pixels(train[index]) for index in rng.permutation(len(train))[:count])
+    return torch.from_numpy(np.stack([windows[rng.integers(len(windows))] for windows in photos]))
 
 
 def _describe_start(recipe: Recipe) -> str:

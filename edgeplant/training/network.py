@@ -29,6 +29,7 @@ class Network(nn.Module):
     lr_factor = 1.0  # times the optimizer's default rate
     crop_wh: tuple[int, int] | None = None  # of the crops that it trains on by default; None if it can take none
     splits_at_fixed_places = False  # and not into equal parts, so the channels that it splits cannot be pruned
+    refits_after_pruning = False  # its layers are then fitted to what they gave before, which shortens its training
     trains_in_cpu_bfloat16 = False  # where the CPU has that, it learns as well in it, and faster
 
     def stages(self, pixels: Tensor) -> list[Tensor]:

@@ -88,10 +88,10 @@ def shapes_of(network: Network) -> Shapes:
     return {name: tuple(tensor.shape) for name, tensor in untied.state_dict().items()}
 
 
-def transform(network: Network, recipe: Recipe, original: Shapes) -> None:
+def transform(network: Network, recipe: Recipe, original: Shapes, examples: Tensor | None = None) -> None:
     """Change a network before training. `original` has its shapes as built, before it took any run's weights."""
     for technique in used_by(recipe):
-        technique.transform(network, recipe, original)
+        technique.transform(network, recipe, original, examples)
 
 
 def restore(network: Network, recipe: Recipe, weights: Mapping[str, Tensor]) -> None:

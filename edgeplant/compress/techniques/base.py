@@ -71,8 +71,11 @@ class Technique:
     def check_export(self, recipe: Recipe) -> None:
         """Raise an EdgeplantError, with the remedy, if a network trained by the recipe must not be exported by it."""
 
-    def transform(self, network: Network, recipe: Recipe, original: Shapes) -> None:
-        """Change a network before training. `original` has its shapes as built, before it took any run's weights."""
+    def transform(self, network: Network, recipe: Recipe, original: Shapes, examples: Tensor | None) -> None:
+        """Change a network before training. `original` has its shapes as built, before it took any run's weights.
+
+        `examples` is a batch of train inputs, where the network is to be refitted to what it gave before the change.
+        """
 
     def restore(self, network: Network, weights: Mapping[str, Tensor]) -> None:
         """Change a newly built network so that the stored weights of a transformed one fit it."""

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from edgeplant.compress.techniques.base import Shapes
+from edgeplant.compress.techniques.refitting import Inputs, Refitter
 from edgeplant.runtime.errors import EdgeplantError, require
 from edgeplant.training.network import Network, blank_batch
 
@@ -31,24 +32,30 @@ def channels_to_keep(channels: int, share: float) -> int:
     return min(channels, max(_FEWEST_CHANNELS, round(wanted / block) * block))
 
 
-def prune(network: Network, share: float, size_wh: tuple[int, int], original: Shapes) -> None:
+def prune(
+    network: Network, share: float, size_wh: tuple[int, int], original: Shapes, examples: Tensor | None = None
+) -> None:
     """Leave each layer without this share of the channels that it has in `original`, the unpruned network's shapes.
 
     Layers that are tied, as by a residual sum, lose the same channels: those whose weights are least in all of them.
+    With `examples` of its input, it is those that the others can best stand in for, and the layers are refitted.
     """
     if any(isinstance(module, nn.LayerNorm | nn.GroupNorm) for module in network.modules()):
         raise EdgeplantError("Only networks of convolutions and batch norm can be pruned. Leave --prune out.")
     blank = blank_batch(size_wh)
     network.untie_channels()
+    refitter = None if examples is None else Refitter(network, examples)
     try:
         with warnings.catch_warnings(), torch.enable_grad():
             warnings.simplefilter("ignore")
             expected_shapes = [output.shape for output in network.eval().prunable_outputs(blank)]
-            _remove_channels(network, share, blank, original)
+            kept = _remove_channels(network, share, blank, original, refitter)
             if [output.shape for output in network.prunable_outputs(blank)] != expected_shapes:
                 raise ValueError("its output changes shape")
     except (RuntimeError, ValueError, IndexError, AssertionError) as error:
         raise EdgeplantError(f"This network cannot be pruned ({str(error)[:200]}). Leave --prune out.") from error
+    if refitter and kept:
+        refitter.refit(kept)
 
 
 def shrink_to(network: Network, weights: Mapping[str, Tensor]) -> None:
@@ -73,7 +80,10 @@ def shrink_to(network: Network, weights: Mapping[str, Tensor]) -> None:
         _update_channel_counts(module)
 
 
-def _remove_channels(network: Network, share: float, example: Tensor, original: Shapes) -> None:
+def _remove_channels(
+    network: Network, share: float, example: Tensor, original: Shapes, refitter: Refitter | None
+) -> dict[nn.Module, list[int]]:
+    """Prune, and return for each convolution and batch norm that lost outputs the indices of those that stay."""
     torch_pruning = require("torch_pruning")  # slow to import, and not needed to load a pruned run
     modules = dict(network.named_modules())
     names = {module: name for name, module in modules.items()}
@@ -83,6 +93,7 @@ def _remove_channels(network: Network, share: float, example: Tensor, original: 
         network, example, forward_fn=type(network).prunable_outputs, verbose=False
     )
     importance = torch_pruning.importance.GroupMagnitudeImportance(p=2)
+    kept: dict[nn.Module, list[int]] = {}
     for group in graph.get_all_groups(ignored_layers=ignored, root_module_types=(nn.Conv2d, nn.Linear)):
         root = group[0].dep
         layer = root.target.module
@@ -91,10 +102,28 @@ def _remove_channels(network: Network, share: float, example: Tensor, original: 
         is_split = any(item.dep.target.type == torch_pruning.ops.OPTYPE.SPLIT for item in group)
         if surplus <= 0 or (is_split and network.splits_at_fixed_places):
             continue
-        scores = importance(_without_gates(group, graph))
-        if scores is not None:
+        group = _without_gates(group, graph)
+        weakest = refitter.choose(_inputs(group, graph), len(layer.weight), surplus) if refitter else None
+        if weakest is None and (scores := importance(group)) is not None:
             weakest = sorted(scores.argsort()[:surplus].tolist())
-            _without_gates(graph.get_pruning_group(layer, root.handler, weakest), graph).prune()
+        if weakest is not None:
+            removal = _without_gates(graph.get_pruning_group(layer, root.handler, weakest), graph)
+            _note_removal(removal, graph, kept)
+            removal.prune()
+    return kept
+
+
+def _inputs(group: Group, graph: DependencyGraph) -> list[Inputs]:
+    reading = (item for item in group.items if not graph.is_out_channel_pruning_fn(item.dep.handler))
+    return [(item.dep.target.module, item.idxs, item.root_idxs) for item in reading]
+
+
+def _note_removal(removal: Group, graph: DependencyGraph, kept: dict[nn.Module, list[int]]) -> None:
+    for dependency, indices in removal:
+        layer = dependency.target.module
+        if isinstance(layer, nn.Conv2d | nn.BatchNorm2d) and graph.is_out_channel_pruning_fn(dependency.handler):
+            channels = kept.get(layer, range(len(layer.weight)))
+            kept[layer] = [channel for index, channel in enumerate(channels) if index not in indices]
 
 
 def _without_gates(group: Group, graph: DependencyGraph) -> Group:

@@ -43,10 +43,10 @@ class Pruning(Technique):
     def continues(self, recipe: Recipe, parent: Recipe) -> bool:
         return recipe.model.prune == parent.model.prune
 
-    def transform(self, network: Network, recipe: Recipe, original: Shapes) -> None:
+    def transform(self, network: Network, recipe: Recipe, original: Shapes, examples: Tensor | None) -> None:
         from edgeplant.compress.techniques.pruning import prune
 
-        prune(network, recipe.model.prune, recipe.model.imgsz, original)
+        prune(network, recipe.model.prune, recipe.model.imgsz, original, examples)
 
     def restore(self, network: Network, weights: Mapping[str, Tensor]) -> None:
         from edgeplant.compress.techniques.pruning import shrink_to

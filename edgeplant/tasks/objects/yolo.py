@@ -21,6 +21,7 @@ class Yolo(Finder):
 
     head: Any  # one of Ultralytics'
     splits_at_fixed_places = True
+    refits_after_pruning = True
     trains_in_cpu_bfloat16 = True
 
     def __init__(self, strides: tuple[int, ...], outlined: bool) -> None:

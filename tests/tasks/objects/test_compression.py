@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from torchvision.ops import box_iou
 
 from edgeplant import workflows
@@ -16,6 +17,7 @@ from edgeplant.compress.techniques.qat import quantization_aware
 from edgeplant.store.model_settings import ModelSettings
 from edgeplant.tasks import get_task
 from edgeplant.tasks.objects.finder import Dense
+from edgeplant.training.network import Network
 
 SIZE_WH = (64, 64)
 SLOW = ("yolov9t", "yolov10n", "yolo26n-seg", "yolov8n-seg", "yolo-mobilenetv2_100", "faster-rcnn")
@@ -44,7 +46,7 @@ def noise():
 def test_a_pruned_network_is_smaller_learns_from_its_parent_and_loads_again(name, tmp_path):
     task, parent = built(name)
     network = copy.deepcopy(parent)
-    prune(network, 0.5, SIZE_WH, techniques.shapes_of(network))
+    prune(network, 0.5, SIZE_WH, techniques.shapes_of(network), noise() if network.refits_after_pruning else None)
     pixels = noise()
     assert measure(network, pixels[0].numpy())["parameters"] < 0.9 * measure(parent, pixels[0].numpy())["parameters"]
 
@@ -79,6 +81,37 @@ def test_channels_that_carry_nothing_are_pruned_with_no_change_in_the_answers():
     prune(network, 0.5, SIZE_WH, original)
     assert before[1].std() > 0.01
     torch.testing.assert_close(network(noise()), before, atol=1e-3, rtol=1e-3)
+
+
+class Twins(Network):
+    """Every second channel of its first layer is a tenth of the one before, so that half of them tell all."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.last = nn.Conv2d(3, 16, 3), nn.Conv2d(16, 16, 1), nn.Conv2d(16, 2, 3, 2, 1)
+        self.norm = nn.BatchNorm2d(16)
+        with torch.no_grad():
+            for weight in (self.first.weight, self.first.bias):
+                weight[1::2] = weight[::2] / 10
+            self.norm.running_mean.normal_(std=0.02)
+
+    def forward(self, pixels):
+        return self.last(self.norm(self.second(self.first(pixels.permute(0, 3, 1, 2) / 255).relu())))
+
+    def class_rows(self):
+        return {"last.weight": (0, 1)}
+
+
+def test_refitting_makes_up_for_channels_that_the_others_tell():
+    torch.manual_seed(0)
+    whole = Twins().eval()
+    unseen = noise().flip(1, 2)
+    errors = []
+    for examples in (None, noise()):
+        network = copy.deepcopy(whole)
+        prune(network, 0.5, SIZE_WH, techniques.shapes_of(network), examples)
+        errors.append((network(unseen) - whole(unseen)).square().mean())
+    assert errors[1] < errors[0] / 20
 
 
 def test_a_student_is_at_no_distance_from_a_teacher_whose_channels_and_classes_are_in_another_order():
