@@ -44,13 +44,14 @@ class BaseTask(Protocol):
 
     name: str
     metrics: tuple[str, ...]  # those that a search may go by
-    # The starts of the task-specific recipe keys that it takes. Listing a key here makes the other tasks refuse it,
+    # The task-specific recipe keys that it takes. Listing a key here makes the other tasks refuse it,
     # unless they list it too. A key that no task lists is for all.
     accepts: tuple[str, ...]
     parts: tuple[str, ...] = ()  # the names of its models, in the order in which they run, if it has more than one
     calibratable: bool = False  # its confidence is fitted on val, where it gives one label to a photo
     has_logistic_mode: bool = False  # its head can be fitted to frozen features, as `train.mode: logistic` asks
     taught_on_own_input: bool = False  # a teacher sees the student's input as it is, whatever its own size
+    searched_by_descent: bool = False  # a search trains one network at length, and then shrinks it step by step
     warm_startable: bool = True  # a search may start one candidate from another's weights
 
     def produces(self, model: ModelSettings, dataset: Dataset) -> Products:
@@ -122,6 +123,10 @@ class BaseTask(Protocol):
         wrong = [name for name in answer.labels if name not in sample.labels]
         claims = [(name, float(answer.probabilities[answer.classes.index(name)])) for name in wrong]
         return max(claims, key=lambda claim: claim[1], default=None)
+
+    def learns_in_few_epochs(self, model: ModelSettings) -> bool:
+        """Whether this model is the one to prefer to the task's others where there is time for few epochs."""
+        return False
 
     def missed(self, answer: Result, sample: Sample) -> int | None:
         """How many of the photo's labelled objects an answer lacks. None unless the task looks for objects."""

@@ -1,10 +1,16 @@
 # The default search space for detectors. Keys are recipe keys; copy it under `search:` to change it.
 space:
-  model.name: [yolo11n, yolov8n, yolo26n, yolo-resnet18, yolo-mobilenetv2_100]
+  model.name: &yolos  # in the order of their promise
+    [yolo11n, yolov8n, yolo26n, yolo-efficientnet_lite0, yolo-mobilenetv4_conv_small, yolo-resnet18]
   model.width: [0.5, 0.75, 1.0]
   model.depth:
     choices: [1.0, 2.0]
   model.imgsz: [128, 160, 192, 256, 320, 416, 512, 640]  # the longer side; the other follows the photos
+  train.freeze:
+    choices: [0, 2]  # stages
+    when: {model.pretrained: true}
+  model.prune: [0.0, 0.25, 0.5]
+  train.distill: [0.0, 0.5]  # from the most accurate training so far
   train.lr:
     low: 0.001
     high: 0.004
@@ -12,7 +18,7 @@ space:
     steps: 3
     # Any other model, optimizer or mode that you fix keeps its own default rate.
     when:
-      model.name: [yolo11n, yolov8n, yolo26n, yolo-resnet18, yolo-mobilenetv2_100]
+      model.name: *yolos
       train.optimizer: adamw
       train.mode: finetune
   export.engine: default  # the engines that run on any CPU
@@ -23,3 +29,5 @@ space:
   export.calibration.samples:
     choices: [64, 128]
     when: {export.precision: int8}
+exclude:
+  - {train.freeze: 2, model.prune: [0.25, 0.5]}  # pruned stages must learn anew

@@ -44,6 +44,32 @@ def test_each_descendant_starts_from_the_last_that_held_and_the_edge_is_reached(
     assert (64, 0.25) in [(settings["model.imgsz"], settings["model.prune"]) for settings, _ in trained[:6]]
 
 
+def detector_jobs(leaves, folder, budget_s):
+    """The jobs with a training, in the default space. Every network holds its score from 160 px, unless halved."""
+
+    def score(recipe):
+        return 0.5 if recipe.model.imgsz[0] >= 160 and recipe.model.prune < 0.5 else 0.3
+
+    dataset = load_dataset(resolve_recipe(leaves).data)
+    settings = {"task": "detect", "train__epochs": 100, "train__imbalance": "none"}
+    settings |= {"search__budget": budget_s, "search__trials": 3}
+    return [job for job in Simulation(folder, dataset, None, score, **settings).run() if job.plan]
+
+
+def test_short_of_time_a_detectors_search_trains_one_quick_learner_at_length_and_shrinks_that(leaves, tmp_path):
+    reference, first, *_ = detector_jobs(leaves, tmp_path, budget_s=1200)
+    wanted = {"model.name": "yolo-efficientnet_lite0", "model.imgsz": 320, "train.freeze": 2, "model.prune": 0}
+    assert wanted.items() <= reference.proposal.settings.items()
+    assert reference.plan.epochs >= 12
+    assert (first.plan.parent, first.plan.teacher) == (1, 1)
+    assert first.proposal.settings["model.prune"] > 0 and first.proposal.settings["train.freeze"] == 0
+
+
+def test_with_time_enough_a_detectors_reference_is_the_first_model_whole_at_the_largest_input(leaves, tmp_path):
+    settings = detector_jobs(leaves, tmp_path, budget_s=20_000)[0].proposal.settings
+    assert (settings["model.name"], settings["model.imgsz"], settings["train.freeze"]) == ("yolo11n", 640, 0)
+
+
 def test_the_tolerance_counts_from_the_given_model_even_where_a_descendant_is_better():
     given = trial(1, 0.80, ms=10, loss=0.30, settings={"train.mode": "unchanged"})
     trials = [given, trial(2, 0.85, ms=6, loss=0.20), trial(3, 0.795, ms=3, loss=0.31), trial(4, 0.78, ms=1)]

@@ -57,6 +57,7 @@ class FindObjects(Task):
     metrics: tuple[str, ...] = ("map50", "map50_95", "f1")
     accepts: tuple[str, ...] = _ACCEPTED
     taught_on_own_input: bool = True
+    searched_by_descent: bool = True
 
     def produces(self, model: ModelSettings, dataset: Dataset) -> Products:
         if self.outlined:
@@ -86,6 +87,9 @@ class FindObjects(Task):
     def is_known_to_export(self, model: ModelSettings) -> bool:
         # timm has more backbones than tests can try.
         return families.find(model.name, self.outlined).backbone is None
+
+    def learns_in_few_epochs(self, model: ModelSettings) -> bool:
+        return model.pretrained and families.find(model.name, self.outlined).family.has_class_head
 
     def view(self, dataset: Dataset) -> Dataset:
         return as_objects(dataset, self.outlined, whole_leaves=self.outlined)

@@ -1,9 +1,12 @@
-"""The first trials of a search for a trained model's descendants, which shrink it step by step.
+"""The first trials of a search that shrinks a trained model step by step.
 
 1. The model as it is, in FP32: the reference. Then its other exports, which show the fastest engine and precision.
 2. The same weights at smaller inputs, for as long as they stay within the tolerance. None of this needs training.
 3. Smaller or more pruned networks, each trained from the last that kept its score. One that falls a little short gets
    more epochs. One that still does rules out all below it, so the steps shorten near the edge.
+
+A search for a detector that is given no model trains one at length in place of steps 1 and 2, since many short
+trainings would all be poor. Step 3 then starts from the most accurate weights so far.
 
 Each step follows from the trials so far, so a search that is resumed goes on where it was.
 """
@@ -21,20 +24,24 @@ from edgeplant.search.space import Settings
 from edgeplant.store.recipe import Recipe
 from edgeplant.store.search_settings import Choice
 from edgeplant.store.trial import TrainingPlan, Trial
+from edgeplant.tasks import get_task
 from edgeplant.tuning import selection
 from edgeplant.tuning.budget import Budget
 from edgeplant.tuning.scheduling.opening import nearest_candidate
 from edgeplant.tuning.scheduling.training_plans import TrainingPlanner
 from edgeplant.tuning.stages import is_export_key, training_key, training_settings
-from edgeplant.tuning.variables import choices_of
+from edgeplant.tuning.variables import choices_of, is_excluded
 from edgeplant.tuning.weights_pool import Training, WeightsPool
 
+REFERENCE_SHARE = 0.5  # of the budget, for the model to start from where none is given
+REFERENCE_EPOCHS = 12  # its input is the largest at which so many fit
 STEP = 0.55  # the share of its parent's time that a descendant aims for
 TRAINING_SHARE = 1 / 7  # of the budget
 NEAR_POINTS = 2.5  # beyond the tolerance, which more epochs may win back
 MOST_TRAININGS = 2  # of one network
 _PRUNING_POWER = 1.4  # time falls with this power of the width: less than the arithmetic does
 _BALANCE = 0.25  # how much it counts that the input and the width have shrunk alike
+_CAUTION = 2.0  # how much it counts that an input is smaller than one that already cost the model its score
 _FEW_TRIALS = 12  # a search that is held to fewer spends none on steps 1 and 2 but the first two
 _TRIALS_KEPT_BACK = 3  # the time of so many exports, after the last training
 
@@ -61,7 +68,7 @@ class Shape(NamedTuple):
 
 
 class Descent:
-    """Proposes those trials for one device, where `train.mode: unchanged` is among the choices."""
+    """Proposes those trials for one device."""
 
     def __init__(self, recipe: Recipe, pool: WeightsPool, planner: TrainingPlanner, budget: Budget) -> None:
         self._recipe = recipe
@@ -72,8 +79,45 @@ class Descent:
 
     def moves(self, trials: Sequence[Trial]) -> Iterator[Move]:
         """The moves that are open after this device's trials, in order. Some may have been made, or cannot run."""
-        if "unchanged" not in self._choices("train.mode"):
+        if "unchanged" in self._choices("train.mode"):
+            yield from self._from_given_model(trials)
+        elif trains_a_reference(self._recipe):
+            yield from self._from_own_reference(trials)
+
+    def _from_own_reference(self, trials: Sequence[Trial]) -> Iterator[Move]:
+        if usable := self._pool.usable():
+            yield from self._descendants(usable[0], _fastest_export(trials, usable[0]), trials)
             return
+        seconds = min(REFERENCE_SHARE * self._budget.seconds, self._budget.left_s * 2 / 3)
+        names = self._choices("model.name")  # the space has them in the order of their promise
+        first = self._reference({"model.name": names[0]}, self._sizes[:1], seconds)
+        if first and self._is_long_enough(first):
+            yield first
+        for name in sorted(names, key=self._learns_in_few_epochs, reverse=True):
+            quicker: Settings = {"model.name": name, "train.freeze": max(self._choices("train.freeze"))}
+            if move := self._reference(quicker, self._sizes, seconds):
+                yield move
+
+    def _reference(self, wanted: Settings, sizes: Sequence[Choice], seconds: float) -> Move | None:
+        """A network at its full width, and the first of these sizes where it trains long enough, or else the last."""
+        move = None
+        for size in sizes:
+            settings = self._candidate(wanted | {"model.width": max(self._choices("model.width")), "model.imgsz": size})
+            plan = self._planner.plan(settings, seconds)
+            if plan.epochs and not self._pool.find(settings) and not is_excluded(self._recipe, settings):
+                move = Move(settings, plan)
+                if self._is_long_enough(move):
+                    break
+        return move
+
+    def _is_long_enough(self, move: Move) -> bool:
+        return move.plan is not None and move.plan.epochs >= min(REFERENCE_EPOCHS, self._recipe.train.epochs)
+
+    def _learns_in_few_epochs(self, name: str) -> bool:
+        model = self._recipe.model.model_copy(update={"name": name})
+        return get_task(str(self._recipe.task)).learns_in_few_epochs(model)
+
+    def _from_given_model(self, trials: Sequence[Trial]) -> Iterator[Move]:
         as_it_is: Settings = {"train.mode": "unchanged", "model.imgsz": self._sizes[0]}
         yield self._untrained(as_it_is | {"export.precision": "fp32"})
         yield self._untrained(as_it_is)
@@ -93,12 +137,16 @@ class Descent:
         yield from self._descendants(original, export, trials)
 
     def _descendants(self, original: Training, export: Settings, trials: Sequence[Trial]) -> Iterator[Move]:
-        trainings = [each for each in self._pool.by_trial.values() if self._pool.find(each.settings) is each]
+        trainings = [
+            each
+            for each in self._pool.by_trial.values()
+            if self._pool.find(each.settings) is each and _network(each.settings) == _network(original.settings)
+        ]
         held = [each for each in trainings if self._pool.is_usable(each) and self._holds(each, original, trials)]
         parent = min(held, key=lambda each: self._shape(each.settings).cost, default=original)
         yield from self._other_exports(parent, export, trials)
 
-        fell_short = [each for each in trainings if each not in held and each.settings["train.mode"] == "finetune"]
+        fell_short = [each for each in trainings if each not in held and each.settings.get("train.mode") != "unchanged"]
         cheaper = [each for each in fell_short if self._shape(each.settings).cost < self._shape(parent.settings).cost]
         for training in sorted(cheaper, key=lambda each: each.val_error):
             if self._deserves_more(training, original) and (
@@ -117,16 +165,28 @@ class Descent:
         """The networks that are smaller than `parent`, the one that is nearest to a balanced STEP from it first."""
         start, whole = self._shape(parent.settings), self._shape(original.settings)
 
+        least_pixels = self._least_safe_pixels(original)
+
         def distance(settings: Settings) -> float:
             shape = self._shape(settings)
             imbalance = math.log(shape.pixels / whole.pixels) - _PRUNING_POWER * math.log(shape.width / whole.width)
-            return abs(math.log(shape.cost / start.cost / STEP)) + _BALANCE * abs(imbalance)
+            too_small = max(0.0, math.log(min(least_pixels, start.pixels) / shape.pixels))
+            return abs(math.log(shape.cost / start.cost / STEP)) + _BALANCE * abs(imbalance) + _CAUTION * too_small
 
-        grid = itertools.product(self._sizes, self._choices("model.prune"))
-        every = [self._candidate(export | {"model.imgsz": size, "model.prune": share}) for size, share in grid]
+        common = export | _network(original.settings) | {"train.distill": max(self._choices("train.distill"))}
+        every = []
+        for size, share in itertools.product(self._sizes, self._choices("model.prune")):
+            freeze = 0 if share else original.settings.get("train.freeze", 0)  # pruned stages must learn anew
+            every.append(self._candidate(common | {"model.imgsz": size, "model.prune": share, "train.freeze": freeze}))
         return sorted(
             (each for each in every if self._shape(each).fits_in(start) and self._shape(each) != start), key=distance
         )
+
+    def _least_safe_pixels(self, original: Training) -> float:
+        """The input at which the model as it is began to lose its score. Training wins little back below that."""
+        bar = original.val_error + self._recipe.search.tolerance / 100
+        unchanged = (each for each in self._pool.by_trial.values() if each.settings.get("train.mode") == "unchanged")
+        return max((self._shape(each.settings).pixels for each in unchanged if each.val_error > bar), default=1)
 
     def _other_exports(self, training: Training, export: Settings, trials: Sequence[Trial]) -> Iterator[Move]:
         """Other calibrations of weights that kept their score, until an export of them does too."""
@@ -175,6 +235,20 @@ class Descent:
 
     def _choices(self, name: str) -> list[Any]:
         return choices_of(self._recipe.search.space or {}, self._recipe, name)
+
+
+def trains_a_reference(recipe: Recipe) -> bool:
+    """Whether a search that is given no model is to train one and shrink that."""
+    search = recipe.search
+    if recipe.train.init or search.transfer or not search.warm_start or not search.fit:
+        return False
+    return "model.prune" in (search.space or {}) and get_task(str(recipe.task)).searched_by_descent
+
+
+def _network(settings: Settings) -> Settings:
+    """The settings that all descendants of a model share with it."""
+    shrunk = ("model.imgsz", "model.prune")
+    return {name: value for name, value in settings.items() if name.startswith("model.") and name not in shrunk}
 
 
 def _fastest_export(trials: Sequence[Trial], training: Training) -> Settings:

@@ -22,7 +22,7 @@ from edgeplant.tuning.epoch_costs import Architecture
 from edgeplant.tuning.executors import TrainingOrder
 from edgeplant.tuning.graph_cache import GraphCache, GraphKeys, is_far_outside
 from edgeplant.tuning.job import Job
-from edgeplant.tuning.scheduling.descent import Descent
+from edgeplant.tuning.scheduling.descent import Descent, trains_a_reference
 from edgeplant.tuning.scheduling.opening import Opening
 from edgeplant.tuning.scheduling.sampler import CandidateFilter, Sampler
 from edgeplant.tuning.scheduling.training_plans import TrainingPlanner
@@ -64,7 +64,7 @@ class Scheduler:
         self._budget = budget
         self._planner = TrainingPlanner(pool, costs, budget)
         modes = choices_of(pool.recipe.search.space or {}, pool.recipe, "train.mode")
-        self._accuracy_first = "logistic" in modes or "unchanged" in modes
+        self._accuracy_first = "logistic" in modes or "unchanged" in modes or trains_a_reference(pool.recipe)
         self._samplers = [self._new_sampler(index, particles) for index in range(len(devices))]
         self._openings = [Opening(device.recipe, pool, self._planner, budget) for device in devices]
         self._descents = [Descent(device.recipe, pool, self._planner, budget) for device in devices]
@@ -258,7 +258,7 @@ class Scheduler:
     def _lacks_teachers(self) -> bool:
         """Where compression is searched, whole networks come first: the others start from them and learn from them."""
         recipe = self._pool.recipe
-        if recipe.train.init or recipe.train.teacher:
+        if recipe.train.init or recipe.train.teacher or trains_a_reference(recipe):
             return False
         searched = any(key in (recipe.search.space or {}) for key in techniques.TRAINING_SWITCHES)
         return searched and len(self._pool.by_trial) + len(self._in_flight) < TEACHERS
