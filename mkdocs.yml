@@ -38,6 +38,7 @@ nav:
       - Python: python.md
       - Compression: compression.md
       - Search: search.md
+      - Your own model, faster: own-model.md
       - Spaces and swarms: search-spaces.md
   - In the field:
       - Adaptation: adaptation.md

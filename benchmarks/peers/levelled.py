@@ -1,6 +1,6 @@
 """The one-class YOLOv8n as a user would bring it: trained by Ultralytics' own trainer until val has levelled off.
 
-It learns from single photos first, which allows mosaics, and ends on the frames at 640 px, which is then its size.
+It learns from single photos first, which allows mosaics, and ends on the frames at 512 px, which is then its size.
 """
 
 import shutil
@@ -13,9 +13,10 @@ from benchmarks.peers import material
 from benchmarks.peers.material import WORK
 
 BEST = WORK / "best.pt"
+FRAME_SIZE, SHAPED = 512, (512, 288)
 _COMMON = {"device": "cpu", "cache": "ram", "plots": False, "amp": False, "project": WORK, "exist_ok": True}
-_ON_PHOTOS = {"imgsz": 160, "epochs": 70, "batch": 16, "nbs": 16, "warmup_epochs": 1, "close_mosaic": 5, "scale": 0.3}
-_ON_FRAMES = {"imgsz": 640, "epochs": 8, "batch": 4, "nbs": 4, "warmup_epochs": 0, "rect": True, "scale": 0.2}
+_ON_PHOTOS = {"imgsz": 128, "epochs": 45, "batch": 16, "nbs": 16, "warmup_epochs": 1, "close_mosaic": 5, "scale": 0.3}
+_ON_FRAMES = {"imgsz": FRAME_SIZE, "epochs": 5, "batch": 4, "nbs": 4, "warmup_epochs": 0, "rect": True, "scale": 0.2}
 _GENTLY = {"optimizer": "AdamW", "lr0": 0.0003}
 _VAL_EVERY = 5  # epochs, on the photos
 

@@ -28,15 +28,15 @@ def ours(engine: str, precision: str = "int8", square: bool = False) -> Path:
     return bundle
 
 
-def theirs(engine: str, size_wh: tuple[int, int], precision: str = "int8") -> Path:
+def theirs(engine: str, size_wh: tuple[int, int], precision: str = "int8", weights: Path = WEIGHTS) -> Path:
     """Ultralytics' own export, calibrated on the same train frames."""
-    name = f"theirs-{precision}-{size_wh[0]}x{size_wh[1]}"
+    name = f"theirs-{weights.stem}-{precision}-{size_wh[0]}x{size_wh[1]}"
     if not (model := WORK / (f"{name}_openvino_model" if engine == "openvino" else f"{name}.onnx")).exists():
         from ultralytics import YOLO
 
         int8 = {"quantize": 8, "data": material.frames() / "data.yaml", "split": "train"} if precision == "int8" else {}
         kind = "openvino" if engine == "openvino" else "onnx"
-        Path(YOLO(WEIGHTS).export(format=kind, imgsz=size_wh[::-1], device="cpu", **int8)).rename(model)
+        Path(YOLO(weights).export(format=kind, imgsz=size_wh[::-1], device="cpu", **int8)).rename(model)
     return model
 
 

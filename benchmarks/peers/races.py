@@ -40,8 +40,8 @@ def in_turns(measures: Mapping[str, Callable[[int], Figures]], rounds: int) -> d
 
 
 @contextmanager
-def started(entrants: Entrants) -> Iterator[dict[str, Callable[..., Figures]]]:
-    """For each side, a function that calls a method of its `side.Side`."""
+def started(entrants: Entrants, confidence: float = CONFIDENCE) -> Iterator[dict[str, Callable[..., Figures]]]:
+    """For each side, a function that calls a method of its `side.Side`. The `confidence` is Ultralytics'."""
 
     def call(child: Child, method: str, **arguments: Any) -> Figures:
         return child.ask({"method": method, **arguments}, PATIENCE_S)
@@ -50,7 +50,7 @@ def started(entrants: Entrants) -> Iterator[dict[str, Callable[..., Figures]]]:
         sides, frames = {}, str(material.frames() / "images" / "test")
         for name, (model, size_wh) in entrants.items():
             child = stack.enter_context(closing(Child(module_command("benchmarks.peers.side"), name)))
-            theirs = {"settings": {"imgsz": size_wh[::-1], "conf": CONFIDENCE, "iou": IOU}} if size_wh else {}
+            theirs = {"settings": {"imgsz": size_wh[::-1], "conf": confidence, "iou": IOU}} if size_wh else {}
             child.ask({"model": str(model), "frames": frames, "threads": THREADS, **theirs}, PATIENCE_S)
             sides[name] = partial(call, child)
         yield sides
