@@ -145,8 +145,11 @@ training_options = options(
     click.option(
         "--mode",
         "train__mode",
-        type=one_of("finetune", "linear-probe", "logistic"),
-        help="Train every layer (the default), all but the backbone, or fit a classifier's head in one pass.",
+        type=one_of("finetune", "linear-probe", "logistic", "unchanged"),
+        help=(
+            "Train every layer (the default), train all but the backbone, fit a classifier's head in one pass, "
+            "or take --init as it is."
+        ),
     ),
     click.option("--freeze", "train__freeze", type=click.IntRange(min=0), help="Keep a backbone's first stages fixed."),
     click.option("--epochs", "train__epochs", type=COUNT, help="At most this many."),
