@@ -87,6 +87,7 @@ class Dataset:
     dropped: Mapping[str, int] = field(default_factory=dict)  # class -> annotations that a label map dropped
     folders: tuple[Path, ...] = ()  # every folder or file read, if that is not just the root
     unread: tuple[Skipped, ...] = ()  # files that look like labels and were not used, each with what it is
+    has_first_rules: bool = False  # it is read as the first release read it, for a run or study of that time
 
     @property
     def name(self) -> str:

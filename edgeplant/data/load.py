@@ -135,6 +135,7 @@ def _read(given: Path, settings: DataSettings) -> Dataset:
         unlabelled=tuple(sorted(unlabelled + withheld)),
         folders=_sources_read(parts, unpacked) if settings.sources else _input_folders(root, parts, unpacked),
         unread=tuple(Skipped(name_of(each.path), each.what) for each in unread if each.is_labels),
+        has_first_rules=settings.has_first_rules,
     )
 
 

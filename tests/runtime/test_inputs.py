@@ -102,6 +102,7 @@ def test_a_pale_leaf_keeps_its_answer_beside_the_verdict(model, photo):
     _, rgb = photo
     assert model.predict(rgb, rgb=True).flaw is None
     pale = 160 + rgb // 3
+    pale[: len(pale) // 4] = 255
     result = pickle.loads(pickle.dumps(model.predict(pale)))
     assert result.to_dict() == model.predict_frame(pale).to_dict() | {"flaw": "glare"}
     assert repr(result).endswith("check the photo: glare>")

@@ -92,7 +92,7 @@ class FindObjects(Task):
         return model.pretrained and families.find(model.name, self.outlined).family.has_class_head
 
     def view(self, dataset: Dataset) -> Dataset:
-        return as_objects(dataset, self.outlined, whole_leaves=self.outlined)
+        return as_objects(dataset, self.outlined, whole_leaves=self.outlined and not dataset.has_first_rules)
 
     def preprocess(self, model: ModelSettings) -> Preprocess:
         return letterboxed(model)
