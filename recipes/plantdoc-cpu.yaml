@@ -4,6 +4,6 @@ description: >-
 task: detect
 data:
   root: ${EDGEPLANT_PLANTDOC}
-model: {name: yolo-resnet18, imgsz: 192}
-train: {epochs: 12, freeze: 3, lr: 0.002}
+model: {name: yolo-efficientnet_lite0, width: 0.5, imgsz: 160}
+train: {epochs: 3, passes: 4, freeze: 2, lr: 0.002, crop_teacher: dinov2-small}
 export: {engine: openvino}
