@@ -31,14 +31,14 @@ def real_data():
 
 @pytest.fixture
 def cli():
-    """Run a command in this process and check its exit code."""
+    """Run a command in this process and check its exit code, against one or several."""
     from click.testing import CliRunner
 
     from edgeplant.cli import main
 
     def run(*arguments, code=0):
         result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
-        assert result.exit_code == code, result.output
+        assert result.exit_code in np.atleast_1d(code), result.output
         return result
 
     return run

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import cv2
 import numpy as np
@@ -26,7 +27,7 @@ def load_extractor(side: int, device: torch.device) -> Callable[[Iterable[np.nda
     """
     side = _PATCH_SIDE * round(side / _PATCH_SIDE)
     try:
-        network = timm.create_model(MODEL, pretrained=True, img_size=side)
+        network: Any = timm.create_model(MODEL, pretrained=True, img_size=side)
     except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
         raise EdgeplantError(
             f"The label check needs the pretrained weights of timm/{MODEL}, which could not be had "

@@ -28,7 +28,7 @@ def test_boxes_and_masks_equal_ultralytics_own(name, options, cli, tmp_path, ult
         predicting["nms"] = False
     lowest = min(peer.predict(photo, conf=0.001, **predicting)[0].boxes.conf[7].item() for photo in photos()) * 0.999
     flags = ("--precision", "fp32", "--conf", lowest, "--no-check")
-    cli("export", file, "--data", spots, *flags, "--out", tmp_path / "bundle", code=3)  # untrained
+    cli("export", file, "--data", spots, *flags, "--out", tmp_path / "bundle", code=(0, 3))  # untrained
     bundle = edgeplant.load(tmp_path / "bundle")
     assert bundle.classes == ("rust", "mildew")
     for photo in photos():

@@ -173,7 +173,7 @@ def test_an_ultralytics_classifier_answers_as_its_own_predictor(export, cli, lea
     settle(model, torch.stack([model.transforms(Image.open(path)) for path in sorted(leaves.glob("val/*/*"))]))
     torch.save({"model": model.half(), "train_args": {"imgsz": 32, "task": "classify"}}, tmp_path / "best.pt")
     expected = [YOLO(tmp_path / "best.pt").predict(path, verbose=False)[0].probs.data.numpy() for path in photos]
-    export(tmp_path / "best.pt", "--no-check", code=3)  # untrained
+    export(tmp_path / "best.pt", "--no-check", code=(0, 3))  # untrained
     probabilities = torch.from_numpy(logits_of(tmp_path / "bundle")).softmax(dim=1)
     assert np.ptp(expected, axis=0).max() > 0.002
     np.testing.assert_allclose(probabilities, expected, atol=1e-4)

@@ -318,6 +318,7 @@ def test_mixed_precision_wins_back_what_a_sensitive_layer_loses(engine, run_of, 
     run = shutil.copytree(run_of("detect").folder, tmp_path / "run")
     make_the_stem_sensitive(run / "weights.safetensors")
     settings = {"export.engine": engine, "export.max_drop": 20, "export.calibration.samples": 8}
+    settings["export.calibration.equalise"] = False  # which would mend this layer by itself
     plain = workflows.export(run, tmp_path / "plain", settings)
     assert plain.gate["fp32"] > 0.8
     assert not plain.gate["passed"]

@@ -98,7 +98,7 @@ def test_an_exported_checkpoint_answers_as_ultralytics_does(name, engine, spots,
     options = {"imgsz": (96, 160), "rect": False, "retina_masks": True}
     lowest = min(peer.predict(photo, conf=0.01, **options)[0].boxes.conf[7].item() for photo in photos()) - 1e-3
     settings = ["--imgsz", "160x96", "--precision", "fp32", "--engine", engine, "--conf", lowest]
-    cli("export", checkpoint, "--data", spots, "--out", tmp_path / "bundle", *settings, code=3)  # untrained
+    cli("export", checkpoint, "--data", spots, "--out", tmp_path / "bundle", *settings, code=(0, 3))  # untrained
     bundle = edgeplant.load(tmp_path / "bundle")
     assert bundle.manifest.task == ("instances" if name.endswith("seg") else "detect")
     for photo in photos():

@@ -194,7 +194,7 @@ def test_a_search_measures_the_whole(task, space, outlined, settings_of, tmp_pat
         ({"task": "segment", "model.imgsz": 100}, "--imgsz 128x128"),
         ({"task": "segment", "model.depth": 3}, "--stages"),
         ({"task": "segment", "classifier": "resnet50"}, "classifier.name does not apply"),
-        ({"task": "instances", "severity.grades": 0.5}, "severity.grades does not apply"),
+        ({"task": "detect", "severity.grades": 0.5}, "severity.grades does not apply"),
         ({"task": "lesion-vote", "severity.leaf": "rust"}, "--label-map"),
     ],
 )
