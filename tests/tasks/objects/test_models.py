@@ -25,10 +25,9 @@ EVERY = [
     for name in names
 ]
 # One of each design goes through every engine in every precision.
-DESIGNS = ["yolov8n", "yolo-resnet18-seg", "mask-rcnn-resnet18"]
-DESIGNS += [
-    pytest.param(name, marks=pytest.mark.slow) for name in ("yolo26n-seg", "swin-spvdnet", "faster-rcnn-resnet18")
-]
+DESIGNS = ["yolov8n", "yolo-resnet18-seg"]
+SLOW_DESIGNS = ("yolo26n-seg", "swin-spvdnet", "faster-rcnn-resnet18", "mask-rcnn-resnet18")
+DESIGNS += [pytest.param(name, marks=pytest.mark.slow) for name in SLOW_DESIGNS]
 BACKBONES = ["mobilenetv3_small_050", "convnext_atto", "vit_tiny_patch16_224"]
 
 
