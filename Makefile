@@ -5,13 +5,16 @@ unexport PYTHONDONTWRITEBYTECODE
 # Networks this small gain more from a second process than from a second thread.
 PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest -n 2
 
-.PHONY: demo test test-slow lint docs bench
+.PHONY: demo test test-long test-slow lint docs bench
 
 demo: $(READY)
 	.venv/bin/edgeplant demo
 
 test: $(READY)
 	$(PYTEST) --dist loadfile --no-loadscope-reorder
+
+test-long: $(READY)
+	$(PYTEST) -m 'long and not slow'
 
 test-slow: $(READY)
 	$(PYTEST) -m slow

@@ -10,6 +10,7 @@ from tests.support.recipes import write_recipe
 
 
 @pytest.mark.usefixtures("guessers_count")
+@pytest.mark.long
 def test_a_transfer_searchs_winner_is_saved_without_the_label_map_of_the_second_dataset(leaves, tmp_path):
     field = tmp_path / "field"
     shutil.copytree(leaves / "test", field / "val")
@@ -25,6 +26,7 @@ def test_a_transfer_searchs_winner_is_saved_without_the_label_map_of_the_second_
     assert workflows.export(study.folder / "run", tmp_path / "bundle").gate_result
 
 
+@pytest.mark.long
 def test_a_search_says_that_it_adapts_without_dino(run, leaves, dusk, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))

@@ -18,6 +18,7 @@ from tests.support.scenes import until
 
 
 @pytest.mark.usefixtures("guessers_count")
+@pytest.mark.long
 def test_a_search_goes_on_after_a_kill_and_a_full_disk_and_is_extended(leaves, tmp_path, monkeypatch):
     space = {"model.imgsz": [16, 20, 24], "model.prune": [0, 0.5], "train.distill": [0.7], "export.precision": ["fp32"]}
     recipe, out = write_recipe(tmp_path, leaves, space, epochs=2), tmp_path / "study"
@@ -59,6 +60,7 @@ def test_a_search_goes_on_after_a_kill_and_a_full_disk_and_is_extended(leaves, t
 
 
 @pytest.mark.usefixtures("guessers_count")
+@pytest.mark.long
 def test_two_devices_share_the_training_and_each_has_its_winner(cli, leaves, tmp_path):
     second = shutil.copytree(leaves / "test", tmp_path / "second" / "val")
     recipe, out = (
@@ -88,6 +90,7 @@ def in_a_network_of_its_own(*arguments):
     return json.loads(done.stdout.splitlines()[-1]), done.stderr
 
 
+@pytest.mark.long
 def test_two_ray_nodes_with_no_shared_disk_and_a_worker_killed_in_mid_trial(leaves, tmp_path):
     data = shutil.copytree(leaves, tmp_path / "private" / "data")
     # In five epochs, no training is stopped early.
@@ -100,6 +103,7 @@ def test_two_ray_nodes_with_no_shared_disk_and_a_worker_killed_in_mid_trial(leav
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_local_ray_listens_on_loopback_alone(leaves, tmp_path):
     seen, _ = in_a_network_of_its_own("local", write_recipe(tmp_path, leaves, {"model.imgsz": [16, 24]}, epochs=2))
     assert seen["hosts"] and all(host.endswith(("127.0.0.1", "::1")) for host in seen["hosts"])

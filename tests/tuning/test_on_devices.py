@@ -33,6 +33,7 @@ def test_the_default_space_follows_the_devices_engines():
 
 
 @pytest.mark.usefixtures("guessers_count")
+@pytest.mark.long
 def test_a_search_rides_out_a_drop_stops_on_an_outage_and_resumes(server, leaves, tiny, tmp_path, monkeypatch):  # noqa: F811
     measure, faults = TrialRunner.measure, [server.stop, server.drop_connections]
 

@@ -138,6 +138,7 @@ def test_a_sweep_says_how_it_chose(run, dusk, tmp_path, cli, labelled):
 
 
 @pytest.mark.usefixtures("guessers_count")
+@pytest.mark.long
 def test_the_method_and_the_light_are_search_variables(leaves, dusk, tmp_path):
     space = {"adapt.method": ["none", "bn"], "model.grey_world": [False, True], "export.precision": ["fp32"]}
     recipe = write_recipe(tmp_path, leaves, space, epochs=6)

@@ -129,6 +129,7 @@ def test_pre_labels_read_back_as_a_dataset(task, format, finder_of, spots, tmp_p
     assert files_of(spots) == before
 
 
+@pytest.mark.long
 def test_tiles_find_what_resizing_loses(small, tmp_path, cli):
     data = write_spots(tmp_path / "large", [(400, 300)], photos=(5, 3, 3), most=14)
     before = files_of(data)
@@ -230,6 +231,7 @@ def test_labels_that_do_not_suit_the_task_are_refused(leaves, spots, bundle_of, 
 
 @pytest.mark.parametrize("task", ["detect", pytest.param("instances", marks=pytest.mark.slow)])
 @pytest.mark.usefixtures("guessers_count")
+@pytest.mark.long
 def test_a_search_in_the_default_space(task, spots, tmp_path, cli):
     fixed = ["--task", task, "--no-pretrained", "--model", "yolo-resnet10t", "--stages", 1, "--width", 0.25]
     short = ["--trials", 2, "--epochs", 2, "--limit", 16, "--max-drop", 100, "--tile", "128x64", "--budget", "3m"]
@@ -282,6 +284,7 @@ def test_training_on_a_gpu(model, spots, small, tmp_path):
 
 
 @pytest.mark.usefixtures("guessers_count")
+@pytest.mark.long
 def test_a_detector_and_a_classifier_compete_on_the_classes_in_each_photo(spots, tmp_path):
     stages = {"choices": [2], "when": {"model.name": ["resnet10t", "yolo-resnet10t"]}}
     space = {"space": {"model.name": ["resnet10t", "yolo-resnet10t"], "model.stages": stages}, "weights": {"score": 1}}

@@ -176,6 +176,7 @@ def test_a_detector_can_be_the_finder_and_each_part_has_its_own_engine(finder, o
     ("task", "space"), [("segment", {"model.width": [0.5, 1.0]}), ("lesion-vote", {"classifier.imgsz": [16, 24]})]
 )
 @pytest.mark.usefixtures("guessers_count")
+@pytest.mark.long
 def test_a_search_measures_the_whole(task, space, outlined, settings_of, tmp_path):
     fixed = {key: value for key, value in settings_of[task].items() if key not in space}
     search = {"search.space": space, "search.limits.max_size_mb": 5, "search.budget": "4m", "export.precision": "fp32"}
