@@ -63,6 +63,7 @@ def write_report(study: Study, whole: Study, misses: Misses, algorithm: str, scr
         folder = whole.folder if name == studies.RECIPE else study.folder
         return shlex.quote(f"{folder.relative_to(whole.folder.parent)}/{name}")
 
+    curves = study.folder / studies.RUN / CURVES  # which a model that was taken unchanged does not have
     write_page(
         study.folder / studies.REPORT,
         "study.html",
@@ -80,7 +81,7 @@ def write_report(study: Study, whole: Study, misses: Misses, algorithm: str, scr
         duration=clock(study.seconds),
         pareto=data_uri(pareto_plots(study, misses)) if any(trial.score for trial in study.trials) else None,
         picture=data_uri(score_picture(score, f"{split}, {score.images} photos")) if score else None,
-        curves=data_uri((study.folder / studies.RUN / CURVES).read_bytes()) if winner else None,
+        curves=data_uri(curves.read_bytes()) if winner and curves.exists() else None,
         mistakes=data_uri(mistakes.read_bytes()) if mistakes.exists() else None,
         in_study=in_study,
         algorithm=algorithm,

@@ -27,7 +27,7 @@ def assert_runs_everywhere(network, pixels, onnx_file):
             if precision == "int8":
                 layers = converted.layers_by_precision
                 least = 0.6 if spec.int8.matrix_products else 0.0  # they are most of a transformer
-                assert layers["int8"] / sum(layers.values()) > least
+                assert layers["int8"] / sum(layers.values()) > least, (settings.engine, layers)
             if spec.name in BUILD_CHECKS:
                 BUILD_CHECKS[spec.name](folder / converted.files[0], precision)
             engine = converted.open_on_host()

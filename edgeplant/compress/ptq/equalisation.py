@@ -42,6 +42,8 @@ def equalise(graph: Graph, inputs: Sequence[np.ndarray], swish_kernel: SwishKern
 
     scales_of = {}
     for group in find_groups(graph):
+        if group.tensors.isdisjoint(ranges):  # it comes from no convolution, as within a transformer's block
+            continue
         scales = _scales(graph, group, ranges)
         group.scale(graph, scales)
         scales_of.update(dict.fromkeys(group.tensors, scales))

@@ -135,7 +135,7 @@ def _as_yolo(model: onnx.ModelProto, size_wh: tuple[int, int]) -> _Graph | None:
 
     tail = Nodes("decode")
     first, second = tail.rows(table, 0, 2), tail.rows(table, 2, 4)
-    if not end_to_end:  # they are the centre and the size, and not two corners
+    if not _holds_corners(model.graph, table):  # but the centre and the size
         half = tail.add("Mul", second, np.array(0.5, np.float32))
         first, second = tail.add("Sub", first, half), tail.add("Add", first, half)
     strides = strides_by_places[places]
@@ -149,9 +149,18 @@ def _as_yolo(model: onnx.ModelProto, size_wh: tuple[int, int]) -> _Graph | None:
         confidence=UNTUNED_CONFIDENCE,
         strides=strides,
         nms_iou=1.0 if end_to_end else Postprocess.nms_iou,
-        best_class_only=True,  # as Ultralytics' predict does
+        best_class_only=not end_to_end,  # as Ultralytics' predict does
     )
     return _Graph(with_outputs(model, tail, outputs), "instances" if prototypes else "detect", class_count, postprocess)
+
+
+def _holds_corners(graph: onnx.GraphProto, table: str) -> bool:
+    """Whether a YOLO's boxes begin with a corner, which is a cell less a distance. A centre is half of a sum."""
+    producers = {output: node for node in graph.node for output in node.output}
+    node = producers[table]
+    while node.op_type in ("Concat", "Mul") and node.input[0] in producers:
+        node = producers[node.input[0]]
+    return node.op_type == "Sub"
 
 
 def _as_logits(model: onnx.ModelProto, channels_first: bool, path: Path) -> _Graph:

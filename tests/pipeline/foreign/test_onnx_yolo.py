@@ -12,7 +12,7 @@ from tests.tasks.objects.test_peers import assert_same, photos, ultralytics_yolo
     ("name", "options"),
     [
         ("yolov8n", {}),
-        pytest.param("yolov8n", {"nms": True}, marks=pytest.mark.slow),
+        pytest.param("yolov8n", {"nms": True}, marks=pytest.mark.long),
         pytest.param("yolo11n-seg", {"dynamic": True}, marks=pytest.mark.slow),
         pytest.param("yolo26n", {"nms": False}, marks=pytest.mark.slow),
     ],

@@ -150,7 +150,7 @@ def test_weights_for_other_classes_start_a_training_but_do_not_teach(cli, leaves
     assert "has 38 classes" in cli("train", leaves, *teacher, "--out", tmp_path / "b", code=1).stderr
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_weights_start_a_search(cli, weights, leaves, tmp_path):
     flags = ("--init", weights, *AS_TRAINED, "--trials", 2, "--epochs", 1, "--budget", "5m", "--json")
     study = json.loads(cli("search", leaves, *flags, "--out", tmp_path / "study").stdout)
