@@ -12,6 +12,7 @@ from edgeplant.compress.ptq.graph import attribute, is_spatial_mean
 from edgeplant.compress.ptq.swishes import GATE
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_MOST_FIRST_BLOCK_LAYERS = 6  # with the stem before it, and the expansion after it
 
 
 def load_unshared(onnx_file: Path) -> onnx.ModelProto:
@@ -60,14 +61,14 @@ def decoding_nodes(graph: onnx.GraphProto) -> list[str]:
 
 
 def gated_first_block(graph: onnx.GraphProto) -> list[str]:
-    """The layers before the second depthwise one, if a squeeze-and-excitation block is among them.
+    """The layers before the second depthwise one, where the stem is followed by a depthwise block with a gate.
 
     MobileNetV3 and EfficientNet begin so. They tell edges by small differences between large values there, and rounding
     those costs more than rounding all the rest.
     """
     layers = weighted_nodes(graph)
     depthwise = [index for index, node in enumerate(layers) if attribute(node, "group", 1) > 1]
-    if len(depthwise) < 2:
+    if len(depthwise) < 2 or depthwise[0] != 1 or depthwise[1] > _MOST_FIRST_BLOCK_LAYERS:
         return []
     first_layers = layers[: depthwise[1]]
     pooled = {node.output[0] for node in graph.node if node.op_type == "GlobalAveragePool" or is_spatial_mean(node)}

@@ -117,7 +117,9 @@ def test_the_default_int8_is_far_closer_to_torch_than_plain_int8(design, engine,
     assert errors[0] < 0.7 * errors[1]
 
 
-@pytest.mark.parametrize(("name", "count"), [("mobilenetv3_small_050", 6), ("mobilenetv2_035", 0), ("resnet10t", 0)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("mobilenetv3_small_050", 6), ("mobilenetv2_035", 0), ("seresnext26t_32x4d", 0)]
+)
 def test_only_a_first_block_with_a_gate_stays_in_float(name, count, tmp_path):
     """Those six are the stem, the depthwise layer, the gate's two, the projection, and the next block's expansion."""
     network = timm.create_model(name, features_only=True, out_indices=[2]).eval()
