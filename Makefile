@@ -1,5 +1,6 @@
 PYTHON ?= python3
 READY := .venv/.installed
+WEB_TOOLS := node_modules/.installed
 # Modules are compiled when first used. Were that never stored, each worker process would take 20 s to start.
 unexport PYTHONDONTWRITEBYTECODE
 # Networks this small gain more from a second process than from a second thread.
@@ -19,11 +20,12 @@ test-long: $(READY)
 test-slow: $(READY)
 	$(PYTEST) -m slow
 
-lint: $(READY)
+lint: $(READY) $(WEB_TOOLS)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+	npm run --silent lint
 
 docs: $(READY)
 	.venv/bin/mkdocs build --strict
@@ -35,4 +37,8 @@ bench: $(READY)
 $(READY): pyproject.toml
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	.venv/bin/pip install --no-compile -e '.[all,dev]'
+	touch $@
+
+$(WEB_TOOLS): package.json
+	npm install --no-package-lock --ignore-scripts --no-audit --no-fund
 	touch $@

@@ -92,6 +92,7 @@ class EngineSpec:
     searched_by_default: bool = True  # in a search without a device
     batches: bool = False  # on a CPU, it can open a model of one input to take several: see `Options.batched`
     reads_onnx: bool = False  # it can also load a plain ONNX file, as the self-test's own models are
+    runs_in_browser: bool = False  # the JavaScript runtime loads its model files
     takes_provider: bool = False  # `Options.provider` chooses among its processors
     dynamic_outputs: bool = True  # an output's size may change from one frame to the next
     accelerator: bool = False  # it runs only on hardware that a host may lack, where FP16 is faster than FP32

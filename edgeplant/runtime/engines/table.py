@@ -25,6 +25,7 @@ _ROWS = (
         preference=10,
         batches=True,
         reads_onnx=True,
+        runs_in_browser=True,
     ),
     EngineSpec(
         name="openvino",
