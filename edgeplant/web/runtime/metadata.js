@@ -1,21 +1,21 @@
 // Takes a photo's orientation and colour profile out of its file. Browsers differ in which of them they apply, and the
 // Python runtime turns every photo and applies no profile.
 
+import { contentsOf, splitJpeg } from "./jpeg-headers.js";
+
+/** @import { Jpeg } from "./jpeg-headers.js" */
+
 /**
  * @typedef {object} BareFile
- * @property {Uint8Array<ArrayBuffer>[]} parts the file without its metadata
+ * @property {Uint8Array[]} parts the file without its metadata
  * @property {number} orientation the EXIF value, 1 to 8, that turns the stored pixels upright
- * @property {boolean} isReducible it is a JPEG that Python may decode at a smaller scale
- * @property {boolean} isOpaque it is known to have no alpha
+ * @property {boolean} hasAlpha it is a PNG or WebP that may have some
+ * @property {Jpeg} [jpeg]
  */
 
 const ORIENTATION_TAG = 0x0112;
-const START_OF_SCAN = 0xda;
-const END_OF_IMAGE = 0xd9;
 const EXIF_OR_XMP = 0xe1;
 const ICC_PROFILE = 0xe2;
-const FRAME_STARTS = [0xc0, 0xc1, 0xc2];
-const CMYK_COMPONENTS = 4;
 const EXIF_PREFIX = "Exif\0\0";
 const PNG_METADATA = ["eXIf", "iCCP", "gAMA", "cHRM", "sRGB", "cICP", "tRNS", "iTXt"];
 const PNG_ALPHA_BIT = 4;
@@ -24,7 +24,7 @@ const WEBP_METADATA_FLAGS = 0x2c;
 
 /**
  * It may change `bytes`. A file of another kind is left to the browser, which turns AVIF and HEIC as Python does.
- * @param {Uint8Array<ArrayBuffer>} bytes
+ * @param {Uint8Array} bytes
  * @returns {BareFile}
  */
 export function withoutMetadata(bytes) {
@@ -37,58 +37,24 @@ export function withoutMetadata(bytes) {
   if (textAt(bytes, 0, 4) === "RIFF" && textAt(bytes, 8, 4) === "WEBP") {
     return bareWebp(bytes);
   }
-  return { parts: [bytes], orientation: 1, isReducible: false, isOpaque: false };
+  return { parts: [bytes], orientation: 1, hasAlpha: false };
 }
 
 /**
- * @param {Uint8Array<ArrayBuffer>} bytes
+ * @param {Uint8Array} bytes
  * @returns {BareFile}
  */
 function bareJpeg(bytes) {
-  const parts = [bytes.subarray(0, 2)];
-  const notes = [];
-  let isReducible = true;
-  let at = 2;
-  while (at + 4 < bytes.length && !(bytes[at] === 0xff && bytes[at + 1] === START_OF_SCAN)) {
-    const marker = bytes[at + 1];
-    if (bytes[at] !== 0xff || marker === 0xff || marker === 0) {
-      at++; // some cameras leave bytes between the segments
-      continue;
-    }
-    const segment = bytes.subarray(at, at + 2 + (bytes[at + 2] << 8) + bytes[at + 3]);
-    if (marker === EXIF_OR_XMP) {
-      notes.push(segment.subarray(4));
-    } else if (marker !== ICC_PROFILE) {
-      parts.push(segment);
-    }
-    if (FRAME_STARTS.includes(marker)) {
-      isReducible = segment[9] !== CMYK_COMPONENTS;
-    }
-    at += segment.length;
-  }
-  // A browser would show the part that has come, above a blank.
-  if (!hasEnd(bytes, at)) {
-    throw new Error("the JPEG is damaged or cut short");
-  }
-  parts.push(bytes.subarray(at));
+  const jpeg = splitJpeg(bytes);
+  const kept = jpeg.segments.filter((segment) => segment[1] !== EXIF_OR_XMP && segment[1] !== ICC_PROFILE);
+  const notes = contentsOf(jpeg.segments, [EXIF_OR_XMP]);
   const exif = notes.find((note) => textAt(note, 0, EXIF_PREFIX.length) === EXIF_PREFIX);
-  return { parts, orientation: orientationOf(exif, notes), isReducible, isOpaque: true };
+  const parts = [bytes.subarray(0, 2), ...kept, jpeg.scan];
+  return { parts, orientation: orientationOf(exif, notes), hasAlpha: false, jpeg };
 }
 
 /**
- * @param {Uint8Array} jpeg
- * @param {number} scanStart
- */
-function hasEnd(jpeg, scanStart) {
-  let at = jpeg.lastIndexOf(END_OF_IMAGE);
-  while (at > scanStart && jpeg[at - 1] !== 0xff) {
-    at = jpeg.lastIndexOf(END_OF_IMAGE, at - 1);
-  }
-  return at > scanStart;
-}
-
-/**
- * @param {Uint8Array<ArrayBuffer>} bytes
+ * @param {Uint8Array} bytes
  * @returns {BareFile}
  */
 function barePng(bytes) {
@@ -113,26 +79,26 @@ function barePng(bytes) {
     }
     at = end;
   }
-  const isOpaque = !(bytes[25] & PNG_ALPHA_BIT);
-  return { parts, orientation: orientationOf(exif, notes), isReducible: false, isOpaque };
+  const hasAlpha = Boolean(bytes[25] & PNG_ALPHA_BIT);
+  return { parts, orientation: orientationOf(exif, notes), hasAlpha };
 }
 
 /**
  * Its metadata stays in place, under a name that means nothing to a decoder.
- * @param {Uint8Array<ArrayBuffer>} bytes
+ * @param {Uint8Array} bytes
  * @returns {BareFile}
  */
 function bareWebp(bytes) {
   const view = viewOf(bytes);
   const notes = [];
   let exif;
-  let isOpaque = false;
+  let hasAlpha = textAt(bytes, 12, 4) === "VP8L";
   for (let at = 12; at + 8 < bytes.length;) {
     const kind = textAt(bytes, at, 4);
     const size = view.getUint32(at + 4, true);
     const content = bytes.subarray(at + 8, at + 8 + size);
     if (kind === "VP8X") {
-      isOpaque = !(content[0] & WEBP_ALPHA_FLAG);
+      hasAlpha = Boolean(content[0] & WEBP_ALPHA_FLAG);
       content[0] &= ~WEBP_METADATA_FLAGS;
     } else if (kind === "EXIF") {
       exif = content;
@@ -144,7 +110,7 @@ function bareWebp(bytes) {
     }
     at += 8 + size + (size % 2);
   }
-  return { parts: [bytes], orientation: orientationOf(exif, notes), isReducible: false, isOpaque };
+  return { parts: [bytes], orientation: orientationOf(exif, notes), hasAlpha };
 }
 
 /**

@@ -1,21 +1,22 @@
 // Decodes a photo's file to the upright pixels that runtime/photos.py gives. A canvas only copies them.
 
 import { EdgeplantError, messageOf, PhotoError } from "./errors.js";
+import { decodeReduced } from "./jpeg.js";
 import { withoutMetadata } from "./metadata.js";
+import { sum } from "./numbers.js";
 import { swapRedAndBlue } from "./raster.js";
+import { swapsSides, UprightPixels } from "./upright.js";
 
+/** @import { BareFile } from "./metadata.js" */
 /** @typedef {{data: Uint8ClampedArray<ArrayBuffer>, width: number, height: number}} OwnPixels */
 /** @typedef {(left: number, top: number, width: number, height: number) => Promise<OwnPixels>} ReadBlock */
 
 const MAX_PIXELS = 200_000_000;
-const MAX_FILE_BYTES = 1_000_000_000;
+const MAX_FILE_BYTES = 250_000_000;
+const CMYK_COMPONENTS = 4;
 // A photo is read in blocks, since iOS has no canvas of more than 16 megapixels. Every reduction divides their sides.
 const BLOCK_WIDTH = 4096;
 const BLOCK_HEIGHT = 256;
-const OPAQUE = 0xff000000;
-// The EXIF orientations that mirror the stored columns, and the stored rows. Those from 5 on then swap the two.
-const MIRRORS_COLUMNS = [2, 3, 7, 8];
-const MIRRORS_ROWS = [3, 4, 6, 7];
 
 /**
  * Decode a photo to upright, opaque RGBA.
@@ -35,39 +36,80 @@ export async function decodePhoto(file, { minSide = Infinity } = {}) {
  * @param {(photoWh: number[]) => number} reduction by how much a JPEG of that size is to shrink
  */
 export async function readPhoto(file, reduction) {
-  let bitmap;
   try {
     if (file.size > MAX_FILE_BYTES) {
-      throw new Error(`it is over ${MAX_FILE_BYTES / 1e6} MB; choose a photo`);
+      throw new Error(`it is over ${MAX_FILE_BYTES / 1e6} MB; choose a photo, or scale it down`);
     }
-    const { parts, orientation, isReducible, isOpaque } = withoutMetadata(new Uint8Array(await file.arrayBuffer()));
-    bitmap = await bitmapOf(new Blob(parts, { type: file.type }), isOpaque);
-    if (bitmap.width * bitmap.height > MAX_PIXELS) {
-      throw new Error(`it is over ${MAX_PIXELS / 1e6} megapixels; scale it down or cut it up`);
-    }
-    const photoWh = orientation < 5 ? [bitmap.width, bitmap.height] : [bitmap.height, bitmap.width];
-    const factor = isReducible ? reduction(photoWh) : 1;
-    const readBlock = isOpaque || !globalThis.VideoFrame ? canvasReader(bitmap) : frameReader(bitmap);
-    return { pixels: await uprightPixels(bitmap, readBlock, orientation, factor), photoWh };
+    return await decoded(withoutMetadata(new Uint8Array(await file.arrayBuffer())), reduction);
   } catch (error) {
     if (error instanceof EdgeplantError) {
       throw error;
     }
     const name = file instanceof File ? file.name : "The photo";
     throw new PhotoError(`${name} cannot be read: ${messageOf(error)}.`, { cause: error });
-  } finally {
-    bitmap?.close();
   }
 }
 
 /**
- * @param {Blob} file
- * @param {boolean} isOpaque
+ * @param {BareFile} file
+ * @param {(photoWh: number[]) => number} reduction
  */
-async function bitmapOf(file, isOpaque) {
+async function decoded({ parts, orientation, hasAlpha, jpeg }, reduction) {
+  let factor = 1;
+  if (jpeg && jpeg.componentCount !== CMYK_COMPONENTS) {
+    const photoWh = uprightSize(jpeg, orientation);
+    factor = reduction(photoWh);
+    const reduced = factor > 1 ? decodeReduced(jpeg, factor) : null;
+    if (reduced) {
+      const upright = new UprightPixels(reduced.width, reduced.height, orientation);
+      upright.place(reduced, 0, 0);
+      return { pixels: upright.pixels, photoWh };
+    }
+  }
+  const bitmap = await bitmapOf(parts, hasAlpha);
   try {
-    const premultiplyAlpha = isOpaque ? "default" : "none";
-    return await createImageBitmap(file, { colorSpaceConversion: "none", premultiplyAlpha });
+    const photoWh = uprightSize(bitmap, orientation);
+    const readBlock = hasAlpha && globalThis.VideoFrame ? frameReader(bitmap) : canvasReader(bitmap);
+    const upright = new UprightPixels(Math.ceil(bitmap.width / factor), Math.ceil(bitmap.height / factor), orientation);
+    for (let top = 0; top < bitmap.height; top += BLOCK_HEIGHT) {
+      for (let left = 0; left < bitmap.width; left += BLOCK_WIDTH) {
+        const width = Math.min(BLOCK_WIDTH, bitmap.width - left);
+        const block = await readBlock(left, top, width, Math.min(BLOCK_HEIGHT, bitmap.height - top));
+        upright.place(factor > 1 ? averaged(block, factor) : block, left / factor, top / factor);
+      }
+    }
+    return { pixels: upright.pixels, photoWh };
+  } finally {
+    bitmap.close();
+  }
+}
+
+/**
+ * @param {{width: number, height: number}} stored
+ * @param {number} orientation
+ */
+function uprightSize({ width, height }, orientation) {
+  if (width * height > MAX_PIXELS) {
+    throw new Error(`it is over ${MAX_PIXELS / 1e6} megapixels; scale it down or cut it up`);
+  }
+  return swapsSides(orientation) ? [height, width] : [width, height];
+}
+
+/**
+ * @param {Uint8Array[]} parts
+ * @param {boolean} hasAlpha
+ */
+async function bitmapOf(parts, hasAlpha) {
+  // Firefox tells a Blob's kind from its first part alone.
+  const bytes = new Uint8Array(sum(parts.map((part) => part.length)));
+  let at = 0;
+  for (const part of parts) {
+    bytes.set(part, at);
+    at += part.length;
+  }
+  try {
+    const premultiplyAlpha = hasAlpha ? "none" : "default";
+    return await createImageBitmap(new Blob([bytes]), { colorSpaceConversion: "none", premultiplyAlpha });
   } catch (error) {
     throw new Error("it is damaged, or of a kind that this browser does not open; save it as a JPEG", { cause: error });
   }
@@ -132,59 +174,7 @@ function frameReader(bitmap) {
 }
 
 /**
- * @param {{width: number, height: number}} stored
- * @param {ReadBlock} readBlock
- * @param {number} orientation
- * @param {number} factor
- * @returns {Promise<OwnPixels>}
- */
-async function uprightPixels(stored, readBlock, orientation, factor) {
-  const columns = Math.ceil(stored.width / factor);
-  const rows = Math.ceil(stored.height / factor);
-  const swapsSides = orientation >= 5;
-  // Where the first stored pixel goes, and how far from it the next in its row and the next in its column.
-  let origin = 0;
-  let across = swapsSides ? rows : 1;
-  let down = swapsSides ? 1 : columns;
-  if (MIRRORS_COLUMNS.includes(orientation)) {
-    origin += (columns - 1) * across;
-    across = -across;
-  }
-  if (MIRRORS_ROWS.includes(orientation)) {
-    origin += (rows - 1) * down;
-    down = -down;
-  }
-  const upright = new Int32Array(columns * rows);
-  for (let top = 0; top < stored.height; top += BLOCK_HEIGHT) {
-    for (let left = 0; left < stored.width; left += BLOCK_WIDTH) {
-      const width = Math.min(BLOCK_WIDTH, stored.width - left);
-      const block = await readBlock(left, top, width, Math.min(BLOCK_HEIGHT, stored.height - top));
-      const start = origin + (left / factor) * across + (top / factor) * down;
-      place(factor > 1 ? averaged(block, factor) : block, upright, start, across, down);
-    }
-  }
-  const [width, height] = swapsSides ? [rows, columns] : [columns, rows];
-  return { data: new Uint8ClampedArray(upright.buffer), width, height };
-}
-
-/**
- * @param {OwnPixels} block
- * @param {Int32Array} upright
- * @param {number} start
- * @param {number} across
- * @param {number} down
- */
-function place({ data, width, height }, upright, start, across, down) {
-  const words = new Int32Array(data.buffer);
-  for (let y = 0; y < height; y++) {
-    for (let x = 0, to = start + y * down; x < width; x++, to += across) {
-      upright[to] = words[y * width + x] | OPAQUE;
-    }
-  }
-}
-
-/**
- * Average squares of pixels. libjpeg's smaller scales do the same, though before rounding and before colours are mixed.
+ * Average squares of pixels, which comes close to libjpeg's smaller scales, for a JPEG that `decodeReduced` leaves.
  * @param {OwnPixels} block
  * @param {number} factor
  * @returns {OwnPixels}
