@@ -82,7 +82,7 @@ class Page:
 
     def serve(self, path):
         """The address at which the page finds a file or a folder."""
-        path = Path(path)
+        path = Path(path).absolute()
         name = f"files-{len(self.folders)}"
         self.folders[name] = path if path.is_dir() else path.parent
         return f"/{name}" if path.is_dir() else f"/{name}/{quote(path.name)}"

@@ -1,4 +1,4 @@
-// Pillow's resize, to the bit, for a model that was trained with timm's or torchvision's transforms.
+// The resize of Pillow 13, to the bit, for a model that was trained with timm's or torchvision's transforms.
 
 import { clamp, range, sum } from "./numbers.js";
 import { newRaster } from "./raster.js";
@@ -32,12 +32,13 @@ function cubic(distance) {
  * @param {string} name a key of PILLOW_FILTERS
  */
 export function resizedByPillow(raster, width, height, name) {
-  const filter = PILLOW_FILTERS[name];
-  const narrow = newRaster(width, raster.height);
-  resample(raster, narrow, kernels(raster.width, width, filter), true);
-  const result = newRaster(width, height);
-  resample(narrow, result, kernels(raster.height, height, filter), false);
-  return result;
+  const across = kernels(raster.width, width, PILLOW_FILTERS[name]);
+  const down = kernels(raster.height, height, PILLOW_FILTERS[name]);
+  // The order shows in the rounding. Before version 13, Pillow always went along the rows first.
+  if (raster.height - height > Math.max(0, 2 * (raster.width - width))) {
+    return resampled(resampled(raster, down, false), across, true);
+  }
+  return resampled(resampled(raster, across, true), down, false);
 }
 
 /**
@@ -62,14 +63,14 @@ function kernels(sourceCount, count, filter) {
 }
 
 /**
- * Fill `target` by filtering `source` along its rows, or else along its columns.
+ * Filter a raster along its rows, or else along its columns.
  * @param {Raster} source
- * @param {Raster} target
  * @param {{first: number, weights: Int32Array}[]} byPlace
  * @param {boolean} alongRows
  */
-function resample(source, target, byPlace, alongRows) {
+function resampled(source, byPlace, alongRows) {
   const { data, channels, stride } = source;
+  const target = alongRows ? newRaster(byPlace.length, source.height) : newRaster(source.width, byPlace.length);
   const step = alongRows ? channels : stride;
   const half = 1 << (BITS - 1);
   let to = 0;
@@ -90,4 +91,5 @@ function resample(source, target, byPlace, alongRows) {
       target.data[to++] = clamp(blue >> BITS, 0, 255);
     }
   }
+  return target;
 }
