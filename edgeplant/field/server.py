@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import hmac
-import ipaddress
 import json
 import re
-import socket
-import socketserver
 import threading
 import time
-from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, quote
 
 import cv2
 
-from edgeplant.field.invitation import host_in_url
 from edgeplant.field.judging import FrameResult
 from edgeplant.field.recording import annotated_frame
 from edgeplant.field.records import NOTHING, UNSURE, UNUSABLE
+from edgeplant.field.serving import LOOPBACK, PageHandler, PageServer, is_loopback, is_token
 from edgeplant.field.state import RUNNING, State
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.sensors import Sensors
@@ -28,7 +23,6 @@ from edgeplant.runtime.sensors import Sensors
 PORT = 8080
 MOST_VIEWERS = 32
 LEAST_TOKEN = 16  # characters
-_LOOPBACK = "127.0.0.1"
 _ADDRESS = re.compile(r"(?P<host>\[[\da-fA-F:.]+]|[\w.-]*[a-zA-Z.][\w.-]*)?:?(?P<port>\d{1,5})?")
 _HTML = "text/html; charset=utf-8"
 _JPEG_QUALITY = 70
@@ -48,24 +42,17 @@ def parse_listening(address: str, token: str | None) -> tuple[str, int]:
     parts = _ADDRESS.fullmatch(re.sub(r"^\s*(http://)?|/?\s*$", "", address))
     if parts is None or (parts["port"] and int(parts["port"]) >= 2**16):
         raise EdgeplantError(f"--serve takes PORT or HOST:PORT, such as {PORT} or 0.0.0.0:{PORT}; got {address!r}.")
-    host = _LOOPBACK
+    host = LOOPBACK
     if parts["host"]:
-        host = parts["host"].strip("[]").lower().replace("localhost", _LOOPBACK)
+        host = parts["host"].strip("[]").lower().replace("localhost", LOOPBACK)
     port = int(parts["port"]) if parts["port"] else PORT
-    token_will_do = len(token) >= LEAST_TOKEN if token else _is_loopback(host)
+    token_will_do = len(token) >= LEAST_TOKEN if token else is_loopback(host)
     if not token_will_do:
         raise EdgeplantError(
             f"Serving on {host} needs a token of {LEAST_TOKEN} characters or more in EDGEPLANT_TOKEN. "
             "`openssl rand -hex 16` makes one."
         )
     return host, port
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def diagnosis_of(seen: FrameResult, status: str) -> str:
@@ -95,36 +82,28 @@ class _Picture(NamedTuple):
     diagnosis: str
 
 
-class LivePage(socketserver.ThreadingTCPServer):
+class LivePage(PageServer):
     """An HTTP server for the page, the loop's state and its latest frame. It serves until it is closed."""
-
-    daemon_threads = True
-    block_on_close = False
-    allow_reuse_address = True
-    request_queue_size = 64
 
     def __init__(self, address: str, token: str | None, state: State) -> None:
         host, port = parse_listening(address, token)
         self.token = token
         self.state = state
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.page = Path(__file__).with_name("live.html").read_bytes()
         self.token_page = Path(__file__).with_name("token.html").read_bytes()
         self._sensors = Sensors()
-        self._viewer_slots = threading.Semaphore(MOST_VIEWERS)
         self._picture_lock = threading.Lock()
         self._picture: _Picture | None = None
         self._last_asked = -_WATCHING_S  # the clock at the latest request for the status
         self._has_told_the_end = False
         try:
-            super().__init__((host, port), _Handler)
+            super().__init__(host, port, _Handler, MOST_VIEWERS)
         except OSError as error:
             raise EdgeplantError(
                 f"The page cannot be served on {host}:{port}: {error.strerror}. Change --serve."
             ) from error
-        self.url = f"http://{host_in_url(host)}:{self.server_address[1]}/"
         self.url_with_token = f"{self.url}?token={quote(token, safe='', errors='replace')}" if token else None
-        threading.Thread(target=self.serve_forever, args=(0.1,), name="field page", daemon=True).start()
+        self.start("field page")
 
     def close(self) -> None:
         closed = time.monotonic()
@@ -132,20 +111,7 @@ class LivePage(socketserver.ThreadingTCPServer):
             time.sleep(_LEAST_FAREWELL_S)
             while not self._has_told_the_end and time.monotonic() - closed < _MOST_FAREWELL_S:
                 time.sleep(0.2)
-        self.shutdown()
-        self.server_close()
-
-    def verify_request(self, *_: Any) -> bool:
-        return self._viewer_slots.acquire(blocking=False)
-
-    def process_request_thread(self, request: Any, client_address: Any) -> None:
-        try:
-            super().process_request_thread(request, client_address)
-        finally:
-            self._viewer_slots.release()
-
-    def handle_error(self, *_: Any) -> None:
-        """Stay silent, since a viewer that goes away is no error."""
+        super().close()
 
     def status(self) -> dict[str, Any]:
         document = self.state.to_dict()
@@ -184,31 +150,29 @@ def _annotated_jpeg(seen: FrameResult, status: str) -> bytes:
     return cv2.imencode(".jpg", drawn, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(PageHandler):
     server: LivePage
-    timeout = 5
-    server_version = "edgeplant"
-    sys_version = ""
+    policy = _POLICY
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
         if self.server.token:
             given = self._given_token(query)
-            if not hmac.compare_digest(given.encode(errors="replace"), self.server.token.encode(errors="replace")):
+            if not is_token(given, self.server.token):
                 problem = b"That token is wrong" if given else b"This page needs a token"
-                return self._send(401, _HTML, self.server.token_page.replace(b"{{problem}}", problem))
+                return self.send(401, _HTML, self.server.token_page.replace(b"{{problem}}", problem))
         elif not _LOCAL_HOST.fullmatch(self.headers.get("Host", "")):
             # Without this, any site could read the page by rebinding its own name to this machine.
-            return self._send(403, "text/plain", b"Open this page as localhost.")
+            return self.send(403, "text/plain", b"Open this page as localhost.")
         if path == "/":
-            return self._send(200, _HTML, self.server.page)
+            return self.send(200, _HTML, self.server.page)
         if path == "/status":
             status = self.server.status()
-            self._send(200, "application/json", json.dumps(status).encode())
+            self.send(200, "application/json", json.dumps(status).encode())
             return self.server.note_told(status)
         if path == "/frame.jpg":
             return self._send_picture(self.server.picture())
-        return self._send(404, "text/plain", b"There are /, /status and /frame.jpg.")
+        return self.send(404, "text/plain", b"There are /, /status and /frame.jpg.")
 
     def _given_token(self, query: str) -> str:
         # As typed into an address bar, a + in the token is a +.
@@ -219,25 +183,6 @@ class _Handler(BaseHTTPRequestHandler):
     def _send_picture(self, picture: _Picture | None) -> None:
         """Its age and its diagnosis go with it, so that the page cannot pair it with another frame's."""
         if picture is None:
-            return self._send(204, "image/jpeg", b"")
+            return self.send(204, "image/jpeg", b"")
         about = {"age_s": time.monotonic() - picture.captured, "status": picture.status, "diagnosis": picture.diagnosis}
-        return self._send(200, "image/jpeg", picture.jpeg, ("X-Frame", json.dumps(about)))
-
-    def _send(self, code: int, kind: str, body: bytes, *headers: tuple[str, str]) -> None:
-        self.send_response(code)
-        for name, value in (
-            ("Content-Type", kind),
-            ("Content-Length", str(len(body))),
-            ("Cache-Control", "no-store"),
-            ("Content-Security-Policy", f"{_POLICY}; frame-ancestors 'none'"),
-            ("Cross-Origin-Resource-Policy", "same-origin"),
-            ("Referrer-Policy", "no-referrer"),
-            ("X-Content-Type-Options", "nosniff"),
-            *headers,
-        ):
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_: Any) -> None:
-        """Log nothing, since the address holds the token."""
+        return self.send(200, "image/jpeg", picture.jpeg, ("X-Frame", json.dumps(about)))
