@@ -87,6 +87,8 @@ def _print_machine(address: str, machine: MachineInfo) -> None:
     board = f" ({machine.board})" if machine.board else ""
     click.echo(f"{address} is {machine.name}{board}, with {machine.system}.")
     _print_fact("CPU", f"{machine.cpu}: {machine.cpu_kind}, {machine.cores} cores")
+    if machine.browser:
+        _print_fact("browser", machine.browser)
     if machine.python:
         _print_fact("Python", f"{machine.python}, {machine.executable}")
 

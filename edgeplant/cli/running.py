@@ -12,7 +12,7 @@ import click
 from edgeplant import workflows
 from edgeplant.cli import options
 from edgeplant.cli.common import PATH, Command, json_option, print_json, print_table, print_unread, refuse_unread
-from edgeplant.runtime.device_info import Conditions
+from edgeplant.runtime.device_info import BROWSER_TIME, Conditions
 from edgeplant.runtime.errors import PhotoError
 from edgeplant.runtime.outputs import unused_path
 from edgeplant.runtime.profile import Profile
@@ -169,6 +169,8 @@ def _print_profiles(profiles: list[Profile]) -> None:
     width, height = profiles[0].frame_wh
     click.echo(f"{device.machine.name}: {device.machine.cpu}, {device.threads} threads, {width}x{height} frames.")
     click.echo(" ".join([*_describe_conditions(device.conditions), "Times are p50 / p90 / p99."]))
+    if device.machine.browser:
+        click.echo(f"Each is from {device.machine.browser}: it is {BROWSER_TIME}.")
     columns = [_column(each) for each in profiles]
     rows = []
     for name in columns[0]:

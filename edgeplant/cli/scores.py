@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgeplant.cli.common import print_json, print_table
+from edgeplant.runtime.device_info import BROWSER_TIME
 from edgeplant.runtime.products import Product
 
 if TYPE_CHECKING:
@@ -96,6 +97,8 @@ def print_bundle(manifest: Manifest, out: Path, as_json: bool) -> None:
     if check := info.on_device:
         how = "in the engine alone, answers unchecked" if check.engine_only else "a frame, with the same answers"
         click.echo(f"On the device: {check.latency_ms['p50']:.3g} ms {how}.")
+        if browser := check.device.get("browser"):
+            click.echo(f"That is from {browser}: it is {BROWSER_TIME}.")
 
 
 def print_confidence(manifest: Manifest, as_json: bool, asked: bool = False) -> bool:

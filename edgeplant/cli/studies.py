@@ -24,6 +24,7 @@ from edgeplant.cli.common import (
 )
 from edgeplant.cli.importing import imported_options, teacher_options
 from edgeplant.cli.scores import print_confidence
+from edgeplant.runtime.device_info import BROWSER_TIME
 
 if TYPE_CHECKING:
     from edgeplant.store.study import Study
@@ -164,6 +165,8 @@ def _print_winner(study: Study, where: str, trials: int) -> None:
     what = "in the engine alone, answers unchecked" if trial.profile.engine_only else "a frame"
     energy = "" if trial.energy_mj is None else f", {trial.energy_mj:.3g} mJ"
     click.echo(f"  {trial.latency_ms:.3g} ms {what}{energy}, {trial.size_mb:.3g} MB")
+    if browser := trial.profile.device.get("browser"):
+        click.echo(f"  in {browser}: this is {BROWSER_TIME}")
     if trial.score:
         click.echo(f"  val {trial.score.describe(study.metric)}")
     if study.test:

@@ -70,6 +70,7 @@ class Device:
     cool_timeout: float = TimingPlan.cool_s
     timeout: float = TimingPlan.patience_s
     build_timeout: float = TimingPlan.build_s
+    wait_timeout: float = TimingPlan.wait_s
     perf_test: Path | None = None
 
     @property
@@ -89,6 +90,7 @@ class Device:
             cool_s=self.cool_timeout,
             patience_s=self.timeout,
             build_s=self.build_timeout,
+            wait_s=self.wait_timeout,
         )
         return replace(own, **{key: value for key, value in asked.items() if value is not None})
 

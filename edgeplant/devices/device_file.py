@@ -28,6 +28,7 @@ _TYPES_IN_FILE: dict[str, Any] = {
     "cool_timeout": _Seconds,
     "timeout": _Seconds,
     "build_timeout": _Seconds,
+    "wait_timeout": _Seconds,
     "perf_test": FilePath,
 }
 

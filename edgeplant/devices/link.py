@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from edgeplant.devices.device import Address, Device
+from edgeplant.devices.search_status import SearchStatus
 from edgeplant.devices.survey import Survey
 from edgeplant.devices.transports import DEFAULT_SCHEME, EXAMPLE_ADDRESS, TRANSPORTS
 from edgeplant.runtime.agent.timing import TimingPlan
@@ -51,6 +52,16 @@ class Link(ABC):
         """Return the text after `scheme://`, as `parse_place` reads it."""
         return address.host
 
+    @property
+    def title(self) -> str:
+        """The device, as a score that was made there names it."""
+        return self.device.name
+
+    @property
+    def paused_s(self) -> float:
+        """How long it has waited for a person so far, which a search's budget does not count."""
+        return 0.0
+
     @abstractmethod
     def survey(self) -> Survey:
         """Ask the device what it is, and which engines and sensors it has."""
@@ -70,6 +81,7 @@ class Link(ABC):
         """
         if not self.capabilities.scores_photos:
             raise self.transport.refusal("Scoring")
+        self._refuse_unless_runnable(bundle)
         return self._predictor(bundle, check)
 
     def deploy(self, bundle: Path, service: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -90,18 +102,25 @@ class Link(ABC):
     def build_ahead(self, bundle: Path) -> None:  # noqa: B027  (optional)
         """Have the device build in the background whatever will speed up the first measurement of such a bundle."""
 
+    def show_search(self, status: SearchStatus) -> None:  # noqa: B027  (optional)
+        """Show how the search stands, if the device has a screen for that."""
+
     def close(self) -> None:  # noqa: B027  (optional)
         """End the connection, if one is open."""
 
-    def _refuse_unless_runnable(self, bundle: Path) -> None:
+    def check_engines(self, names: Iterable[str]) -> None:
+        """Refuse an engine that this transport never runs, without asking the device."""
         engines = self.capabilities.engines
-        if self.capabilities.runs_votes and engines is None:
+        if engines and not set(names) <= set(engines):
+            raise DeviceError(f"{self.device.name} takes only {', '.join(engines)}.")
+
+    def _refuse_unless_runnable(self, bundle: Path) -> None:
+        if self.capabilities.runs_votes and self.capabilities.engines is None:
             return  # without reading the manifest, which hashes every file
         manifest = read_manifest(bundle)
         if manifest.vote and not self.capabilities.runs_votes:
             raise self.transport.refusal(f"{bundle}, a vote,")
-        if engines and any(model.engine not in engines for model in manifest.models):
-            raise DeviceError(f"{self.device.name} takes only {', '.join(engines)}.")
+        self.check_engines(model.engine for model in manifest.models)
 
     @abstractmethod
     def _measure(self, bundles: Sequence[Path], plan: TimingPlan) -> list[Profile]:

@@ -27,6 +27,8 @@ class Capabilities:
     runs_votes: bool = False  # it runs a bundle of two models
     paces_frames: bool = False  # it can hold a frame rate, as `profile --fps` needs
     takes_deployments: bool = False
+    measures_memory: bool = True
+    shows_searches: bool = False  # it has a screen for a search's progress
     engines: tuple[str, ...] | None = None  # the only engines that it can run; None: all that the device has
 
 
@@ -91,6 +93,22 @@ _ROWS = (
         link="edgeplant.devices.adb.link:AdbLink",
         capabilities=Capabilities(is_remote=True, engines=(ONNX_ENGINE,)),
         remedy="needs our runtime on the phone. Reach it through Termux and SSH, and not adb.",
+    ),
+    TransportSpec(
+        scheme="browser",
+        bare=True,
+        place="HOST:PORT",
+        link="edgeplant.devices.browser.link:BrowserLink",
+        capabilities=Capabilities(
+            is_remote=True,
+            checks_answers=True,
+            scores_photos=True,
+            runs_votes=True,
+            measures_memory=False,
+            shows_searches=True,
+            engines=(ONNX_ENGINE,),
+        ),
+        remedy="is not possible in a browser. It needs our runtime on the phone, through Termux and SSH.",
     ),
 )
 TRANSPORTS = {spec.scheme: spec for spec in _ROWS}

@@ -53,7 +53,7 @@ def open_bundle(folder: Path, link: Link | None = None) -> EvalModel:
     bundle = StagedBundle(folder, read_manifest(folder), TrainedOn.read(folder))
     if link is None:
         return open_staged(bundle)
-    return _of_bundle(bundle, partial(photo_answers, link.predictor(folder)), scored_on=link.device.name)
+    return _of_bundle(bundle, partial(photo_answers, link.predictor(folder)), scored_on=link.title)
 
 
 def open_staged(bundle: StagedBundle) -> EvalModel:

@@ -110,7 +110,11 @@ def pareto_plots(study: Study, misses: Misses) -> bytes:
     limits = study.recipe.search.limits
     names = study.recipe.search.axes[1:] or ("latency",)
     figure = new_figure(min(15, 5 * len(names)), 4.2)
-    timed = "engine only" if scored[0].profile and scored[0].profile.engine_only else "frame to result"
+    timed = "frame to result"
+    if scored[0].profile and scored[0].profile.engine_only:
+        timed = "engine only"
+    elif scored[0].profile and scored[0].profile.device.get("browser"):
+        timed = "in a browser"
     most = {"latency": limits.max_latency_ms, "energy": limits.max_energy_mj, "size": limits.max_size_mb}
     for axes, cost in zip(figure.subplots(1, len(names), sharey=True, squeeze=False)[0], names, strict=True):
         for name, trials, style in groups:

@@ -60,7 +60,7 @@ class Stopwatch:
         self.all_cpu_s = 0.0
         self.fps: float | None = None
         if frame_wh:
-            self.frame, self.lesions = _typical_frame(self.bundle, frame_wh)
+            self.frame, self.lesions = typical_frame(self.bundle, frame_wh)
         self.handlers: Handlers = {
             "thread_counts": self.thread_counts,
             "try_threads": self.try_threads,
@@ -172,7 +172,7 @@ class Stopwatch:
         }
 
 
-def _typical_frame(bundle: Bundle, frame_wh: Sequence[int]) -> tuple[np.ndarray, int | None]:
+def typical_frame(bundle: Bundle, frame_wh: Sequence[int]) -> tuple[np.ndarray, int | None]:
     """Return the frame to time and, for a vote, the number of lesions in it.
 
     A vote's time grows with its lesions, so its frame is the median of the references that have any.

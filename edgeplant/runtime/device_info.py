@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+BROWSER_TIME = "a browser's time, and not a native app's"
+
 
 @dataclass(frozen=True)
 class MachineInfo:
@@ -22,6 +24,7 @@ class MachineInfo:
     system: str
     python: str | None = None  # its version; None where the transport runs no Python
     executable: str | None = None  # that Python's path, which only a survey gives
+    browser: str | None = None  # its name and version, where models run in a web page
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> MachineInfo:
@@ -30,8 +33,9 @@ class MachineInfo:
 
     def to_dict(self) -> dict[str, Any]:
         values = asdict(self)
-        if self.executable is None:
-            del values["executable"]
+        for name in ("executable", "browser"):
+            if values[name] is None:
+                del values[name]
         return values
 
 

@@ -16,6 +16,7 @@ T = TypeVar("T")
 log = logging.getLogger("edgeplant")
 _SECONDS_BETWEEN_LINES = 30.0
 _SECONDS_BETWEEN_UPDATES = 0.5  # of a notebook's bar
+_STANDSTILL_S = 0.1  # a clock that moves less than this in a second is paused
 _showing = threading.Lock()  # held while one job shows its progress; the jobs within it show none
 
 
@@ -48,14 +49,17 @@ def progress(title: str, total: float | None) -> Iterator[Callable[[float], None
 
 
 @contextmanager
-def countdown(title: str, seconds: float) -> Iterator[None]:
-    """Show progress by the clock, for work that takes a set time."""
+def countdown(title: str, seconds: float, read_clock: Callable[[], float] = time.monotonic) -> Iterator[None]:
+    """Show progress by a clock, for work that takes a set time."""
     finished = threading.Event()
     with progress(title, seconds) as advance:
 
         def tick() -> None:
+            shown = read_clock()
             while not finished.wait(1):
-                advance(1)
+                if (now := read_clock()) > shown + _STANDSTILL_S:
+                    advance(now - shown)
+                    shown = now
 
         threading.Thread(target=tick, daemon=True).start()
         try:

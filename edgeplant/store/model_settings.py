@@ -28,7 +28,7 @@ if TYPE_CHECKING:  # a type checker cannot read a Literal that is made from a ta
     EngineName = str
 else:
     EngineName = Literal[tuple(ENGINES)]
-CpuKind = Literal["x86-avx2", "x86-vnni", "arm64"]
+CpuKind = Literal["x86-avx2", "x86-vnni", "arm64", "wasm"]
 Crop = tuple[int, int] | Literal["auto", "none"]
 
 

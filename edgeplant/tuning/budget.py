@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 TRAININGS = 12  # a training's share of the budget is set so that about this many fit
@@ -22,6 +22,7 @@ class Budget:
 
     seconds: float
     started: float = field(default_factory=time.monotonic)
+    paused_s: Callable[[], float] = lambda: 0.0  # how long the clock has stood still, waiting for a device's owner
     reserve_s: float = 0.0  # kept back for the finalists and the report
     training_s: float = math.inf  # what one training may take
     least_epochs: int = LEAST_EPOCHS
@@ -30,7 +31,7 @@ class Budget:
 
     @property
     def elapsed_s(self) -> float:
-        return time.monotonic() - self.started
+        return time.monotonic() - self.started - self.paused_s()
 
     @property
     def left_s(self) -> float:

@@ -15,6 +15,7 @@ from edgeplant.tuning.executors.client import WorkerContext
 from edgeplant.tuning.job import Job
 from edgeplant.tuning.scheduling.scheduler import Scheduler
 from edgeplant.tuning.state import ResumeState, TrialPosition
+from edgeplant.tuning.status import running_status
 from edgeplant.tuning.trial_runner import TrialRunner
 from edgeplant.tuning.weights_pool import WeightsPool
 from edgeplant.tuning.winner import finishing_s
@@ -59,6 +60,12 @@ class SearchLoop:
         while self._step(executor, local):
             pass
 
+    def show(self, activity: str) -> None:
+        """Tell each device that has a screen how the search stands."""
+        for device, runner in enumerate(self.runners):
+            if runner.link.capabilities.shows_searches:
+                runner.link.show_search(running_status(self.scheduler.trials_of(device), activity, runner))
+
     def _step(self, executor: Executor, local: Executor) -> bool:
         """Do the next thing. Returns False when there is none."""
         ready = next((each for each in self._in_flight if each[1].ready()), None)
@@ -100,6 +107,10 @@ class SearchLoop:
         number = len(self.trials) + 1
         runner = self.runners[job.device]
         self._note_under_way(job, stops)
+        if job.plan:
+            self.show(f"Trial {number}: training {runner.describe_training(job.proposal.settings, job.plan)}.")
+        else:
+            self.show(f"Trial {number}: exporting an earlier trial's weights in another way.")
         if stops < MOST_STOPS:
             trial = runner.run(number, job, future)
         else:

@@ -18,6 +18,7 @@ from edgeplant.pipeline.export.confidence import check_confidence, gives_one_lab
 from edgeplant.pipeline.export.device_target import DeviceTarget
 from edgeplant.pipeline.external import pool_of, read_external, target_of
 from edgeplant.pipeline.teacher import teacher_of
+from edgeplant.runtime.device_info import BROWSER_TIME
 from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.errors import EdgeplantError, suggest
 from edgeplant.search.algorithms import ALGORITHMS
@@ -64,7 +65,7 @@ def plan_devices(
 def _plan(
     recipe: Recipe, task: BaseTask, dataset: Dataset, overrides: Mapping[str, Any], link: Link, notes: Notes
 ) -> DevicePlan:
-    target = _surveyed(recipe, link)
+    _check_transport(recipe, overrides, link)
     recipe = recipe.changed({"task": task.name, "search.limits.min_recall": _min_recall(recipe, dataset)})
     notes.add(*leak_warnings(dataset, recipe))
     _check_search(recipe, task, dataset)
@@ -76,9 +77,12 @@ def _plan(
     if seeks_descendants(recipe):
         variables = with_sizes_and_pruning(variables, recipe, dataset, link.device.camera, overrides)
     _check_field_photos(recipe, variables, task, dataset, overrides, notes)
+    target = _surveyed(recipe, link)  # after the checks, since it may wait for a person
     if target:
         if task.parts and not link.capabilities.runs_votes:
             raise link.transport.refusal("A vote")
+        if target.survey and target.survey.machine.browser:
+            notes.add(f"Each latency is from {target.survey.machine.browser}: it is {BROWSER_TIME}.")
         recipe = _with_device_settings(recipe, variables, target)
         variables = narrowing.for_device(variables, recipe, target, notes)
     recipe = _with_defaults(recipe, variables, task)
@@ -87,6 +91,13 @@ def _plan(
     _check_memory_is_measured(recipe, variables)
     _warn_of_slow_builds(recipe, variables, notes)
     return DevicePlan(None, recipe, variables, link, target.survey if target else None)
+
+
+def _check_transport(recipe: Recipe, overrides: Mapping[str, Any], link: Link) -> None:
+    if "export.engine" in overrides:
+        link.check_engines([recipe.export.engine])
+    if "memory" in recipe.search.axes and not link.capabilities.measures_memory:
+        raise EdgeplantError(f"{link.device.name} cannot measure memory. Use the objective size in its place.")
 
 
 def _surveyed(recipe: Recipe, link: Link) -> DeviceTarget | None:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from edgeplant.devices.search_status import SearchStatus
 from edgeplant.runtime.child import ChildTimeoutError
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.progress import clock
@@ -59,6 +60,8 @@ def start_loop(
         if (folder / studies.LOG).exists():
             studies.drop_cut_line(folder)
         notes.add(f"The search was resumed after {clock(state.seconds)}.")
+    for plan in plans:
+        plan.link.show_search(SearchStatus(context.budget.seconds, context.budget.elapsed_s, "Planning the budget."))
     decode_s = 0.0
     try:
         variables = _measure_costs(variables, recipe, executor.worker, state)

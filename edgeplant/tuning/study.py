@@ -44,6 +44,7 @@ from edgeplant.tuning.notes import Notes
 from edgeplant.tuning.planning import DevicePlan, plan_devices
 from edgeplant.tuning.startup import start_loop, study_recipe
 from edgeplant.tuning.state import Allowance, DeviceIdentity, ResumeState
+from edgeplant.tuning.status import final_status
 from edgeplant.tuning.transfer import Transfer
 from edgeplant.tuning.variables import with_named_space, with_variables
 from edgeplant.tuning.work_folder import LOCK, WORK, lock_study
@@ -81,7 +82,7 @@ def run_study(recipe: Recipe, source: Path, out: Path, overrides: Mapping[str, A
             log.info("%s is finished. A larger --budget or more --trials would extend it.", out)
             return _unless_all_failed(studies.read_study(folder))
         state.finished = None
-        budget = Budget(recipe.search.budget, started - state.seconds)
+        budget = Budget(recipe.search.budget, started - state.seconds, lambda: sum(plan.link.paused_s for plan in plans))
         context = WorkerContext(
             work=work,
             recipe=with_variables(recipe, plans[0].variables),
@@ -123,7 +124,7 @@ def _search(
         worker = SubprocessClient(context, spawned)
         stack.callback(context.work.remove_temporary)
         stack.callback(worker.stop)
-        stack.enter_context(countdown("Searching", budget.left_s))
+        stack.enter_context(countdown("Searching", budget.left_s, lambda: budget.elapsed_s))
         local = SubprocessExecutor(worker)
         executor: Executor = local
         if settings.ray:
@@ -158,6 +159,7 @@ def _finish(folder: Path, loop: SearchLoop, context: WorkerContext, state: Resum
     staging = context.work.staging
     shutil.rmtree(staging, ignore_errors=True)
     copies = functools.cache(lambda: find_copies(dataset, recipe.search.budget, notes))
+    loop.show("Choosing the winner.")
     results = [
         finalize(loop.scheduler.trials_of(index), runner, staging / str(index), notes, copies)
         for index, runner in enumerate(runners)
@@ -192,6 +194,9 @@ def _finish(folder: Path, loop: SearchLoop, context: WorkerContext, state: Resum
     _write_report(replace(study, recipe=runners[0].recipe, trials=tuple(results[0].trials)), study)
     shutil.rmtree(staging)
     study.save()
+    for runner, result in zip(runners, results, strict=True):
+        if runner.link.capabilities.shows_searches:
+            runner.link.show_search(final_status(result.trials, result.outcome, runner))
     return study
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import math
 import shutil
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -57,7 +56,8 @@ class TrialRunner:
 
     def run(self, number: int, job: Job, future: TrainingFuture | None) -> Trial:
         """The job's trial. A fault of the device or the disk is raised, since it is none of the candidate's."""
-        started = time.monotonic()
+        budget = self.worker.context.budget
+        started = budget.elapsed_s
         settings = job.proposal.settings
         trial = self._new_trial(number, job)
         elsewhere_s = 0.0  # that its training took before this call
@@ -66,24 +66,24 @@ class TrialRunner:
             if future and job.plan:
                 draft = None if future.in_background else self._draft_outside_limits(job)
                 if draft:
-                    return replace(self._dropped(trial, draft), seconds=time.monotonic() - started)
-                began = time.monotonic()
+                    return replace(self._dropped(trial, draft), seconds=budget.elapsed_s - started)
+                began = budget.elapsed_s
                 training, elsewhere_s = self._train(number, settings, job.plan, future)
-                training_s = time.monotonic() - began
+                training_s = budget.elapsed_s - began
             else:
                 training = self._existing(settings)
             trial = self._with_training(trial, training)
             if not training.failure:
                 trial = self._export(trial, settings, training)
                 if not elsewhere_s:
-                    self.worker.context.budget.note_overhead(time.monotonic() - started - training_s)
+                    budget.note_overhead(budget.elapsed_s - started - training_s)
         except DeviceError:
             raise
         except EdgeplantError as error:
             if isinstance(error, BuildError):
                 self.graphs.note_failed_build(GraphKeys.of(candidate_recipe(self.recipe, settings)))
             trial = replace(trial, reason=self.worker.failure_reason(error))
-        return replace(trial, seconds=time.monotonic() - started + elsewhere_s)
+        return replace(trial, seconds=budget.elapsed_s - started + elsewhere_s)
 
     def skip(self, number: int, job: Job, reason: str) -> Trial:
         """A failed trial for a job that is not run at all."""

@@ -44,8 +44,10 @@ def export_model(
                 link = stack.enter_context(closing(link_to(device)))
             if "model.imgsz" not in map(normal_key, overrides):
                 camera_wh = device.camera
-            target = DeviceTarget.of(device, link)
-            overrides = target.export_overrides(Recipe() if is_imported else read_run(source).recipe, overrides)
+            recipe = Recipe() if is_imported else read_run(source).recipe
+            if link and "export.engine" in overrides:  # before the survey, which may wait for a person
+                link.check_engines([recipe.changed(overrides).export.engine])
+            overrides = DeviceTarget.of(device, link).export_overrides(recipe, overrides)
         work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         if is_imported:
             plan = plan_imported_export(import_model(source, data, overrides, camera_wh), overrides, work)

@@ -49,7 +49,7 @@ class TimingPlan:
     cool_s: float = 300.0  # the longest wait for that temperature
     patience_s: float = 120.0  # for a silent runner
     build_s: float = 1800.0  # for a build
-    wait_s: float = 3600.0  # for the device's lock
+    wait_s: float = 3600.0  # for the device's lock, or for its page
     check: bool = True  # whether to check the answers; an untrained network has none that matter
 
 
