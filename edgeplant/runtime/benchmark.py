@@ -209,7 +209,7 @@ def percentiles(times_ms: np.ndarray) -> dict[str, float]:
     return {f"p{rank}": round(float(np.percentile(times_ms, rank)), 5) for rank in (50, 90, 99)}
 
 
-def warnings_for(times_ms: np.ndarray, others_share: float) -> list[str]:
+def warnings_for(times_ms: np.ndarray, others_share: float, what: str = "calls") -> list[str]:
     """List the reasons to distrust a timing, given its calls in order and the share of the CPU that others took."""
     warnings = []
     if others_share > BUSY_SHARE:
@@ -220,7 +220,7 @@ def warnings_for(times_ms: np.ndarray, others_share: float) -> list[str]:
         if abs(last / first - 1) > DRIFT:
             warnings.append(f"timings drifted from {first:.3g} ms to {last:.3g} ms; heat or other work can do that")
     if len(times_ms) < CALLS_FOR_P99:
-        warnings.append(f"only {len(times_ms)} calls were timed, too few for p99; time for longer")
+        warnings.append(f"only {len(times_ms)} {what} were timed, too few for p99; time for longer")
     return warnings
 
 

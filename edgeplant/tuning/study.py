@@ -82,7 +82,9 @@ def run_study(recipe: Recipe, source: Path, out: Path, overrides: Mapping[str, A
             log.info("%s is finished. A larger --budget or more --trials would extend it.", out)
             return _unless_all_failed(studies.read_study(folder))
         state.finished = None
-        budget = Budget(recipe.search.budget, started - state.seconds, lambda: sum(plan.link.paused_s for plan in plans))
+        budget = Budget(
+            recipe.search.budget, started - state.seconds, lambda: sum(plan.link.paused_s for plan in plans)
+        )
         context = WorkerContext(
             work=work,
             recipe=with_variables(recipe, plans[0].variables),

@@ -21,7 +21,7 @@ from edgeplant.runtime.progress import clock
 HOLD_S = 1.0  # a call is kept waiting this long for news
 SILENCE_S = 6.0  # after which a page counts as gone
 MOST_CRASHES = 3  # in one job, or a model that is too large for the phone would be tried for ever
-HIDDEN = "its page is hidden, or its screen is locked"
+HIDDEN = "its page is hidden or closed, or its screen is locked"
 SILENT = "its page is closed, asleep or out of reach"
 UNOPENED = "no browser has opened its page"
 _LOOK_S = 0.2  # between the host's looks at the clock
@@ -52,7 +52,9 @@ class _Attempt:
 class Seat:
     """The server's threads `call` and `answer`; the link's one thread does the rest."""
 
-    def __init__(self, name: str, wait_s: float, on_pause: Callable[[str], None], on_return: Callable[[], None]) -> None:
+    def __init__(
+        self, name: str, wait_s: float, on_pause: Callable[[str], None], on_return: Callable[[], None]
+    ) -> None:
         """`on_pause` is given the reason whenever the host has to wait, which it does for `wait_s` in one job."""
         self.owner: Visitor | None = None
         self._name = name
@@ -75,10 +77,6 @@ class Seat:
         """The time spent so far in waiting for the page, and on attempts that did not count."""
         with self._changed:
             return self._paused_s + (0.0 if self._paused_since is None else time.monotonic() - self._paused_since)
-
-    @property
-    def is_paused(self) -> bool:
-        return self._paused_since is not None
 
     def wait_for_owner(self) -> Visitor:
         with self._changed:

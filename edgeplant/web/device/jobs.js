@@ -86,7 +86,9 @@ async function score(job, tell) {
   }
   const photo = await download(job.photo, tell);
   try {
-    return { result: packResult(await open.bundle.predict(photo, { conf: job.conf ?? undefined, checkQuality: false })) };
+    return {
+      result: packResult(await open.bundle.predict(photo, { conf: job.conf ?? undefined, checkQuality: false })),
+    };
   } catch (error) {
     if (error instanceof PhotoError) {
       return { unreadable: messageOf(error.cause) };

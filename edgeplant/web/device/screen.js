@@ -138,7 +138,11 @@ function trialItem({ number, model, score, latency_ms: latencyMs, size_mb: sizeM
     figure(amount(sizeMb, "MB"), "size"),
   ]);
   figures.hidden = latencyMs === null;
-  return make("li", "", [figures, make("p", "model", [`Trial ${number}: ${model}`]), make("p", "problem", [problem ?? ""])]);
+  return make("li", "", [
+    figures,
+    make("p", "model", [`Trial ${number}: ${model}`]),
+    make("p", "problem", [problem ?? ""]),
+  ]);
 }
 
 /** @param {Timing} timing */
@@ -193,7 +197,9 @@ function make(tag, className, children) {
  */
 function fill(id, items) {
   element(id).hidden = items.length === 0;
-  element(id).querySelector("ul")?.replaceChildren(...items);
+  element(id)
+    .querySelector("ul")
+    ?.replaceChildren(...items);
 }
 
 /**

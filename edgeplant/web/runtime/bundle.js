@@ -24,8 +24,9 @@ import { elect } from "./vote.js";
  * @param {object} [options]
  * @param {Ort} [options.ort] onnxruntime-web; by default the global that its script leaves
  * @param {number} [options.threads] by default as many as onnxruntime-web chooses
+ * @param {boolean} [options.replay] false leaves the references out, as for a network that is not trained yet
  */
-export async function loadBundle(source, { ort = Reflect.get(globalThis, "ort"), threads } = {}) {
+export async function loadBundle(source, { ort = Reflect.get(globalThis, "ort"), threads, replay = true } = {}) {
   if (!ort?.InferenceSession) {
     throw new EdgeplantError("onnxruntime-web is not loaded. Load ort.wasm.min.js first, or give it as {ort}.");
   }
@@ -45,7 +46,9 @@ export async function loadBundle(source, { ort = Reflect.get(globalThis, "ort"),
       await checkFit(stage);
     }
     const bundle = new Bundle(manifest, stages, references);
-    await bundle.replayReferences();
+    if (replay) {
+      await bundle.replayReferences();
+    }
     return bundle;
   } catch (error) {
     await Promise.all(stages.map((stage) => stage.engine.release()));
