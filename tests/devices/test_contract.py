@@ -43,6 +43,11 @@ def adb_device(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def browser_device(phone):
+    return "browser"
+
+
+@pytest.fixture
 def pigeon_device(monkeypatch):
     monkeypatch.setitem(TRANSPORTS, DUMMY_ROW.scheme, DUMMY_ROW)
     return "pigeon://loft"

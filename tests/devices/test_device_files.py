@@ -63,8 +63,8 @@ def test_a_file_is_read_as_people_type_it_and_what_follows_the_address_wins(tmp_
 
 def test_every_shipped_file_is_listed_and_reaches_no_other_machine_unasked(cli, bundle_of):
     rows = json.loads(cli("devices", "list", "--json").stdout)
-    assert len(rows) == 10
-    assert {row["address"] for row in rows} == {None, "local", "adb"}
+    assert len(rows) == 11
+    assert {row["address"] for row in rows} == {None, "local", "adb", "browser"}
     assert "raspberry-pi-4@ssh://USER@HOST" in cli("profile", bundle_of(), "--device", "raspberry-pi-4", code=1).stderr
 
 

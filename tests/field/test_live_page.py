@@ -9,14 +9,13 @@ import threading
 import time
 from types import SimpleNamespace
 
-import cv2
-import numpy as np
 import psutil
 import pytest
 
 from edgeplant import field
 from edgeplant.field.invitation import host_in_url
 from tests.support import servers
+from tests.support.pictures import scanned
 from tests.support.scenes import held, until
 from tests.support.scripted import tinted
 from tests.support.scripted_loop import start_loop
@@ -83,14 +82,6 @@ def test_a_token_can_be_typed_and_a_stop_is_told(model, page, tmp_path):
             until(lambda heading=heading: page("document.readyState") == "complete" and page.text("h1") == heading, 60)
         loop.stop.set()
         until(lambda: page.text("#state").startswith("Stopped"))
-
-
-def scanned(text):
-    """Read the QR code in what a terminal was sent."""
-    halves = {" ": (255, 255), "\u2580": (0, 255), "\u2584": (255, 0), "\u2588": (0, 0)}
-    lines = [[halves[each] for each in line] for line in re.findall("231m(.*?)\x1b", text)]
-    modules = np.uint8(lines).transpose(0, 2, 1).reshape(2 * len(lines), -1)
-    return cv2.QRCodeDetector().detectAndDecode(modules.repeat(6, 0).repeat(6, 1))[0]
 
 
 def test_the_terminals_qr_code_opens_the_page_which_calls_a_killed_loop_unreachable(page, tmp_path):

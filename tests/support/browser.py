@@ -24,6 +24,7 @@ class Page:
 
     def __init__(self, process):
         self._process = process
+        self.pid = process.pid
         self._numbers = itertools.count(1)
         self._unread = b""
         self._session = {}

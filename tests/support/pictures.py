@@ -1,5 +1,6 @@
 """Drawn photos and in-memory datasets for the tests of splits, duplicates and the audit."""
 
+import re
 from pathlib import Path
 
 import cv2
@@ -31,3 +32,11 @@ def sample(name, root=Path("/nowhere"), **fields):
 def dataset_of(samples, kind="labels"):
     classes = tuple(sorted({label for each in samples for label in each.labels}))
     return Dataset(Path("/nowhere"), "folders", kind, classes, tuple(samples))
+
+
+def scanned(text):
+    """Read the QR code in what a terminal was sent."""
+    halves = {" ": (255, 255), "\u2580": (0, 255), "\u2584": (255, 0), "\u2588": (0, 0)}
+    lines = [[halves[each] for each in line] for line in re.findall("231m(.*?)\x1b", text)]
+    modules = np.uint8(lines).transpose(0, 2, 1).reshape(2 * len(lines), -1)
+    return cv2.QRCodeDetector().detectAndDecode(modules.repeat(6, 0).repeat(6, 1))[0]
