@@ -46,6 +46,7 @@ nav:
       - Improving a model: improving.md
       - Devices: devices.md
       - Device setup: device-setup.md
+      - A phone's browser: browser-device.md
       - Testing a device: selftest.md
       - Field loop: field.md
       - Field report: field-report.md
