@@ -50,6 +50,7 @@ nav:
       - Testing a device: selftest.md
       - Field loop: field.md
       - Field report: field-report.md
+      - A phone app: app.md
       - Robots: robots.md
       - ROS 2: ros.md
   - Reference:

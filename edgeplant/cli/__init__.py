@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from edgeplant import __version__
-from edgeplant.cli import adapting, data, devices, field, improving, models, running, studies
+from edgeplant.cli import adapting, app, data, devices, field, improving, models, running, studies
 
 
 class _InOrder(click.Group):
@@ -34,6 +34,7 @@ class _InOrder(click.Group):
         data.data,
         devices.devices,
         devices.deploy,
+        app.app,
         field.field,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

@@ -115,7 +115,10 @@ def run(**flags: Any) -> None:
 @click.option("--bundle", metavar="B", help="Count only this bundle's answers: its folder, or the start of its digest.")
 @json_option
 def report(folder: Path, out: Path | None, cell: float | None, bundle: str | None, as_json: bool) -> None:
-    """Write a page, a table, GeoJSON and GPX from the log in DIR. The loop may still be running."""
+    """Write a page, a table, GeoJSON and GPX from the log in DIR. The loop may still be running.
+
+    DIR may also be a file that the phone app exported, or a folder of such files.
+    """
     from edgeplant.field.report import write_report
     from edgeplant.field.report.markup import percent, severity_in_words
 

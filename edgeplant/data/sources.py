@@ -16,6 +16,7 @@ from edgeplant.data.readers.mask_files import unread_masks
 from edgeplant.data.readers.reading import NO_SUCH_PHOTO, Reading, Unread, log
 from edgeplant.data.unread import ARCHIVES, describe, unread_files, unread_photos
 from edgeplant.data.withheld import withheld_photos
+from edgeplant.field.app_exports import dataset_of, is_export
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.photos import PHOTO_TYPES, is_photo
 from edgeplant.store.data_settings import DataSettings, Source
@@ -98,6 +99,8 @@ def _read_part(root: Path, source: Source, settings: DataSettings) -> Part:
 def _folder_at(path: Path) -> Folder:
     if not path.exists():
         raise EdgeplantError(f"{path} does not exist. Check the dataset's path.")
+    if is_export(path):  # whose other photos and tables hold only the model's guesses
+        return Folder.at(dataset_of(path))
     if path.is_file() and path.suffix.lower() in ARCHIVES:
         raise EdgeplantError(f"{path} is an archive. Unpack it, and give its folder.")
     if path.is_file() and is_photo(path):

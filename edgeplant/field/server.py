@@ -37,8 +37,8 @@ _POLICY = (
 )
 
 
-def parse_listening(address: str, token: str | None) -> tuple[str, int]:
-    """Parse PORT, HOST or HOST:PORT into the host and the port. Any host but this machine needs a token."""
+def parse_address(address: str) -> tuple[str, int]:
+    """Parse PORT, HOST or HOST:PORT into the host and the port."""
     parts = _ADDRESS.fullmatch(re.sub(r"^\s*(http://)?|/?\s*$", "", address))
     if parts is None or (parts["port"] and int(parts["port"]) >= 2**16):
         raise EdgeplantError(f"--serve takes PORT or HOST:PORT, such as {PORT} or 0.0.0.0:{PORT}; got {address!r}.")
@@ -46,6 +46,12 @@ def parse_listening(address: str, token: str | None) -> tuple[str, int]:
     if parts["host"]:
         host = parts["host"].strip("[]").lower().replace("localhost", LOOPBACK)
     port = int(parts["port"]) if parts["port"] else PORT
+    return host, port
+
+
+def parse_listening(address: str, token: str | None) -> tuple[str, int]:
+    """Parse the live page's address. Any host but this machine needs a token."""
+    host, port = parse_address(address)
     token_will_do = len(token) >= LEAST_TOKEN if token else is_loopback(host)
     if not token_will_do:
         raise EdgeplantError(

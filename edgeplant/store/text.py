@@ -183,10 +183,11 @@ class Table:
     line: int  # the header's
 
 
-def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | None:
+def read_table(path: Path, is_header: Callable[[list[str]], bool], has_prose: bool = False) -> Table | None:
     """Read a CSV whose cells are parted by commas, semicolons, tabs or bars; None if it has no such header.
 
     The header is the first line that `is_header` accepts. Titles above it and blank rows are passed over.
+    With `has_prose`, a quoted cell may hold paragraphs with any separators, and so its quotes must be exact.
     """
     lines = io.StringIO(read_typed_text(path)).readlines()
     found = _first_row(lines, is_header)
@@ -194,7 +195,9 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table | No
         return None
     number, delimiter, columns = found
     header = stripped_cells(columns)
-    rows = _rows(path, lines, start=number, delimiter=delimiter, header=header, columns=len(columns))
+    rows = _rows(
+        path, lines, start=number, delimiter=delimiter, header=header, columns=len(columns), has_prose=has_prose
+    )
     return Table(tuple(header), rows, line=number)
 
 
@@ -253,17 +256,18 @@ def stripped_cells(row: list[str]) -> list[str]:
 
 
 def _rows(
-    path: Path, lines: list[str], start: int, delimiter: str, header: list[str], columns: int
+    path: Path, lines: list[str], start: int, delimiter: str, header: list[str], columns: int, has_prose: bool
 ) -> tuple[tuple[int, tuple[str, ...]], ...]:
     """Read the rows below line `start`. `columns` counts those without a title too, whose cells are remarks."""
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=has_prose)
     rows = []
     number = start + 1
     try:
         for cells in map(stripped_cells, reader):
             if len(cells) > columns:
                 raise csv.Error(f"it has {len(cells)} cells and the header has {len(header)}")
-            if any(_is_row(cell.partition("\n")[2], delimiter, len(header)) for cell in cells if "\n" in cell):
+            further_lines = (cell.partition("\n")[2] for cell in cells if "\n" in cell)
+            if not has_prose and any(_is_row(text, delimiter, len(header)) for text in further_lines):
                 raise csv.Error("a quotation mark opens and swallows the next row")
             if cells and cells != header:  # files that were joined repeat their header
                 padded = cells + [""] * len(header)

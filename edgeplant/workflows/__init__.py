@@ -14,6 +14,8 @@ from edgeplant.runtime.notebook import show_log_in_notebook
 
 if TYPE_CHECKING:
     from edgeplant.workflows._adapt import adapt as adapt
+    from edgeplant.workflows._app import app as app
+    from edgeplant.workflows._app import app_template as app_template
     from edgeplant.workflows._audit import audit as audit
     from edgeplant.workflows._compare import compare as compare
     from edgeplant.workflows._compose import compose as compose
@@ -41,6 +43,8 @@ if TYPE_CHECKING:
 
 _MODULE_OF = {
     "adapt": "_adapt",
+    "app": "_app",
+    "app_template": "_app",
     "audit": "_audit",
     "check_device": "_devices",
     "compare": "_compare",

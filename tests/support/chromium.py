@@ -108,9 +108,9 @@ class Page:
 
 
 @contextmanager
-def chromium(profile):
+def chromium(profile, *further_flags):
     """Chromium reads its commands from descriptor 3, and answers on 4. It is ended after ten minutes at most."""
-    flags = [*FLAGS, f"--user-data-dir={profile}"]
+    flags = [*FLAGS, *further_flags, f"--user-data-dir={profile}"]
     if os.geteuid() == 0:
         flags.append("--no-sandbox")
     command = ["sh", "-c", 'exec timeout 600 "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", program("chromium"), *flags]

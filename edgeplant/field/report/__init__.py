@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from edgeplant.field import log as logs
+from edgeplant.field.app_exports import find_exports
+from edgeplant.field.app_log import as_log
 from edgeplant.field.report import exports
 from edgeplant.field.report.conclusion import conclusion_of
 from edgeplant.field.report.grid import CELL_RANGE_M
@@ -33,11 +35,15 @@ def write_report(
     """Write the report into the log's folder, or with its pictures into `out`. Return its figures and its `files`.
 
     `cell_m` is the side of the grid's cells. `bundle`, a folder or the start of a digest, leaves all others out.
+    `folder` may also be an export of the phone app, or a folder of such.
     """
     folder = Path(folder).expanduser()
     least_m, most_m = CELL_RANGE_M
     if cell_m is not None and not least_m <= cell_m <= most_m:
         raise EdgeplantError(f"--cell must be from {least_m:g} to {most_m:,} metres, got {cell_m}.")
+    if not (folder / logs.LOG).is_file() and (app_exports := find_exports(folder)):
+        with as_log(app_exports) as log_folder:
+            return write_report(log_folder, _folder_for_app(folder, out), cell_m, bundle)
     target = folder
     if out is not None and Path(out).expanduser().resolve() != folder.resolve():
         target = check_out(Path(out), [folder], resumable_by=TABLE)
@@ -62,6 +68,13 @@ def write_report(
         _copy_pictures(survey, folder, target)
     files = [str(target / name) for name in (PAGE, TABLE, POINTS, GRID, WAYPOINTS)]
     return {"conclusion": conclusion_of(survey), **survey.summary(), "files": files}
+
+
+def _folder_for_app(given: Path, out: str | Path | None) -> Path:
+    """The report of the app's exports goes into their folder, or beside a lone ZIP, unless `out` says where."""
+    if out is not None:
+        return check_out(Path(out), [given], resumable_by=TABLE)
+    return given / "report" if given.is_dir() else given.with_name(f"{given.stem}-report")
 
 
 def _copy_pictures(survey: Survey, folder: Path, target: Path) -> None:

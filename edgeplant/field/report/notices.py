@@ -41,6 +41,7 @@ def notices_of(
         _missing_time(gaps),
         _missed_tracks(connection, runs),
         _bundles(runs, left_out),
+        _checks(runs),
         _severities(runs),
         _clock_steps(connection),
         _waiting_messages(connection),
@@ -109,6 +110,17 @@ def _bundles(runs: Sequence[Run], left_out: Mapping[str, int]) -> Iterator[str]:
     bundles = {run.bundle for run in runs}
     if len(bundles) > 1 and not left_out:
         yield f"These figures come from {len(bundles)} bundles, each on other frames. --bundle shows one alone."
+
+
+def _checks(runs: Sequence[Run]) -> Iterator[str]:
+    checks: Counter[str] = Counter()
+    for run in runs:
+        checks.update(run.setting("checks"))
+    if checks:
+        yield (
+            f"In the app, people confirmed {counted(checks['confirmed'], 'answer')} and corrected "
+            f"{checks['corrected']:,}. The figures count a correction in place of the model's answer."
+        )
 
 
 def _severities(runs: Sequence[Run]) -> Iterator[str]:

@@ -1,0 +1,34 @@
+// Where the phone is. The browser is asked only once the user has said yes.
+
+import { toast } from "./elements.js";
+import { changeSettings } from "./settings.js";
+import { say } from "./words.js";
+
+/** @typedef {{latitude: number, longitude: number, accuracyM: number | null}} Place */
+
+// A fix from much earlier or later than the photo may be of another plot.
+const FIX = { enableHighAccuracy: true, maximumAge: 15_000, timeout: 45_000 };
+
+/** @param {boolean} keepsPlace */
+export function chooseToKeepPlace(keepsPlace) {
+  changeSettings({ keepsPlace });
+  if (keepsPlace) {
+    void currentPlace(); // so that the browser asks now, and not over a result
+  }
+}
+
+/** @returns {Promise<Place | null>} */
+export function currentPlace() {
+  return new Promise((resolve) => {
+    navigator.geolocation.getCurrentPosition(
+      ({ coords }) => resolve({ latitude: coords.latitude, longitude: coords.longitude, accuracyM: coords.accuracy }),
+      (error) => {
+        if (error.code === error.PERMISSION_DENIED) {
+          toast(say("place_refused"));
+        }
+        resolve(null);
+      },
+      FIX,
+    );
+  });
+}

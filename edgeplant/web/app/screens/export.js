@@ -1,0 +1,53 @@
+// Getting the history off the phone, and making room.
+
+import { deleteEntries, entryIds } from "../database.js";
+import { button, confirmDeletion, element, figure, row, toast, whileBusy } from "../elements.js";
+import { exportEntries } from "../exporting.js";
+import { backButton, refresh } from "../navigation.js";
+import { megabytes, number, percent, say } from "../words.js";
+
+/** @returns {Promise<import("../navigation.js").Screen>} */
+export async function exportScreen() {
+  const [all, fresh, exported] = await Promise.all([entryIds(), entryIds(0), entryIds(1)]);
+  const usedBytes = (await navigator.storage?.estimate?.().catch(() => null))?.usage;
+  const isPersistent = await navigator.storage?.persisted?.();
+  const hasBoth = fresh.length > 0 && exported.length > 0;
+  const exportAll = button("export_all", "download", () => exportThese(all), hasBoth ? "" : "primary");
+  exportAll.disabled = all.length === 0;
+  const exportNew = button("export_new", "download", () => exportThese(fresh), "primary");
+  return {
+    title: say("export"),
+    body: [
+      element("p", "", say("export_help")),
+      element(
+        "section",
+        "card",
+        figure("photos", number(all.length)),
+        figure("not_exported", number(fresh.length)),
+        usedBytes !== undefined && figure("storage_used", megabytes(usedBytes)),
+      ),
+      !isPersistent && element("p", "small", say("storage_risk")),
+      hasBoth && button("delete_exported", "bin", () => deleteThese("delete_exported", exported), "danger"),
+      all.length > 0 && button("delete_all", "bin", () => deleteThese("delete_all", all), "danger"),
+    ],
+    dock: [hasBoth && exportAll, row(backButton(), hasBoth ? exportNew : exportAll)],
+  };
+}
+
+/** @param {string[]} ids */
+async function exportThese(ids) {
+  await whileBusy((progress) => exportEntries(ids, (share) => progress(percent(share))));
+  toast(say("exported"));
+  await refresh();
+}
+
+/**
+ * @param {string} word
+ * @param {string[]} ids
+ */
+async function deleteThese(word, ids) {
+  if (await confirmDeletion(word)) {
+    await whileBusy(() => deleteEntries(ids));
+    await refresh();
+  }
+}

@@ -1,0 +1,1 @@
+"""Builds the phone app, whose own code is in web/app/, around a bundle."""
