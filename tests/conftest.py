@@ -21,6 +21,14 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
+def pytest_runtest_setup(item):
+    """Skip a test whose parameter `engine` names one that is not installed."""
+    from tests.support.engines import skip_without
+
+    if hasattr(item, "callspec") and isinstance(engine := item.callspec.params.get("engine"), str):
+        skip_without(engine)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("EDGEPLANT_DATA")

@@ -9,6 +9,7 @@ from edgeplant.compress.source import ExportSource
 from edgeplant.runtime.engines import precisions_here, tensorrt_plans
 from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.store.model_settings import ExportSettings
+from tests.support.engines import skip_without
 
 TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.1, "int8": 0.2}
 
@@ -20,6 +21,7 @@ def assert_runs_everywhere(network, pixels, onnx_file):
     for spec in ENGINES.values():
         if network.outputs_are_rows and not spec.dynamic_outputs:
             continue
+        skip_without(spec.name)
         for precision in precisions_here(spec):
             settings = ExportSettings(engine=spec.name, precision=precision)
             folder = onnx_file.with_name(f"{spec.name}-{precision}")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +15,8 @@ import onnxruntime as ort
 from edgeplant.compress.ptq.graph import Graph, make_node
 from edgeplant.runtime.machine import default_threads
 
+Range = tuple[np.ndarray, np.ndarray]  # the low and high end: of a tensor, or of each channel
+_PERCENTILES = (0.01, 99.99)
 _LOG_ERRORS_ONLY = 3
 _AXES_AS_INPUT_OPSET = 18  # which other tools' files may have
 
@@ -70,3 +74,38 @@ def channel_ranges(
             lows[tensor] = np.minimum(lows[tensor], low.min(axis=0, initial=0))
             highs[tensor] = np.maximum(highs[tensor], high.max(axis=0, initial=0))
     return {tensor: ChannelRanges(lows[tensor], highs[tensor]) for tensor in channel_axes}
+
+
+def tensor_ranges(
+    model: onnx.ModelProto,
+    names: Sequence[str],
+    inputs: Sequence[np.ndarray],
+    method: str,
+    axes: tuple[int, ...] | None = None,
+) -> dict[str, Range]:
+    """Return the range over `axes` of each named tensor that is float, as this method of calibration finds it."""
+    if not names:
+        return {}
+    exposed = copy.deepcopy(model)
+    del exposed.graph.output[:]
+    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    ends_by_input: dict[str, list[np.ndarray]] = defaultdict(list)
+    for tensors in run_each(exposed, inputs):
+        for name, values in zip(names, tensors, strict=True):
+            if values.dtype == np.float32 and values.size > 0:
+                ends_by_input[name].append(_ends(values, method, axes))
+    ranges = {}
+    for name, ends in ends_by_input.items():
+        if method == "minmax":
+            low, high = np.min(ends, axis=(0, 1)), np.max(ends, axis=(0, 1))
+        else:
+            low, high = np.mean(ends, axis=0)
+        ranges[name] = (np.minimum(low, 0), np.maximum(high, 0))
+    return ranges
+
+
+def _ends(values: np.ndarray, method: str, axes: tuple[int, ...] | None) -> np.ndarray:
+    """Return the low and the high end of one input's values."""
+    if method == "percentile":
+        return np.array(np.percentile(values, _PERCENTILES, axes), float)
+    return np.array([values.min(axes), values.max(axes)], float)

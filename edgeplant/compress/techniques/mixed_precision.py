@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -24,16 +23,15 @@ from edgeplant.compress.converters.onnx_layers import (
 )
 from edgeplant.compress.presets import Calibration, resolve_calibration
 from edgeplant.compress.ptq.graph import Graph
+from edgeplant.compress.ptq.statistics import Range, tensor_ranges
 from edgeplant.compress.techniques.base import FailedExport
 from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.machine import default_threads
 from edgeplant.runtime.progress import track
 
 log = logging.getLogger("edgeplant")
-Range = tuple[np.ndarray, np.ndarray]  # the low and high end: of a tensor, or of each channel
 _MOST_RANKING_INPUTS = 64  # that the activations' ranges are taken from
 _PROBE_INPUTS = 16  # that a layer's error is measured on
-_PERCENTILES = (0.01, 99.99)
 _ALL_BUT_CHANNELS = (0, 2, 3)  # the axes of an NCHW tensor
 _LOG_ERRORS_ONLY = 3
 # The operators whose outputs an engine rounds to INT8.
@@ -156,37 +154,11 @@ def _ranges(
     method: str,
     axes: tuple[int, ...] | None = None,
 ) -> dict[str, Range]:
-    """Return the range over `axes` of each named tensor that is float, as this method of calibration finds it."""
+    """Return the range of each named tensor that lies within the model and can be rounded."""
     computed = {output for node in model.graph.node for output in node.output}
     inner = computed - {output.name for output in model.graph.output}
-    wanted = sorted(names & inner)
-    if not wanted:
-        return {}
-    exposed = copy.deepcopy(model)
-    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
-    session = _session(exposed)
-    ends_by_input: dict[str, list[np.ndarray]] = defaultdict(list)
-    for pixels in inputs:
-        tensors = session.run(wanted, {model.graph.input[0].name: pixels[None]})
-        for name, values in zip(wanted, tensors, strict=True):
-            if values.dtype == np.float32 and values.size > 0:
-                ends_by_input[name].append(_ends(values, method, axes))
-    ranges = {}
-    for name, ends in ends_by_input.items():
-        if method == "minmax":
-            low, high = np.min(ends, axis=(0, 1)), np.max(ends, axis=(0, 1))
-        else:
-            low, high = np.mean(ends, axis=0)
-        if 0 < np.max(high - low) < math.inf:
-            ranges[name] = (np.minimum(low, 0), np.maximum(high, 0))
-    return ranges
-
-
-def _ends(values: np.ndarray, method: str, axes: tuple[int, ...] | None) -> np.ndarray:
-    """Return the low and the high end of one input's values."""
-    if method == "percentile":
-        return np.array(np.percentile(values, _PERCENTILES, axes), float)
-    return np.array([values.min(axes), values.max(axes)], float)
+    ranges = tensor_ranges(model, sorted(names & inner), inputs, method, axes)
+    return {name: (low, high) for name, (low, high) in ranges.items() if 0 < np.max(high - low) < math.inf}
 
 
 def _with_rounding(

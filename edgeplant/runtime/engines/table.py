@@ -65,6 +65,18 @@ _ROWS = (
         builds_on_device=True,
         host_stand_in="onnxruntime",
     ),
+    EngineSpec(
+        name="litert",
+        title="LiteRT",
+        package=Package("ai_edge_litert", pip_name="ai-edge-litert", extra="litert"),
+        runtime_module="edgeplant.runtime.engines.litert",
+        converter_module="edgeplant.compress.converters.litert",
+        precisions={"fp32": (), "int8": ()},
+        input_format=InputFormat(dtype="uint8", layout="NHWC"),
+        preference=5,
+        searched_by_default=False,
+        dynamic_outputs=False,
+    ),
 )
 ENGINES = {spec.name: spec for spec in _ROWS}
 

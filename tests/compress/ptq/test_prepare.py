@@ -105,7 +105,7 @@ def test_equalising_keeps_torchs_answers(design, swish_kernel):
     assert relative_error([outputs[0] for outputs in run_each(prepared, INPUTS)], expected) < 2e-3
 
 
-@pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
+@pytest.mark.parametrize("engine", ["onnxruntime", "openvino", "litert"])
 def test_the_default_int8_is_far_closer_to_torch_than_plain_int8(design, engine, tmp_path):
     path, expected = design
     errors = []

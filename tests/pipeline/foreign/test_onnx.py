@@ -43,7 +43,7 @@ def test_a_classifier_gives_the_logits_of_timms_pipeline(export, timm_model, tmp
     np.testing.assert_allclose(logits_of(tmp_path / "bundle"), timm_logits, atol=1e-4)
 
 
-@pytest.mark.parametrize("engine", ["onnxruntime", pytest.param("openvino", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("engine", ["onnxruntime", "litert", pytest.param("openvino", marks=pytest.mark.slow)])
 def test_a_classifier_in_the_manner_of_keras_keeps_its_score_in_int8(engine, cli, timm_model, leaves, tmp_path):
     model = Wrapped(timm_model, before=lambda x: x.permute(0, 3, 1, 2), after=lambda x: x.softmax(dim=1))
     file = save(model, tmp_path / "model.onnx", shape=(1, 64, 64, 3))

@@ -17,7 +17,9 @@ from edgeplant.runtime.selftest.report import Report
 from edgeplant.tasks.registry import TASKS
 from tests.support.portable import assert_builds_a_plan
 
-VARIANTS = [(name, precision) for name, spec in ENGINES.items() for precision in precisions_here(spec)]
+VARIANTS = [
+    (name, precision) for name, spec in ENGINES.items() if spec.reads_onnx for precision in precisions_here(spec)
+]
 
 
 def test_every_task_has_a_case():

@@ -46,7 +46,7 @@ def assert_finds(result, spots, tolerance):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
-@pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
+@pytest.mark.parametrize("engine", ["onnxruntime", "openvino", "litert"])
 @pytest.mark.parametrize("task", TASKS)
 def test_a_bundle_scores_as_its_run_does(task, engine, precision, finder_of, run_of, spots):
     folder = finder_of(task, engine, precision)

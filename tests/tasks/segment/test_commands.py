@@ -23,7 +23,7 @@ MAIN = {"segment": "lesion_iou", "lesion-vote": "accuracy"}
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
-@pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
+@pytest.mark.parametrize("engine", ["onnxruntime", "openvino", "litert"])
 @pytest.mark.parametrize("task", MAIN)
 def test_every_bundle_learns_the_leaves_and_scores_as_its_manifest_says(task, engine, precision, exported, outlined):
     folder = exported(task, engine, precision)
