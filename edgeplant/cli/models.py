@@ -47,6 +47,7 @@ def train(data: str, out: Path, folds: int | None, as_json: bool, **flags: Any) 
 @click.argument("run", metavar="RUN|MODEL_FILE", type=PATH)
 @options.out_option("bundle")
 @options.export_options
+@click.option("--portable", is_flag=True, help="Add one ONNX file for an app, which takes a photo of any size.")
 @options.device_option()
 @options.input_options
 @click.option("--model", "model__name", metavar="NAME", help="timm's name for the model, if it is a file of weights.")
@@ -57,7 +58,14 @@ def train(data: str, out: Path, folds: int | None, as_json: bool, **flags: Any) 
 @json_option
 @click.pass_context
 def export(
-    context: click.Context, run: Path, out: Path, data: str | None, device: str | None, as_json: bool, **flags: Any
+    context: click.Context,
+    run: Path,
+    out: Path,
+    data: str | None,
+    device: str | None,
+    portable: bool,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Export a model, by default INT8 on ONNX Runtime, and score it on val beside FP32.
 
@@ -65,7 +73,7 @@ def export(
     """
     from edgeplant.runtime.manifest import MANIFEST
 
-    manifest = workflows.export(run, out, overrides(flags), data, device)
+    manifest = workflows.export(run, out, overrides(flags), data, device, portable=portable)
     print_bundle(manifest, out, as_json)
     error_rate_met = print_confidence(manifest, as_json)
     gate = manifest.gate_result

@@ -94,6 +94,12 @@ def print_bundle(manifest: Manifest, out: Path, as_json: bool) -> None:
     click.echo(f"Val {Score.from_dict(manifest.scores['val']).describe()}.")
     if gate := manifest.gate_result:
         _print_gate(gate, model.postprocess.confidence)
+    if portable := info.portable:
+        file = out / portable.file
+        click.echo(
+            f"{file}: {portable.precision}, {file.expanduser().stat().st_size / 1e6:.3g} MB. Same answer as the bundle "
+            f"on {portable.agreement:.1%} of {portable.photos} val photos at {portable.sizes} sizes each."
+        )
     if check := info.on_device:
         how = "in the engine alone, answers unchecked" if check.engine_only else "a frame, with the same answers"
         click.echo(f"On the device: {check.latency_ms['p50']:.3g} ms {how}.")

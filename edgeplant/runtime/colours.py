@@ -9,21 +9,21 @@ from typing import Any
 import cv2
 import numpy as np
 
-_HUES = 12
-_SATURATIONS = 3
-_GREEN_BINS = slice(2 * _SATURATIONS, 6 * _SATURATIONS)  # the hues from yellow to cyan
+HUES = 12
+SATURATIONS = 3
+GREEN_BINS = slice(2 * SATURATIONS, 6 * SATURATIONS)  # the hues from yellow to cyan
 
 
 def palette_of(rgb: np.ndarray) -> np.ndarray:
     """A model input's palette, (36,) and of length 1: the roots of its pixels' shares by hue and saturation."""
     hsv = cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV)
-    counts = cv2.calcHist([hsv], channels=[0, 1], mask=None, histSize=[_HUES, _SATURATIONS], ranges=[0, 180, 0, 256])
+    counts = cv2.calcHist([hsv], channels=[0, 1], mask=None, histSize=[HUES, SATURATIONS], ranges=[0, 180, 0, 256])
     return np.sqrt(counts.ravel() / (rgb.size // 3))
 
 
 def green_of(palette: np.ndarray) -> float:
     """The share of pixels with a hue from yellow to cyan."""
-    green = palette[_GREEN_BINS]
+    green = palette[GREEN_BINS]
     return float(green @ green)
 
 

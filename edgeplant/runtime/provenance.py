@@ -65,6 +65,19 @@ class OnDeviceCheck(JsonRecord):
 
 
 @dataclass(frozen=True, kw_only=True)
+class PortableCheck(JsonRecord):
+    """The file that `export --portable` added, and how well it agreed with the bundle on val photos."""
+
+    file: str
+    sha256: str  # here and not among the bundle's hashes, since a device neither needs it nor is sent it
+    precision: str
+    photos: int
+    sizes: int  # at which each photo was tried
+    agreement: float  # these two are as in the gate
+    similarity: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class ExportInfo(JsonRecord):
     """How a bundle was made. A composed bundle has `finder` and `classifier`, and no conversion of its own."""
 
@@ -72,6 +85,7 @@ class ExportInfo(JsonRecord):
         "run": RunInfo,
         "confidence": ConfidenceFit,
         "on_device": OnDeviceCheck,
+        "portable": PortableCheck,
     }
 
     edgeplant: str = ""  # the version that wrote it
@@ -96,6 +110,7 @@ class ExportInfo(JsonRecord):
     calibrated_on_target: int | None = None  # how many calibration inputs came from an adaptation's target photos
     confidence: ConfidenceFit | None = None
     on_device: OnDeviceCheck | None = None
+    portable: PortableCheck | None = None
 
     @property
     def model_name(self) -> str:

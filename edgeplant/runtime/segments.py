@@ -17,7 +17,7 @@ from edgeplant.runtime.regions import connected_regions
 
 MAX_CLASSES = 255  # a byte for each pixel, with one value kept for "ignore"
 GRADES = (0.001, 0.05, 0.10, 0.15)  # BRACOL's: healthy, very low, low, high, very high
-_NO_LEAF = 0.001  # of the frame: a few stray pixels on soil are not a leaf that is all lesion
+NO_LEAF = 0.001  # of the frame: a few stray pixels on soil are not a leaf that is all lesion
 _HUE_STEP = 0.618  # the golden ratio, which keeps any number of hues apart
 
 
@@ -88,7 +88,7 @@ class Severity:
         lesion_area = int(areas[list(self.lesions)].sum())
         leaf_area = lesion_area + int(areas[list(self.leaf)].sum())
         whole = leaf_area if self.leaf else int(areas.sum())
-        if whole <= _NO_LEAF * areas.sum():
+        if whole <= NO_LEAF * areas.sum():
             return None
         return lesion_area / whole
 

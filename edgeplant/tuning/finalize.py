@@ -12,6 +12,7 @@ from edgeplant.data.dataset import Dataset
 from edgeplant.data.model_classes import in_model_classes
 from edgeplant.devices.retry import retried
 from edgeplant.pipeline.export.confidence import fit_confidence, gives_one_label
+from edgeplant.pipeline.export.reference_photo import write_reference_photo
 from edgeplant.pipeline.export.staged import StagedBundle, copy_bundle
 from edgeplant.pipeline.external import read_external
 from edgeplant.report.confidence import mistakes_picture
@@ -194,6 +195,7 @@ def _stage_bundle(trial: Trial, folder: Path, runner: TrialRunner, notes: Notes,
     tested = _score_on_test(bundle, title, runner, copies, notes)
     if tested:
         bundle = bundle.with_score("test", tested.score)
+    write_reference_photo(bundle)
     bundle.save()
     return _Staged(folder, tested)
 

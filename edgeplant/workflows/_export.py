@@ -41,6 +41,7 @@ def export(
     device: str | Path | Device | None = None,
     *,
     overwrite: bool = False,
+    portable: bool = False,
 ) -> Manifest:
     """Export a run, or the file of a timm, Ultralytics or ONNX model, calibrate it on train and score it on val.
 
@@ -49,6 +50,8 @@ def export(
     `data` replaces a run's own dataset. `device` decides the engine, the calibration preset and, by its camera, the
     shape of a padded input. If it has an address, it checks the bundle's answers. The bundle is written even if it
     lost more than `export.max_drop`: see the manifest's `gate["passed"]`.
+
+    `portable` adds portable.onnx, which takes an RGB photo of any size and gives the final answer.
     """
     source = run_folder(run)
     refuse_other_keys(overrides, "export", (*_KEYS, *_KEYS_OF_FILE) if is_model_file(source) else _KEYS)
@@ -59,4 +62,5 @@ def export(
             overrides=overrides or {},
             data=None if data is None else fspath(data),
             device=None if device is None else resolve_device(device),
+            portable=portable,
         )

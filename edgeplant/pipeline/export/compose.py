@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeplant import __version__
+from edgeplant.pipeline.export.reference_photo import write_reference_photo
 from edgeplant.pipeline.export.staged import StagedBundle
 from edgeplant.runtime.errors import EdgeplantError, suggest
 from edgeplant.runtime.manifest import Manifest, read_manifest
@@ -39,7 +40,12 @@ def compose_bundles(finder: Path, classifier: Path, out: Path, vote: Vote, healt
         if part.manifest.gate_passed is False:
             log.warning("%s failed its gate, so the new bundle counts as having failed too.", part.folder)
     with staged_folder(out, [finder, classifier]) as staging:
-        join(first, second, vote, staging, classes).save()
+        joined = join(first, second, vote, staging, classes)
+        try:
+            write_reference_photo(joined)
+        except EdgeplantError as error:  # composing itself needs no engine
+            log.warning("The bundle gets no reference photo, since it cannot be run here. %s", error)
+        joined.save()
     return read_manifest(out.expanduser())
 
 

@@ -14,6 +14,8 @@ from edgeplant.devices.device import Device
 from edgeplant.devices.link import Link, link_to
 from edgeplant.pipeline.export.device_target import DeviceTarget
 from edgeplant.pipeline.export.plans import ExportPlan, plan_imported_export, plan_run_export
+from edgeplant.pipeline.export.portable import PortableModel
+from edgeplant.pipeline.export.reference_photo import write_reference_photo
 from edgeplant.pipeline.export.staged import StagedBundle
 from edgeplant.pipeline.foreign.exporting import import_model
 from edgeplant.runtime.errors import EdgeplantError
@@ -31,7 +33,12 @@ _DEVICE_CHECK_S = 1.0
 
 
 def export_model(
-    source: Path, out: Path, overrides: Mapping[str, Any], data: str | Path | None, device: Device | None
+    source: Path,
+    out: Path,
+    overrides: Mapping[str, Any],
+    data: str | Path | None,
+    device: Device | None,
+    portable: bool = False,
 ) -> Manifest:
     """Export a run, or a model's file, into the bundle `out`."""
     check_out(out, [source])
@@ -50,9 +57,9 @@ def export_model(
             overrides = DeviceTarget.of(device, link).export_overrides(recipe, overrides)
         work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         if is_imported:
-            plan = plan_imported_export(import_model(source, data, overrides, camera_wh), overrides, work)
+            plan = plan_imported_export(import_model(source, data, overrides, camera_wh), overrides, work, portable)
         else:
-            plan = plan_run_export(read_run(source), data, overrides, camera_wh, work)
+            plan = plan_run_export(read_run(source), data, overrides, camera_wh, work, portable)
         _carry_out(plan, out, link)
     return read_manifest(out)
 
@@ -62,6 +69,7 @@ def _carry_out(plan: ExportPlan, out: Path, link: Link | None) -> None:
     failure: BaseException | None = None
     with staged_folder(out, plan.inputs) as folder:
         bundle = plan.stage(folder)
+        write_reference_photo(bundle, PortableModel(bundle).predict if bundle.manifest.export_info.portable else None)
         if stand_in := bundle.manifest.export_info.stand_in:
             log.warning(
                 "These scores come from %s on this CPU, which stands in for the device by working out the same graph "

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from edgeplant.compress import techniques
+from edgeplant.compress.portable import check_portable
 from edgeplant.pipeline.data import other_inputs, read_for_run, warn_of_leak
 from edgeplant.pipeline.export.builder import BundleBuilder
 from edgeplant.pipeline.export.confidence import check_confidence, fit_confidence
 from edgeplant.pipeline.export.device_target import SizeWH, shaped_like_camera
 from edgeplant.pipeline.export.exporter import ONNX_FILE
+from edgeplant.pipeline.export.portable import add_portable
 from edgeplant.pipeline.export.settings import check_conversion, recipe_for_export, train_photos_needed
 from edgeplant.pipeline.export.staged import StagedBundle
 from edgeplant.pipeline.external import read_external
@@ -40,7 +42,12 @@ class ExportPlan:
 
 
 def plan_run_export(
-    run: Run, data: str | Path | None, overrides: Mapping[str, Any], camera_wh: SizeWH | None, work: Path
+    run: Run,
+    data: str | Path | None,
+    overrides: Mapping[str, Any],
+    camera_wh: SizeWH | None,
+    work: Path,
+    portable: bool,
 ) -> ExportPlan:
     """Plan the export of a run, with the scratch folder `work`."""
     task = get_task(run.task)
@@ -55,6 +62,8 @@ def plan_run_export(
     field_val = read_external(recipe.external, "val", task, run.classes) if one_label else None
     pipeline = pipeline_for(task, read_for_run(recipe, task, run), work, run)
     photos = pipeline.photos
+    if portable:
+        check_portable(task.produces(recipe.model, photos.dataset), task.preprocess(recipe.model))
     warn_of_leak(photos.dataset.split("val"), run.trained_on(), "val photos")
     for warning in photos.warnings(recipe):
         log.warning("%s", warning)
@@ -64,13 +73,15 @@ def plan_run_export(
         bundle = pipeline.exporter.export(run, recipe, folder)
         bundle = fit_confidence(bundle, recipe.confidence, photos.dataset, field_val)
         _warn_if_resized(run, recipe, bundle.manifest.gate_result)
+        if portable:
+            return add_portable(bundle, work / ONNX_FILE, photos.dataset.split("val"))
         return bundle
 
     without_training = recipe.model_copy(update={"train": TrainSettings()})  # its start and teacher are not read
     return ExportPlan([run.folder, *photos.dataset.inputs, *other_inputs(without_training)], stage)
 
 
-def plan_imported_export(model: ImportedModel, overrides: Mapping[str, Any], work: Path) -> ExportPlan:
+def plan_imported_export(model: ImportedModel, overrides: Mapping[str, Any], work: Path, portable: bool) -> ExportPlan:
     """Plan the export of a model that another tool trained, with the scratch folder `work`."""
     task = network_task(model.trained.task)
     recipe = model.recipe
@@ -79,6 +90,8 @@ def plan_imported_export(model: ImportedModel, overrides: Mapping[str, Any], wor
     one_label = Product.ONE_LABEL in model.trained.postprocess.produces
     check_confidence(recipe, one_label, adapted=False, overrides=overrides)
     field_val = read_external(recipe.external, "val", task, dataset.classes) if one_label else None
+    if portable:
+        check_portable(task.produces(recipe.model, dataset), model.trained.preprocess)
     warn_of_leak(dataset.split("val"), model.trained.trained_on.digests, "val photos")
     for warning in task.warnings(dataset, model.trained.preprocess):
         log.warning("%s", warning)
@@ -86,7 +99,10 @@ def plan_imported_export(model: ImportedModel, overrides: Mapping[str, Any], wor
     def stage(folder: Path) -> StagedBundle:
         prepared = decode_photos(task, dataset, recipe, [model.trained.preprocess], train_photos_needed(recipe))
         bundle = BundleBuilder(model.trained, prepared, work / ONNX_FILE).build(recipe.export, folder)
-        return fit_confidence(bundle, recipe.confidence, prepared.dataset, field_val)
+        bundle = fit_confidence(bundle, recipe.confidence, prepared.dataset, field_val)
+        if portable:
+            return add_portable(bundle, work / ONNX_FILE, prepared.dataset.split("val"))
+        return bundle
 
     return ExportPlan([model.file, *dataset.inputs], stage)
 
