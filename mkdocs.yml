@@ -47,6 +47,7 @@ nav:
       - Devices: devices.md
       - Device setup: device-setup.md
       - A phone's browser: browser-device.md
+      - Native apps: native-apps.md
       - Testing a device: selftest.md
       - Field loop: field.md
       - Field report: field-report.md

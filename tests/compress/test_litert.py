@@ -1,6 +1,7 @@
 """The translation to LiteRT, held to torch operator by operator. The contracts try whole networks."""
 
 import importlib.util
+import json
 from collections import Counter
 
 import numpy as np
@@ -12,7 +13,8 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
-from edgeplant import EdgeplantError
+import edgeplant
+from edgeplant import EdgeplantError, workflows
 from edgeplant.compress.conversion import convert_model
 from edgeplant.compress.onnx_export import export_onnx
 from edgeplant.compress.onnx_network import OnnxNetwork
@@ -177,3 +179,14 @@ def test_without_the_extra_an_export_gives_the_line_that_installs_it(run, cli, m
     result = cli("export", run.folder, "--engine", "litert", "--out", tmp_path / "bundle", code=1)
     assert 'Run: pip install "edgeplant[litert]"' in result.output
     assert not (tmp_path / "bundle").exists()
+
+
+@pytest.mark.long
+def test_a_search_times_litert_and_its_winner_has_a_reference_photo(leaves, tiny, tmp_path):
+    space = {"search.space": {"export.precision": ["fp32", "int8"]}, "search.trials": 2}
+    study = workflows.search(leaves, tmp_path, tiny | space | {"train.epochs": 12, "export.engine": "litert"})
+    assert [trial.state for trial in study.trials] == ["complete"] * 2
+    winner = edgeplant.load(tmp_path / "best")
+    expected = json.loads((tmp_path / "best" / "reference.json").read_text())["result"]
+    assert winner.manifest.engine == "litert"
+    assert winner.predict(tmp_path / "best" / "reference.jpg").label == expected["label"]

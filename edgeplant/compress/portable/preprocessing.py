@@ -123,13 +123,11 @@ def _interpolated(pixels: Value, across: _Taps, down: _Taps) -> Value:
 
 
 def _resized_as_pillow(pixels: Value, size_wh: Pair, filter_name: str) -> Value:
-    """Across first and then down, as Pillow does. The order matters, since each pass clips what overshoots."""
     planes = pixels.op("Transpose", perm=(2, 0, 1)).with_axes(0)
+    inputs = [planes, None, None, pixels.builder.vector(1, 3, size_wh[1], size_wh[0])]
     settings = _PILLOW_FILTERS[filter_name]
-    for height in (pixels.side(0), size_wh[1]):
-        inputs = [planes, None, None, pixels.builder.vector(1, 3, height, size_wh[0])]
-        (planes,) = pixels.builder.node("Resize", inputs, np.uint8, antialias=1, exclude_outside=1, **settings)
-    return planes.take(0).op("Transpose", perm=(1, 2, 0))
+    (resized,) = pixels.builder.node("Resize", inputs, np.uint8, antialias=1, exclude_outside=1, **settings)
+    return resized.take(0).op("Transpose", perm=(1, 2, 0))
 
 
 def _grey_world(pixels: Value) -> Value:
