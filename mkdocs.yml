@@ -36,6 +36,7 @@ nav:
       - Your own model: importing.md
       - Running: running.md
       - Python: python.md
+      - JavaScript: javascript.md
       - Compression: compression.md
       - Search: search.md
       - Your own model, faster: own-model.md

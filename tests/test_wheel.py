@@ -50,6 +50,7 @@ def test_the_wheel_holds_every_module_page_and_shipped_file(wheel):
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
     shipped = {f"edgeplant/shipped/{name}" for folder in SHIPPED for name in files_in(folder)}
     assert packed == files_in("edgeplant") | shipped
+    assert "edgeplant/web/runtime/index.js" in packed
 
 
 @downloads
@@ -63,6 +64,16 @@ for folder in {SHIPPED}:
 """
     found = [set(line.split()) for line in installed("python", "-c", probe).splitlines()]
     assert found == [{path.name for path in (ROOT / folder).glob("*.yaml")} for folder in SHIPPED]
+
+
+@downloads
+def test_the_install_has_what_a_browser_needs(installed):
+    probe = """
+import edgeplant.web.engine_files, edgeplant.web.support
+print(*(path.name for path in edgeplant.web.RUNTIME_FOLDER.iterdir() if "site-packages" in path.parts))
+"""
+    modules = {Path(name).name for name in files_in("edgeplant/web/runtime")}
+    assert set(installed("python", "-c", probe).split()) == modules
 
 
 @downloads

@@ -7,9 +7,12 @@ import cv2
 import numpy as np
 import pytest
 
+from edgeplant.runtime.bundle import Bundle
+from edgeplant.runtime.engines.table import ENGINES
 from edgeplant.runtime.files import sha256_of
-from edgeplant.runtime.manifest import NEWEST_MANIFEST_VERSION
+from edgeplant.runtime.manifest import NEWEST_MANIFEST_VERSION, read_manifest
 from edgeplant.runtime.model_entry import ModelEntry
+from edgeplant.runtime.selftest import cases
 
 # Loads a bundle, and gives the document of each photo's result.
 PREDICT_FILES = """async (folder, addresses, options) => {
@@ -45,16 +48,22 @@ def manifest_text(models, classes, vote=None):
     return json.dumps(document | {"vote": vote and dataclasses.asdict(vote)})
 
 
-def store_references(folder, manifest, engines, bgr):
+def store_references(folder, manifest, bgr):
     """Give a bundle that was written by hand the references that an export would have stored."""
     models = []
-    for model, engine in zip(manifest.models, engines, strict=True):
+    for model, engine in zip(manifest.models, Bundle(folder, manifest=manifest).engines, strict=True):
         inputs = model.preprocess(bgr)[:1]
         outputs = {f"output_0_{index}": output for index, output in enumerate(engine.run(inputs[0]))}
         models.append(dataclasses.replace(model, references=f"{model.name}.npz"))
         np.savez_compressed(folder / models[-1].references, inputs=inputs, **outputs)
     hashes = manifest.hashes | {model.references: sha256_of(folder / model.references) for model in models}
     dataclasses.replace(manifest, models=tuple(models), hashes=hashes).save(folder)
+
+
+def write_drawn_bundle(task, folder):
+    """Write the self-test's INT8 bundle for a task, which knows the lesions of `cases.photo()`."""
+    next(case for case in cases.CASES if case.task == task).write_bundle(folder, ENGINES["onnxruntime"], "int8")
+    store_references(folder, read_manifest(folder), cases.photo())
 
 
 def assert_same_document(found, expected, tolerance=1e-4, path="result"):

@@ -7,7 +7,7 @@ import { readChecked, readerOf } from "./files.js";
 import { reductionOf } from "./layout.js";
 import { MANIFEST, parseManifest } from "./manifest.js";
 import { sum } from "./numbers.js";
-import { readPhoto } from "./photos.js";
+import { isFile, nameOf, readPhoto } from "./photos.js";
 import { newRaster, rasterOf } from "./raster.js";
 import { replay } from "./references.js";
 import { Stage } from "./stage.js";
@@ -111,7 +111,7 @@ export class Bundle {
   predict(photo, { conf, iou, checkQuality = true } = {}) {
     return this.#inTurn(async () => {
       const post = withThresholds(this.#stages[0].model.postprocess, { conf, iou });
-      const result = await (photo instanceof Blob ? this.#answerFile(photo, post) : this.#answer(photo, post));
+      const result = await (isFile(photo) ? this.#answerFile(photo, post) : this.#answer(photo, post));
       if (checkQuality) {
         result.checkPhoto();
       }
@@ -186,7 +186,7 @@ export class Bundle {
       this.manifest.vote ? 1 : reductionOf(preprocess, input.size_wh, photoWh);
     const { pixels, photoWh } = await readPhoto(file, reduction);
     const result = await this.#answer(pixels, post, photoWh);
-    result.image = file instanceof File ? file.name : null;
+    result.image = nameOf(file);
     return result;
   }
 

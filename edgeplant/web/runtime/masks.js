@@ -21,8 +21,15 @@ const AHEAD_LEFT = [
   [-1, 0],
 ];
 
-/** One object's pixels, within a rectangle of the upright photo. */
+/** One object's pixels within a rectangle of the upright photo. They are kept as runs, since a photo may have many. */
 export class Mask {
+  /** @type {number[]} Where each stretch of the object starts and stops, counted row by row. */
+  #edges = [];
+  /** @type {Uint8Array | undefined} */
+  #data;
+  /** The number of its pixels. */
+  area = 0;
+
   /**
    * @param {number[]} xyxy the rectangle, in whole pixels
    * @param {(data: Uint8Array, width: number) => void} paint sets the object's pixels to 1, if there is room for any
@@ -33,12 +40,31 @@ export class Mask {
     this.top = top;
     this.width = isEmpty ? 0 : right - left;
     this.height = isEmpty ? 0 : bottom - top;
-    /** Row by row, 1 inside the object and 0 outside. */
-    this.data = new Uint8Array(this.width * this.height);
+    const data = new Uint8Array(this.width * this.height + 1); // the spare 0 ends the last stretch
     if (!isEmpty) {
-      paint(this.data, this.width);
+      paint(data, this.width);
     }
-    this.area = sum(this.data);
+    for (let start = data.indexOf(1); start >= 0;) {
+      const stop = data.indexOf(0, start);
+      this.#edges.push(start, stop);
+      this.area += stop - start;
+      start = data.indexOf(1, stop);
+    }
+  }
+
+  /** The rectangle row by row, with 1 inside the object and 0 outside. It is decoded on first use, and then kept. */
+  get data() {
+    this.#data ??= this.pixels();
+    return this.#data;
+  }
+
+  /** The same as `data`, but decoded anew and not kept. */
+  pixels() {
+    const data = new Uint8Array(this.width * this.height);
+    for (let index = 0; index < this.#edges.length; index += 2) {
+      data.fill(1, this.#edges[index], this.#edges[index + 1]);
+    }
+    return data;
   }
 
   get xyxy() {
@@ -62,10 +88,11 @@ export function unionOf(masks) {
   const xyxy = boundingBox(masks.map((mask) => mask.xyxy));
   return new Mask(xyxy, (data, width) => {
     for (const mask of masks) {
+      const own = mask.pixels();
       for (let y = 0; y < mask.height; y++) {
         const start = (mask.top - xyxy[1] + y) * width + mask.left - xyxy[0];
         for (let x = 0; x < mask.width; x++) {
-          data[start + x] |= mask.data[y * mask.width + x];
+          data[start + x] |= own[y * mask.width + x];
         }
       }
     }
@@ -93,7 +120,8 @@ export function paintAbove(data, plane, xs, ys, level) {
  * @param {Mask} mask
  */
 function outlinesOf(mask) {
-  const { data, width, height } = mask;
+  const { width, height } = mask;
+  const data = mask.pixels();
   const walked = new Uint8Array((width + 1) * height); // the edge to the left of each pixel, and after each row
   const filled = new Uint8Array(data.length);
   const polygons = [];
@@ -101,7 +129,7 @@ function outlinesOf(mask) {
     let inside = 0;
     for (let x = 0; x < width; x++) {
       if (!inside && data[y * width + x] && !walked[y * (width + 1) + x]) {
-        polygons.push(walkAround(mask, x, y, walked));
+        polygons.push(walkAround(mask, data, x, y, walked));
       }
       inside ^= walked[y * (width + 1) + x];
       filled[y * width + x] = inside;
@@ -113,11 +141,12 @@ function outlinesOf(mask) {
 /**
  * Walk from the top left corner of a part, with the part on the left hand. Pixels that touch at a corner are joined.
  * @param {Mask} mask
+ * @param {Uint8Array} data its pixels
  * @param {number} startX
  * @param {number} startY
  * @param {Uint8Array} walked gains the upright edges of the walk
  */
-function walkAround({ data, left, top, width }, startX, startY, walked) {
+function walkAround({ left, top, width }, data, startX, startY, walked) {
   let x = startX;
   let y = startY;
   const isInside = (/** @type {number[]} */ [across, down]) =>

@@ -19,6 +19,20 @@ const BLOCK_WIDTH = 4096;
 const BLOCK_HEIGHT = 256;
 
 /**
+ * Unlike `instanceof`, this also knows a file that comes from another frame.
+ * @param {any} photo
+ * @returns {photo is Blob}
+ */
+export function isFile(photo) {
+  return typeof photo?.arrayBuffer === "function";
+}
+
+/** @param {Blob & {name?: string}} file */
+export function nameOf(file) {
+  return file.name ?? null;
+}
+
+/**
  * Decode a photo to upright, opaque RGBA.
  * @param {Blob} file
  * @param {object} [options]
@@ -36,6 +50,9 @@ export async function decodePhoto(file, { minSide = Infinity } = {}) {
  * @param {(photoWh: number[]) => number} reduction by how much a JPEG of that size is to shrink
  */
 export async function readPhoto(file, reduction) {
+  if (!isFile(file)) {
+    throw new PhotoError("Expected a photo's file, as a Blob or a File.");
+  }
   try {
     if (file.size > MAX_FILE_BYTES) {
       throw new Error(`it is over ${MAX_FILE_BYTES / 1e6} MB; choose a photo, or scale it down`);
@@ -45,7 +62,7 @@ export async function readPhoto(file, reduction) {
     if (error instanceof EdgeplantError) {
       throw error;
     }
-    const name = file instanceof File ? file.name : "The photo";
+    const name = nameOf(file) ?? "The photo";
     throw new PhotoError(`${name} cannot be read: ${messageOf(error)}.`, { cause: error });
   }
 }

@@ -6,6 +6,7 @@ import { copyInto, newRaster } from "./raster.js";
 /** @import { Raster } from "./raster.js" */
 
 const ONE = 2048; // OpenCV's weights are fixed-point numbers of 11 bits
+const { imul } = Math;
 
 /**
  * Resize as `_resized_by_opencv` in runtime/preprocess.py does. The result is a new RGB raster.
@@ -63,21 +64,39 @@ function sampled(raster, width, height, stepX, stepY) {
   for (let row = 0; row < rows.length; row += 4) {
     const above = rows[row];
     const below = rows[row + 1];
-    const aboveWeight = rows[row + 2];
-    const belowWeight = rows[row + 3];
+    const upper = rows[row + 2];
+    const lower = rows[row + 3];
     for (let column = 0; column < columns.length; column += 4) {
-      const left = columns[column];
-      const right = columns[column + 1];
-      const leftWeight = columns[column + 2];
-      const rightWeight = columns[column + 3];
-      for (let channel = 0; channel < 3; channel++) {
-        const upper = data[above + left + channel] * leftWeight + data[above + right + channel] * rightWeight;
-        const lower = data[below + left + channel] * leftWeight + data[below + right + channel] * rightWeight;
-        made[to++] = (((aboveWeight * (upper >> 4)) >> 16) + ((belowWeight * (lower >> 4)) >> 16) + 2) >> 2;
-      }
+      const a = above + columns[column];
+      const b = above + columns[column + 1];
+      const c = below + columns[column];
+      const d = below + columns[column + 1];
+      const left = columns[column + 2];
+      const right = columns[column + 3];
+      // Most of a small model's time outside the engine is spent here, and a loop over the channels adds a fifth.
+      made[to++] = mixed(data[a], data[b], data[c], data[d], left, right, upper, lower);
+      made[to++] = mixed(data[a + 1], data[b + 1], data[c + 1], data[d + 1], left, right, upper, lower);
+      made[to++] = mixed(data[a + 2], data[b + 2], data[c + 2], data[d + 2], left, right, upper, lower);
     }
   }
   return result;
+}
+
+/**
+ * The level between `a` and `b` above and `c` and `d` below, from the weights of the two columns and the two rows.
+ * @param {number} a
+ * @param {number} b
+ * @param {number} c
+ * @param {number} d
+ * @param {number} left
+ * @param {number} right
+ * @param {number} upper
+ * @param {number} lower
+ */
+function mixed(a, b, c, d, left, right, upper, lower) {
+  const above = (imul(a, left) + imul(b, right)) >> 4;
+  const below = (imul(c, left) + imul(d, right)) >> 4;
+  return ((imul(upper, above) >> 16) + (imul(lower, below) >> 16) + 2) >> 2;
 }
 
 /**
@@ -109,16 +128,24 @@ function halved(raster) {
   const { data, channels, stride } = raster;
   const result = newRaster(roundEven(raster.width / 2), roundEven(raster.height / 2));
   const { data: made, width, height } = result;
-  let to = 0;
   for (let y = 0; y < height; y++) {
-    const down = 2 * y + 1 < raster.height ? stride : 0;
-    for (let x = 0; x < width; x++) {
-      const across = 2 * x + 1 < raster.width ? channels : 0;
-      const corner = 2 * y * stride + 2 * x * channels;
-      const isWhole = down > 0 && across > 0; // OpenCV rounds the squares that an odd side cuts in another way
-      for (let at = corner; at < corner + 3; at++) {
-        const total = data[at] + data[at + across] + data[at + down] + data[at + down + across];
-        made[to++] = isWhole ? (total + 2) >> 2 : roundEven(total / 4);
+    const isWholeRow = 2 * y + 1 < raster.height;
+    const wholeSquares = isWholeRow ? raster.width >> 1 : 0;
+    let to = y * result.stride;
+    let a = 2 * y * stride;
+    for (let x = 0; x < wholeSquares; x++, a += 2 * channels) {
+      const b = a + channels;
+      const c = a + stride;
+      const d = c + channels;
+      made[to++] = (data[a] + data[b] + data[c] + data[d] + 2) >> 2;
+      made[to++] = (data[a + 1] + data[b + 1] + data[c + 1] + data[d + 1] + 2) >> 2;
+      made[to++] = (data[a + 2] + data[b + 2] + data[c + 2] + data[d + 2] + 2) >> 2;
+    }
+    // An odd side cuts the last squares to two pixels, or in the corner to one. OpenCV rounds those in another way.
+    for (let x = wholeSquares; x < width; x++, a += 2 * channels) {
+      const apart = (isWholeRow ? stride : 0) + (2 * x + 1 < raster.width ? channels : 0);
+      for (let at = a; at < a + 3; at++) {
+        made[to++] = roundEven((data[at] + data[at + apart]) / 2);
       }
     }
   }

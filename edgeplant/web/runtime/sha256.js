@@ -40,7 +40,14 @@ function absorb(state, blocks) {
       const mixedLate = rotated(late, 17) ^ rotated(late, 19) ^ (late >>> 10);
       words[index] = words[index - 16] + mixedEarly + words[index - 7] + mixedLate;
     }
-    let [a, b, c, d, e, f, g, h] = state;
+    let a = state[0];
+    let b = state[1];
+    let c = state[2];
+    let d = state[3];
+    let e = state[4];
+    let f = state[5];
+    let g = state[6];
+    let h = state[7];
     for (let round = 0; round < 64; round++) {
       const choice = (e & f) ^ (~e & g);
       const majority = (a & b) ^ (a & c) ^ (b & c);
@@ -56,7 +63,14 @@ function absorb(state, blocks) {
       b = a;
       a = (carried + mixedA + majority) | 0;
     }
-    [a, b, c, d, e, f, g, h].forEach((word, index) => (state[index] += word));
+    state[0] += a;
+    state[1] += b;
+    state[2] += c;
+    state[3] += d;
+    state[4] += e;
+    state[5] += f;
+    state[6] += g;
+    state[7] += h;
   }
 }
 

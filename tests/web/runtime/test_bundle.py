@@ -11,15 +11,24 @@ import onnx
 import pytest
 
 import edgeplant
-from edgeplant.runtime.engines.table import ENGINES
+from edgeplant.runtime.decode import Postprocess
 from edgeplant.runtime.files import sha256_of
+from edgeplant.runtime.manifest import Manifest
 from edgeplant.runtime.overlay import draw_on
+from edgeplant.runtime.preprocess import Preprocess
 from edgeplant.runtime.selftest import cases
 from tests.support.bundle_edits import edited
-from tests.support.js_parity import PREDICT_FILES, assert_same_document, pixels_for_page, store_references
+from tests.support.js_parity import (
+    PREDICT_FILES,
+    assert_same_document,
+    entry_of,
+    pixels_for_page,
+    store_references,
+    write_drawn_bundle,
+)
 from tests.support.pages import PageError
 
-CASES = {case.task: case for case in cases.CASES}
+TASKS = [case.task for case in cases.CASES]
 LOAD = "async (folder, options) => (await edgeplant.loadBundle(folder, options)).release()"
 
 
@@ -27,10 +36,8 @@ LOAD = "async (folder, options) => (await edgeplant.loadBundle(folder, options))
 def drawn(tmp_path_factory):
     """A folder with the self-test's INT8 bundle for each task, its photo, and a black one."""
     folder = tmp_path_factory.mktemp("drawn")
-    for task, case in CASES.items():
-        case.write_bundle(folder / task, ENGINES["onnxruntime"], "int8")
-        bundle = edgeplant.load(folder / task)
-        store_references(folder / task, bundle.manifest, bundle.engines, cases.photo())
+    for task in TASKS:
+        write_drawn_bundle(task, folder / task)
     cv2.imwrite(str(folder / "leaf.png"), cases.photo())
     cv2.imwrite(str(folder / "black.png"), cases.photo() // 8)
     return folder
@@ -53,7 +60,7 @@ def with_file(bundle, folder, name, content):
     return folder
 
 
-@pytest.mark.parametrize("task", CASES)
+@pytest.mark.parametrize("task", TASKS)
 def test_each_task_answers_as_python_does_for_a_leaf_and_for_a_black_photo(each_page, drawn, task):
     found = assert_answers_as_python(each_page, drawn / task, [drawn / "leaf.png", drawn / "black.png"], 1e-3)
     assert found[0]["label"] in ("rust", "mildew")
@@ -92,6 +99,31 @@ def test_a_model_that_takes_planes_of_floats_is_given_them(page, drawn, tmp_path
     manifest["hashes"]["classify/model.onnx"] = sha256_of(folder / "classify/model.onnx")
     (folder / "manifest.json").write_text(json.dumps(manifest))
     assert_answers_as_python(page, folder, [drawn / "leaf.png"], 1e-3)
+
+
+def test_ranked_rows_with_whole_numbers_are_replayed_and_decoded(page, drawn, tmp_path):
+    """An R-CNN's outputs: their number varies, and the classes are int64."""
+    graph = """
+        <ir_version: 8, opset_import: ["": 17]>
+        rows (uint8[1, 8, 8, 3] pixels) => (float[n] scores, float[n, 4] boxes, int64[n] class_ids)
+        <float[3] all = {0.9, 0.6, 0.3}, float[3, 4] xyxy = {0, 0, 4, 4, 3, 5, 8, 7, 1, 6, 2, 8},
+         int64[3] ids = {1, 0, 1}, float[3] least = {50, 60, 250}>
+        {
+            levels = Cast<to = 1>(pixels)
+            mean = ReduceMean<keepdims = 0>(levels)
+            kept = Greater(mean, least)
+            scores = Compress<axis = 0>(all, kept)
+            boxes = Compress<axis = 0>(xyxy, kept)
+            class_ids = Compress<axis = 0>(ids, kept)
+        }
+    """
+    onnx.save(onnx.parser.parse_model(graph), tmp_path / "model.onnx")
+    model = entry_of(Preprocess((8, 8)), Postprocess("rcnn", confidence=0.2))
+    hashes = {"model.onnx": sha256_of(tmp_path / "model.onnx")}
+    manifest = Manifest("detect", ("rust", "spot"), (model,), (8, 8), hashes)
+    store_references(tmp_path, manifest, cases.photo())
+    found = assert_answers_as_python(page, tmp_path, [drawn / "leaf.png", drawn / "black.png"], checkQuality=False)
+    assert [each["labels"] for each in found] == [["spot", "rust"], []]
 
 
 def test_a_changed_or_missing_file_is_refused_by_name(page, drawn, tmp_path):

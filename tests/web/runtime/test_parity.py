@@ -58,8 +58,7 @@ def touchy(tmp_path_factory):
     entry = entry_of(Preprocess((SIDE, SIDE), reduced_jpeg=True), post)
     hashes = {"model.onnx": sha256_of(folder / "model.onnx")}
     manifest = Manifest("classify", TOUCHY_CLASSES, (entry,), (SIDE, SIDE), hashes)
-    engines = Bundle(folder, manifest=manifest).engines
-    store_references(folder, manifest, engines, draw_leaf("rust", np.random.default_rng(0)))
+    store_references(folder, manifest, draw_leaf("rust", np.random.default_rng(0)))
     return folder
 
 
@@ -89,7 +88,7 @@ def test_a_browser_gives_pythons_labels(each_page, touchy, photos):
     assert same[: len(LARGE)].all()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_trained_int8_bundle_gives_pythons_labels(each_page, bundle_of, photos):
     assert agreement(each_page, bundle_of(), photos[2:]).mean() >= LEAST_AGREEMENT
 
