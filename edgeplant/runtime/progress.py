@@ -13,10 +13,10 @@ from typing import TypeVar
 from edgeplant.runtime.notebook import CellBar, in_notebook
 
 T = TypeVar("T")
+Clock = Callable[[], float]  # in seconds; a search's stands still during a pause
 log = logging.getLogger("edgeplant")
 _SECONDS_BETWEEN_LINES = 30.0
 _SECONDS_BETWEEN_UPDATES = 0.5  # of a notebook's bar
-_STANDSTILL_S = 0.1  # a clock that moves less than this in a second is paused
 _showing = threading.Lock()  # held while one job shows its progress; the jobs within it show none
 
 
@@ -30,7 +30,7 @@ def clock(seconds: float) -> str:
 
 
 @contextmanager
-def progress(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
+def progress(title: str, total: float | None, read_clock: Clock = time.monotonic) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes the amount just done: a bar on a screen, a line now and then in a log."""
     if not _showing.acquire(blocking=False):
         yield lambda _: None
@@ -42,24 +42,24 @@ def progress(title: str, total: float | None) -> Iterator[Callable[[float], None
                 display = _cell_bar
             elif sys.stderr.isatty():
                 display = _bar
-        with display(title, total) as advance:
+        with display(title, total, read_clock) as advance:
             yield advance
     finally:
         _showing.release()
 
 
 @contextmanager
-def countdown(title: str, seconds: float, read_clock: Callable[[], float] = time.monotonic) -> Iterator[None]:
+def countdown(title: str, seconds: float, read_clock: Clock = time.monotonic) -> Iterator[None]:
     """Show progress by a clock, for work that takes a set time."""
     finished = threading.Event()
-    with progress(title, seconds) as advance:
+    with progress(title, seconds, read_clock) as advance:
 
         def tick() -> None:
             shown = read_clock()
             while not finished.wait(1):
-                if (now := read_clock()) > shown + _STANDSTILL_S:
-                    advance(now - shown)
-                    shown = now
+                now = read_clock()
+                advance(now - shown)
+                shown = now
 
         threading.Thread(target=tick, daemon=True).start()
         try:
@@ -69,41 +69,44 @@ def countdown(title: str, seconds: float, read_clock: Callable[[], float] = time
 
 
 @contextmanager
-def _bar(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
+def _bar(title: str, total: float | None, read_clock: Clock) -> Iterator[Callable[[float], None]]:
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=2) as bar:
+    console = Console(stderr=True)
+    with Progress(
+        console=console, transient=True, redirect_stdout=False, refresh_per_second=2, get_time=read_clock
+    ) as bar:
         task = bar.add_task(escape(title), total=total)
         yield lambda amount: bar.advance(task, amount)
 
 
 @contextmanager
-def _cell_bar(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
+def _cell_bar(title: str, total: float | None, read_clock: Clock) -> Iterator[Callable[[float], None]]:
     bar = CellBar(title)
     try:
-        yield _reporting(bar.show, total, _SECONDS_BETWEEN_UPDATES)
+        yield _reporting(bar.show, total, _SECONDS_BETWEEN_UPDATES, read_clock)
     finally:
         bar.clear()
 
 
 @contextmanager
-def _log_lines(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
-    yield _reporting(lambda state, _: log.info("%s: %s", title, state), total, _SECONDS_BETWEEN_LINES)
+def _log_lines(title: str, total: float | None, read_clock: Clock) -> Iterator[Callable[[float], None]]:
+    yield _reporting(lambda state, _: log.info("%s: %s", title, state), total, _SECONDS_BETWEEN_LINES, read_clock)
 
 
 def _reporting(
-    report: Callable[[str, float | None], None], total: float | None, interval_s: float
+    report: Callable[[str, float | None], None], total: float | None, interval_s: float, read_clock: Clock
 ) -> Callable[[float], None]:
     """Return a function that takes the amount just done, and now and then reports it in words and as a share."""
-    start = last_report = time.monotonic()
+    start = last_report = read_clock()
     done = 0.0
 
     def advance(amount: float) -> None:
         nonlocal done, last_report
         done += amount
-        now = time.monotonic()
+        now = read_clock()
         if not done or now - last_report <= interval_s:
             return
         last_report = now

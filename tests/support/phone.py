@@ -17,12 +17,13 @@ class Phone:
     def __init__(self, page):
         self.page = page
         self.addresses = []
+        self.host = "127.0.0.1"  # or leaves.test, a name for it that the browser distrusts as it does a LAN's addresses
 
     def open(self, address=None):
         """Open a new address, or the last one again."""
         if address:
             self.addresses.append(address)
-        self.page.call("Page.navigate", url=self.addresses[-1])
+        self.page.call("Page.navigate", url=self.addresses[-1].replace("127.0.0.1", self.host))
 
     def headline(self):
         return self.page.text("h1")

@@ -12,7 +12,7 @@ from PIL import Image
 
 import edgeplant
 from edgeplant import workflows
-from edgeplant.devices.browser import seat, server
+from edgeplant.devices.browser import seat
 from edgeplant.devices.browser.messages import BadMessageError, Fields
 from edgeplant.devices.browser.results import read_result
 from edgeplant.devices.device import resolve_device
@@ -31,8 +31,8 @@ def link(phone):
         yield opened
 
 
-def test_profile_prints_one_address_and_the_page_shows_the_end(phone, cli, bundle_of, monkeypatch):
-    monkeypatch.setattr(server, "_ISOLATED", ())  # as on plain http, where the clock is coarse
+def test_profile_prints_one_address_and_the_page_shows_the_end(phone, cli, bundle_of):
+    phone.host = "leaves.test"
     done = cli("profile", bundle_of(), "--device", "browser", "--duration", "0.3s", "--json")
     (address,) = phone.addresses
     assert address.startswith("http://127.0.0.1:") and address in done.stderr and NOT_NATIVE in done.stderr
@@ -40,6 +40,7 @@ def test_profile_prints_one_address_and_the_page_shows_the_end(phone, cli, bundl
     assert 0 < profile["engine_ms"]["p50"] < profile["latency_ms"]["p50"]
     assert profile["calls"] / profile["fps"] >= 0.3 and profile["peak_rss_bytes"] is None
     until(lambda: phone.headline() == "The command has ended")
+    assert not phone.page("isSecureContext")
     assert bundle_of().name in phone.page.text("#timings") and phone.page.fits_its_width()
 
 
@@ -116,7 +117,7 @@ def test_what_cannot_work_is_refused_before_anyone_is_waited_for(arguments, mess
 
 @pytest.mark.parametrize(
     "mishap",
-    ["hidden", pytest.param("stopped", marks=pytest.mark.long), pytest.param("offline", marks=pytest.mark.long)],
+    ["hidden", pytest.param("stopped", marks=pytest.mark.slow), pytest.param("offline", marks=pytest.mark.long)],
 )
 def test_a_timing_that_is_disturbed_is_taken_again(mishap, phone, link, bundle_of, caplog, monkeypatch):
     monkeypatch.setattr(seat, "SILENCE_S", 60)  # so the page itself must notice
@@ -132,3 +133,10 @@ def test_a_timing_that_is_disturbed_is_taken_again(mishap, phone, link, bundle_o
         future.result()
     assert time.monotonic() - back > 2.5
     assert link.paused_s - paused_s >= 2 and "Paused for browser" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_page_on_the_browsers_own_machine_can_have_threads(link, bundle_of):
+    for threads in (2, 1):
+        (profile,) = link.measure([bundle_of()], link.device.plan(seconds=0.1, threads=threads))
+        assert profile.device["threads"] == threads and profile.answer_difference < 0.05
