@@ -134,17 +134,23 @@ export async function readModels() {
 }
 
 /**
- * @param {string} id
- * @returns {Promise<Diagnosis | null>}
+ * Those of the photos that have not been deleted.
+ * @param {string[]} ids
+ * @returns {Promise<Diagnosis[]>}
  */
+export async function readDiagnoses(ids) {
+  const transaction = (await database()).transaction(["entries", "files"]);
+  /** @param {string} store */
+  const read = (store) => Promise.all(ids.map((id) => resultOf(transaction.objectStore(store).get(id))));
+  const [entries, files, models] = await Promise.all([read("entries"), read("files"), readModels()]);
+  return entries.flatMap((entry, index) =>
+    entry ? [{ entry, files: files[index], model: models[entry.bundle] }] : [],
+  );
+}
+
+/** @param {string} id */
 export async function readDiagnosis(id) {
-  const entry = await resultOf((await reading("entries")).get(id));
-  if (entry === undefined) {
-    return null;
-  }
-  const files = await resultOf((await reading("files")).get(id));
-  const model = await resultOf((await reading("models")).get(entry.bundle));
-  return { entry, files, model };
+  return (await readDiagnoses([id])).at(0) ?? null;
 }
 
 /**

@@ -115,7 +115,11 @@ export async function whileBusy(work) {
   byId("busy").hidden = false;
   try {
     await pause(30); // for the cover to be drawn, before the model takes the page's only thread
-    return await work((text) => (byId("busy-text").textContent = text));
+    return await work((text) => {
+      if (byId("busy-text").textContent !== text) {
+        byId("busy-text").textContent = text;
+      }
+    });
   } finally {
     byId("busy").hidden = true;
   }

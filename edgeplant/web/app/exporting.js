@@ -1,7 +1,7 @@
 // The history as one ZIP, which `field report` reads as a log and `retrain --add` as a dataset.
 
 import { csv } from "./csv.js";
-import { changeEntries, readDiagnosis } from "./database.js";
+import { readDiagnoses } from "./database.js";
 import { annotations, checkedRegions, isLabelled, photoName } from "./dataset.js";
 import { settings } from "./settings.js";
 import { finalVerdict } from "./verdict.js";
@@ -33,7 +33,7 @@ const TABLE_COLUMNS = /** @type {const} */ ([
 ]);
 
 /**
- * Download as many of these entries as one file holds. The others then count as not yet exported.
+ * Download as many of these entries as one file holds, and return their ids.
  * @param {string[]} ids
  * @param {(share: number) => void} onProgress
  */
@@ -42,10 +42,7 @@ export async function exportEntries(ids, onProgress) {
   const now = new Date().toISOString();
   const archive = await zip(contents(diagnoses, now), onProgress);
   download(archive, `leaves-${now.slice(0, 19).replace(/[-:]/g, "").replace("T", "-")}-${settings.phone}.zip`);
-  const exported = new Set(diagnoses.map(({ entry }) => entry.id));
-  const left = ids.filter((id) => !exported.has(id));
-  await changeEntries([...exported], { exported: 1 });
-  await changeEntries(left, { exported: 0 });
+  return diagnoses.map(({ entry }) => entry.id);
 }
 
 /**
@@ -56,11 +53,7 @@ async function firstPart(ids) {
   /** @type {Diagnosis[]} */
   const part = [];
   let bytes = 0;
-  for (const id of ids.slice(0, MOST_PHOTOS)) {
-    const diagnosis = await readDiagnosis(id);
-    if (diagnosis === null) {
-      continue; // deleted in another tab
-    }
+  for (const diagnosis of await readDiagnoses(ids.slice(0, MOST_PHOTOS))) {
     if (bytes >= MOST_BYTES || diagnosis.model.annotation !== (part[0] ?? diagnosis).model.annotation) {
       break;
     }

@@ -56,6 +56,7 @@ def test_the_live_camera_diagnoses_takes_a_photo_and_is_turned_off(open_app, hos
     assert app.value_of("stream.active") is False
 
 
+@pytest.mark.long
 def test_a_users_words_stay_text_and_every_screen_fits(open_app, photos, tmp_path):
     markup = "</script><img src=x onerror=alert(1)> $name"
     name = "\u0635\u062f\u0623" * 20
@@ -86,7 +87,7 @@ def test_a_users_words_stay_text_and_every_screen_fits(open_app, photos, tmp_pat
     assert app.page.dialogs == [] and not app.count("img[src=x]")
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_model_that_does_not_give_its_reference_answers_never_diagnoses(browser, host, bundle_of, tmp_path):
     workflows.app(with_other_answers(bundle_of(), tmp_path / "wrong"), tmp_path / "site")
     browser.visit(host.url, ready=".notice")

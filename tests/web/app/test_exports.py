@@ -8,6 +8,7 @@ import zipfile
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from edgeplant import workflows
 from edgeplant.data.load import load_dataset
@@ -127,7 +128,12 @@ def filled(*boxes):
 
 @pytest.mark.parametrize(
     "task",
-    ["segment", *(pytest.param(task, marks=pytest.mark.long) for task in ("detect", "instances", "lesion-vote"))],
+    [
+        "segment",
+        pytest.param("detect", marks=pytest.mark.long),
+        pytest.param("instances", marks=pytest.mark.slow),
+        pytest.param("lesion-vote", marks=pytest.mark.slow),
+    ],
 )
 def test_regions_are_labels_only_where_a_person_vouches_for_them(task, open_app, cli, photos, tmp_path):
     export = export_regions(open_app(task), task, photos, tmp_path)
@@ -157,6 +163,27 @@ def test_every_task_retrains_on_its_export(task, open_app, cli, photos, tmp_path
     if task == "lesion-vote":
         settings |= {"classifier.name": "resnet10t", "classifier.stages": 1, "classifier.imgsz": 16}
         settings |= {"classifier.pretrained": False, "classifier.epochs": 1}
-    run = workflows.train(write_leaves(tmp_path / "leaves"), tmp_path / "run", settings)
+    data = write_leaves(tmp_path / "leaves")
+    if task == "segment":
+        cli("data", "convert", data, "--to", "masks", "--out", tmp_path / "masks")
+        data = tmp_path / "masks"
+    run = workflows.train(data, tmp_path / "run", settings)
     done = cli("retrain", run.folder, "--add", export, "--out", tmp_path / "again", "--json")
     assert json.loads(done.stdout)["added"] == 3
+
+
+@pytest.mark.slow
+def test_a_large_photo_on_its_side_is_kept_upright_and_smaller_with_its_boxes(open_app, photos, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be turned clockwise
+    large = Image.open(photos.rusty).resize((4000, 3000), Image.Resampling.NEAREST)
+    large.rotate(90, expand=True).save(tmp_path / "large.jpg", exif=exif, quality=95)
+    app = open_app("detect")
+    assert app.diagnose(tmp_path / "large.jpg")[0] == "Rust"
+    app.confirm()
+    app.go_back("home")
+    (sample,) = samples_in(app.export(tmp_path / "downloads"))
+    assert sample.size_wh == (1600, 1200)
+    boxes = np.array(sorted(shape.xyxy for shape in sample.shapes))
+    assert np.abs(boxes - 1600 / 256 * np.array([RUST_1, RUST_2])).max() < 10
+    assert np.abs(cv2.imread(str(sample.path))[500, 500].astype(int) - (20, 120, 230)).max() < 10

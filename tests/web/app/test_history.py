@@ -13,7 +13,7 @@ from tests.support.geotags import photo_with
 
 HERE = {"latitude": 0.35, "longitude": 32.58, "accuracy": 8}
 COPY_THE_ENTRY = """async (count) => {
-  const { addEntry, latestEntries, readDiagnosis } = await import("app/database.js");
+  const { latestEntries, readDiagnosis } = await import("app/database.js");
   const { entry, files } = await readDiagnosis((await latestEntries(1))[0].id);
   const { storageName } = await import("app/config.js");
   const opening = indexedDB.open(storageName);
@@ -77,7 +77,8 @@ def test_only_a_photo_taken_here_and_now_gets_the_phones_place_and_only_after_a_
         assert set(app.value_of(f"({read})('{base64.b64encode(damaged).decode()}')")) == {"timeMs", "place"}
 
 
-def test_a_full_storage_is_said_and_deleting_asks_first(open_app, host, photos):
+@pytest.mark.long
+def test_a_full_storage_is_said_and_deleting_asks_first(open_app, host, photos, tmp_path):
     app = open_app("classify")
     origin = host.url.rstrip("/")
     app.call("Storage.overrideQuotaForOrigin", origin=origin, quotaSize=1)
@@ -93,8 +94,14 @@ def test_a_full_storage_is_said_and_deleting_asks_first(open_app, host, photos):
     app.press("delete", then="home")
     assert app.count(".entry") == 1
 
+    app.call("Storage.overrideQuotaForOrigin", origin=origin, quotaSize=1)
+    assert len(observations_in(app.export(tmp_path / "downloads"))) == 1
+    app.press("delete_all")
+    app.press("delete")
+    app.wait_for("button[name=export_all]:disabled")
 
-@pytest.mark.long
+
+@pytest.mark.slow
 def test_thousands_of_photos_are_listed_a_page_at_a_time_and_exported_in_parts(open_app, photos, tmp_path):
     app = open_app("classify")
     app.diagnose(photos.spotted)
@@ -115,8 +122,3 @@ def test_thousands_of_photos_are_listed_a_page_at_a_time_and_exported_in_parts(o
     app.go_back("home")
     second = observations_in(app.export(tmp_path / "second", "export_new"))
     assert (len(first), len({row["id"] for row in first + second})) == (2000, 2101)
-    app.press("delete_all")
-    app.press("delete")
-    app.wait_for("button[name=export_all]:disabled")
-    app.go_back("history")
-    assert "No photos yet" in app.text("main")

@@ -5,6 +5,7 @@ from edgeplant import workflows
 from tests.support.phone_app import LAN_HOST, phone, static_host
 
 
+@pytest.mark.long
 def test_the_first_load_is_under_six_megabytes_beyond_the_model(bundle_for):
     load = first_load(bundle_for("classify"))
     assert 3e6 < load["beyond_model_bytes"] < 6e6
@@ -69,7 +70,7 @@ def test_plain_http_diagnoses_and_offers_nothing_that_it_lacks(browser, host, bu
     assert browser.export(tmp_path / "downloads").suffix == ".zip"
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_an_update_that_is_half_uploaded_leaves_the_app_as_it_was(open_app, host, bundle_for, photos, tmp_path):
     app = open_app("classify")
     built = workflows.app(bundle_for("detect"), tmp_path / "site")

@@ -1,6 +1,6 @@
 // Getting the history off the phone, and making room.
 
-import { deleteEntries, entryIds } from "../database.js";
+import { changeEntries, deleteEntries, entryIds } from "../database.js";
 import { button, confirmDeletion, element, figure, row, toast, whileBusy } from "../elements.js";
 import { exportEntries } from "../exporting.js";
 import { backButton, refresh } from "../navigation.js";
@@ -36,7 +36,14 @@ export async function exportScreen() {
 
 /** @param {string[]} ids */
 async function exportThese(ids) {
-  await whileBusy((progress) => exportEntries(ids, (share) => progress(percent(share))));
+  const exported = new Set(await whileBusy((progress) => exportEntries(ids, (share) => progress(percent(share)))));
+  const left = ids.filter((id) => !exported.has(id));
+  try {
+    await changeEntries([...exported], { exported: 1 });
+    await changeEntries(left, { exported: 0 });
+  } catch (error) {
+    console.warn(error); // a full storage refuses even this, and they then still count as not exported
+  }
   toast(say("exported"));
   await refresh();
 }
