@@ -2,7 +2,7 @@
 
 import { decodePhoto, drawOverlay } from "../runtime/index.js";
 import { config } from "./config.js";
-import { classPhrase } from "./words.js";
+import { classPhrase, inOwnDirection } from "./words.js";
 
 /** @import { Result } from "../runtime/index.js" */
 /** @import { Pixels } from "../runtime/raster.js" */
@@ -42,7 +42,7 @@ export async function picturesOf(file, result, withMarks) {
  * @param {Pixels} pixels
  */
 export function withMarksOf(result, pixels, canvas = document.createElement("canvas"), longest = MARKED_SIDE) {
-  const names = Object.fromEntries(result.classes.map((name) => [name, classPhrase(name).text]));
+  const names = Object.fromEntries(result.classes.map((name) => [name, inOwnDirection(classPhrase(name).text)]));
   drawOverlay(canvas, pixels, result, { names, longest });
   return canvas;
 }

@@ -28,7 +28,12 @@ export function classPhrase(name) {
  * @param {string} value
  */
 export function labelled(key, value) {
-  return `\u2068${say(key)}\u2069: \u2068${value}\u2069`;
+  return `${inOwnDirection(say(key))}: ${inOwnDirection(value)}`;
+}
+
+/** @param {string} text which is to be joined to other text, or to a number */
+export function inOwnDirection(text) {
+  return `\u2068${text}\u2069`;
 }
 
 /**

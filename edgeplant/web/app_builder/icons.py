@@ -13,7 +13,7 @@ _CANVAS = 1024
 # Places are along and across the leaf, from its middle, in half its length.
 _HALF_LENGTH = 0.33  # of the icon's side. Android cuts away all that is over 0.4 from the middle.
 _HALF_WIDTH = 0.56
-_SPOTS = ((0.25, 0.25, 0.12), (-0.2, -0.27, 0.14), (-0.28, 0.26, 0.08))  # each with its radius
+_SPOTS = ((-0.18, 0.28, 0.15), (0.16, 0.26, 0.08), (0.42, 0.17, 0.05), (-0.35, -0.27, 0.07))  # each with its radius
 
 
 def icon_png(side: int) -> bytes:

@@ -1,6 +1,6 @@
 // The live camera. Its answers come and go, and only a photo that is taken goes into the history.
 
-import { answerPanel, headline } from "../answers.js";
+import { answerPanel } from "../answers.js";
 import { config } from "../config.js";
 import { marksRegions } from "../dataset.js";
 import { button, element, pause, row } from "../elements.js";
@@ -16,6 +16,7 @@ const CAMERA = { facingMode: "environment", width: { ideal: 1600 }, height: { id
 const FRAME_SIDE = 800;
 const MARKS_SIDE = 480;
 const LEAST_REST_MS = 150;
+const MOST_CHANGES = 3;
 const BLACK = { data: Uint8ClampedArray.of(0, 0, 0, 255), width: 1, height: 1 };
 
 /** @returns {import("../navigation.js").Screen} */
@@ -67,7 +68,8 @@ async function openCamera(video, left) {
 }
 
 /**
- * An answer is shown once two frames in a row have given it, so that it does not flicker.
+ * An answer is shown once two frames in a row have given it, so that it does not flicker. One that keeps changing is
+ * "not sure".
  * @param {HTMLVideoElement} video
  * @param {HTMLCanvasElement} marks
  * @param {HTMLElement} answer
@@ -77,6 +79,7 @@ async function diagnoseFrames(video, marks, answer, left) {
   const bundle = await loadModel();
   const frame = document.createElement("canvas");
   let previous = "";
+  let changes = 0;
   while (!left.aborted) {
     if (!(/** @type {MediaStream} */ (video.srcObject).active)) {
       answer.replaceChildren(element("p", "notice", say("no_camera"))); // another app has taken it
@@ -88,10 +91,14 @@ async function diagnoseFrames(video, marks, answer, left) {
       drawn(video, Math.round(scale * video.videoWidth), Math.round(scale * video.videoHeight), frame);
       const result = await bundle.predict(contextOf(frame).getImageData(0, 0, frame.width, frame.height));
       const verdict = verdictOf(result, config.model);
-      if (headline(verdict) === previous) {
+      const gist = JSON.stringify([verdict.status, verdict.reason, [...verdict.labels].sort()]);
+      changes = gist === previous ? 0 : changes + 1;
+      previous = gist;
+      if (changes === 0) {
         answer.replaceChildren(answerPanel(verdict));
+      } else if (changes >= MOST_CHANGES) {
+        answer.replaceChildren(answerPanel({ ...verdict, status: "unsure", labels: [], reason: null }));
       }
-      previous = headline(verdict);
       marks.hidden = !marksRegions(config.model) || verdict.status === "unusable";
       if (!marks.hidden) {
         withMarksOf(result, BLACK, marks, MARKS_SIDE); // the style sheet lets the video through where it is black
