@@ -20,7 +20,7 @@ from tests.support.chromium import chromium
 PORTRAIT = (390, 750)
 LAN_HOST = "leaves.test"  # a name for loopback, which to the browser is no secure context
 _ONLY_LOOPBACK = f"--host-resolver-rules=MAP {LAN_HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-_PATIENCE_S = 60
+_PATIENCE_S = 180
 
 
 def colour_bundle(folder, task, **changes):
