@@ -79,7 +79,7 @@ def portable_model(
     model = helper.make_model(
         graph,
         ir_version=max(network.ir_version, _LEAST_IR_VERSION),
-        opset_imports=[standard_opset(network)],
+        opset_imports=network.opset_import,
         producer_name="edgeplant",
         producer_version=__version__,
     )
