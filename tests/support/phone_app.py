@@ -178,8 +178,9 @@ class Phone:
         self.press("export", then="export")
         folder.mkdir()
         with self.page.downloading(folder):
+            self.value_of("toast.replaceChildren()")
             self.press(button)
-        self.wait_for("#toast bdi")
+            self.wait_for("#toast bdi")
         (file,) = folder.iterdir()
         return file
 

@@ -88,7 +88,7 @@ TEXTS = {
     "not_exported": "Not yet exported",
     "export_new": "Export the new ones",
     "export_all": "Export all",
-    "exported": "The file is in your downloads.",
+    "exported": "The file goes to your downloads.",
     "delete_exported": "Delete the exported photos",
     "delete_all": "Delete all photos",
     "cannot_undo": "This cannot be undone.",

@@ -36,16 +36,18 @@ export async function exportScreen() {
 
 /** @param {string[]} ids */
 async function exportThese(ids) {
-  const exported = new Set(await whileBusy((progress) => exportEntries(ids, (share) => progress(percent(share)))));
-  const left = ids.filter((id) => !exported.has(id));
-  try {
-    await changeEntries([...exported], { exported: 1 });
-    await changeEntries(left, { exported: 0 });
-  } catch (error) {
-    console.warn(error); // a full storage refuses even this, and they then still count as not exported
-  }
+  await whileBusy(async (progress) => {
+    const exported = new Set(await exportEntries(ids, (share) => progress(percent(share))));
+    const left = ids.filter((id) => !exported.has(id));
+    try {
+      await changeEntries([...exported], { exported: 1 });
+      await changeEntries(left, { exported: 0 });
+    } catch (error) {
+      console.warn(error); // a full storage refuses even this, and they then still count as not exported
+    }
+    await refresh();
+  });
   toast(say("exported"));
-  await refresh();
 }
 
 /**
