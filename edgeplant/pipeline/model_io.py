@@ -54,9 +54,11 @@ def new_network(task: Task, recipe: Recipe, classes: Sequence[str], examples: to
         model = model.model_copy(update={"pretrained": False})
     network = task.network(model, len(classes))
     original_shapes = techniques.shapes_of(network) if techniques.used_by(recipe) else {}
-    if recipe.train.init is not None:
-        _take_weights(network, read_parent(recipe.train.init), model, classes)
-    techniques.transform(network, recipe, original_shapes, examples if network.refits_after_pruning else None)
+    parent = None if recipe.train.init is None else read_parent(recipe.train.init)
+    if parent:
+        _take_weights(network, parent, model, classes)
+    if not (parent and techniques.continues(recipe, parent.recipe)):
+        techniques.transform(network, recipe, original_shapes, examples if network.refits_after_pruning else None)
     freeze_as_asked(network, recipe)
     return network
 

@@ -49,6 +49,10 @@ class Network(nn.Module):
         outputs = self(pixels)
         return [outputs] if isinstance(outputs, Tensor) else outputs
 
+    def weighted_outputs(self, pixels: Tensor) -> Sequence[Tensor]:
+        """Return those outputs, scaled so that a small change does about the same harm in any of their values."""
+        return self.prunable_outputs(pixels)
+
     def untie_channels(self) -> None:
         """Change blocks whose channels cannot be pruned one by one into equal ones whose channels can."""
 

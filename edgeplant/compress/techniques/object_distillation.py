@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgeplant.compress.techniques.distillation import Teacher
-from edgeplant.tasks.objects.finder import Dense, Finder
+from edgeplant.tasks.objects.finder import Dense, Finder, reach_of
 from edgeplant.training.loop import TrainSpec
 
 # The weights of the three losses, which together are then about as large as a YOLO's own.
@@ -51,7 +51,7 @@ def distance(student: Dense, teacher: Dense, rows: list[int]) -> Tensor:
     assert student.sides is not None and teacher.sides is not None
     wanted = teacher.scores[:, rows].float()
     weights = wanted.amax(dim=1).square()  # the teacher's boxes mean something only where it sees an object
-    overlaps = _overlaps(_reach(student.sides), _reach(teacher.sides))
+    overlaps = _overlaps(reach_of(student.sides), reach_of(teacher.sides))
     box_loss = (weights * (1 - overlaps)).sum() / weights.sum().clamp(min=1)
     score_loss = _binary_divergence(student.scores.float(), wanted).sum() / wanted.sum().clamp(min=1)
     return total + SCORE_GAIN * score_loss + BOX_GAIN * box_loss
@@ -76,15 +76,6 @@ def _centred_rows(maps: Tensor) -> Tensor:
     step = (len(rows) // _MOST_PLACES) | 1  # odd, or it would keep to the same columns
     rows = rows[::step].float()
     return rows - rows.mean(dim=0)
-
-
-def _reach(sides: Tensor) -> Tensor:
-    """How far each place's box reaches to each side, in cells: (batch, 4, places)."""
-    bins = sides.shape[1] // 4
-    if bins == 1:
-        return sides.float().clamp(min=0)
-    shares = sides.float().unflatten(1, (4, bins)).softmax(dim=2)
-    return torch.arange(bins, device=sides.device, dtype=torch.float) @ shares
 
 
 def _overlaps(first: Tensor, second: Tensor) -> Tensor:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from edgeplant.compress.techniques.allocation import TiedChannels, allocate
 from edgeplant.compress.techniques.base import Shapes
 from edgeplant.compress.techniques.refitting import Inputs, Refitter
 from edgeplant.runtime.errors import EdgeplantError, require
@@ -23,13 +25,18 @@ _WIDE_BLOCK = 16
 _NARROW_BLOCK = 8
 _NARROW_BELOW = 32
 _FEWEST_CHANNELS = 8
+_MOST_BEYOND_SHARE = 0.75  # of its even width, that a layer may lose: the examples may lack the objects that it is for
 
 
 def channels_to_keep(channels: int, share: float) -> int:
     """Return the width, in whole blocks, that is left when `share` of the channels is removed."""
     wanted = channels * (1 - share)
-    block = _NARROW_BLOCK if wanted < _NARROW_BELOW else _WIDE_BLOCK
+    block = _block_for(wanted)
     return min(channels, max(_FEWEST_CHANNELS, round(wanted / block) * block))
+
+
+def _block_for(width: float) -> int:
+    return _NARROW_BLOCK if width < _NARROW_BELOW else _WIDE_BLOCK
 
 
 def prune(
@@ -39,6 +46,7 @@ def prune(
 
     Layers that are tied, as by a residual sum, lose the same channels: those whose weights are least in all of them.
     With `examples` of its input, it is those that the others can best stand in for, and the layers are refitted.
+    Layers that matter little then lose more than the share, and the others less, for the same time in all.
     """
     if any(isinstance(module, nn.LayerNorm | nn.GroupNorm) for module in network.modules()):
         raise EdgeplantError("Only networks of convolutions and batch norm can be pruned. Leave --prune out.")
@@ -93,14 +101,23 @@ def _remove_channels(
         network, example, forward_fn=type(network).prunable_outputs, verbose=False
     )
     importance = torch_pruning.importance.GroupMagnitudeImportance(p=2)
+
+    def prunable_groups() -> Iterator[Group]:
+        for group in graph.get_all_groups(ignored_layers=ignored, root_module_types=(nn.Conv2d, nn.Linear)):
+            is_split = any(item.dep.target.type == torch_pruning.ops.OPTYPE.SPLIT for item in group)
+            if not (is_split and network.splits_at_fixed_places):
+                yield group
+
+    groups = {group[0].dep.target.module: group for group in prunable_groups()}
+    widths = {layer: channels_to_keep(original[f"{names[layer]}.weight"][0], share) for layer in groups}
+    if refitter:
+        widths |= _reallocated(widths, groups, graph, refitter)
     kept: dict[nn.Module, list[int]] = {}
-    for group in graph.get_all_groups(ignored_layers=ignored, root_module_types=(nn.Conv2d, nn.Linear)):
+    for group in prunable_groups():  # anew, since each removal renumbers the channels of the others
         root = group[0].dep
         layer = root.target.module
-        original_width = original[f"{names[layer]}.weight"][0]
-        surplus = len(layer.weight) - channels_to_keep(original_width, share)
-        is_split = any(item.dep.target.type == torch_pruning.ops.OPTYPE.SPLIT for item in group)
-        if surplus <= 0 or (is_split and network.splits_at_fixed_places):
+        surplus = len(layer.weight) - widths[layer]
+        if surplus <= 0:
             continue
         group = _without_gates(group, graph)
         weakest = refitter.choose(_inputs(group, graph), len(layer.weight), surplus) if refitter else None
@@ -111,6 +128,30 @@ def _remove_channels(
             _note_removal(removal, graph, kept)
             removal.prune()
     return kept
+
+
+def _reallocated(
+    even_widths: Mapping[nn.Module, int], groups: Mapping[nn.Module, Group], graph: DependencyGraph, refitter: Refitter
+) -> dict[nn.Module, int]:
+    """Return widths for the groups' root layers that take as long as the even ones, and do less harm."""
+    tied = {}
+    for root, group in groups.items():
+        present = len(cast(Tensor, root.weight))
+        least = channels_to_keep(even_widths[root], _MOST_BEYOND_SHARE)
+        choices = {present, *(width for width in range(least, present) if width % _block_for(width) == 0)}
+        group = _without_gates(group, graph)
+        losses = refitter.losses(_inputs(group, graph), present, present - min(choices))
+        if losses is None:
+            continue
+        writers: Counter[nn.Conv2d] = Counter()
+        readers: Counter[nn.Conv2d] = Counter()
+        for item in group.items:
+            if (layer := item.dep.target.module) in refitter.places:
+                counts = writers if graph.is_out_channel_pruning_fn(item.dep.handler) else readers
+                counts[layer] += len(item.idxs) // present
+        tied[root] = TiedChannels({width: losses[present - width] for width in choices}, writers, readers)
+    widths = allocate(list(tied.values()), [even_widths[root] for root in tied], refitter.places)
+    return dict(zip(tied, widths, strict=True))
 
 
 def _inputs(group: Group, graph: DependencyGraph) -> list[Inputs]:

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from copy import deepcopy
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -20,6 +22,7 @@ from edgeplant.training.network import Network
 _MOST_PLACES = 16384  # of a layer's outputs, to which it is fitted
 _RIDGE = 0.003  # of the inputs' mean variance, towards the weights as they are
 _RIDGE_FOR_FEW_PLACES = 0.1  # more of it, where there are only as many places as weights
+_PIXELS_AT_ONCE = 250_000  # of the examples, in a pass that keeps its gradients
 _TINY = 1e-8
 
 # A layer that reads a group of tied channels, the indices of those among its inputs, and their indices in the group.
@@ -29,19 +32,19 @@ Inputs = tuple[nn.Module, list[int], list[int]]
 class _Reader:
     """How much a convolution needs each of its input channels, given the others."""
 
-    def __init__(self, layer: nn.Conv2d, maps: Tensor, outputs: Tensor) -> None:
+    def __init__(self, layer: nn.Conv2d, maps: Tensor, sensitivity: Tensor) -> None:
         rows = maps.movedim(1, 3).flatten(0, 2)
         rows = rows[:: (len(rows) // _MOST_PLACES) | 1]
         covariance = torch.atleast_2d(rows.T.cov()).double()
         covariance.diagonal().add_(_RIDGE * covariance.diagonal().mean() + _TINY)
         self._precision = covariance.inverse()
-        weights = layer.weight / (outputs.std(dim=0) + _TINY).view(-1, 1, 1, 1)
+        weights = layer.weight * sensitivity.sqrt().view(-1, 1, 1, 1)
         weights = weights.transpose(0, 1).flatten(1).double()
-        self._products = weights @ weights.T / len(layer.weight)  # (inputs, inputs), which is all that counts of them
+        self._products = weights @ weights.T  # (inputs, inputs), which is all that counts of them
         self._present = torch.ones(len(covariance), dtype=torch.bool)
 
     def losses(self) -> Tensor:
-        """For each input, about the share of the outputs' variance that would go with it."""
+        """For each input, about how much the network's loss would grow without it."""
         return (self._products.diagonal() / self._precision.diagonal().clamp(min=_TINY**2)).float()
 
     def do_without(self, index: int) -> None:
@@ -59,6 +62,25 @@ class _Reader:
         self._present = self._present[self._present]
 
 
+_GroupReader = tuple[_Reader, Tensor, Tensor]  # as `Inputs`
+
+
+def _remove_least_missed(readers: Sequence[_GroupReader], channels: int, count: int) -> dict[int, float]:
+    """Have the readers do without `count` of a group's channels. Returns those in order, each with its loss."""
+    removed: dict[int, float] = {}
+    for _ in range(count):
+        losses = torch.zeros(channels)
+        for reader, own, of_group in readers:
+            losses.index_add_(0, of_group, reader.losses()[own])
+        losses[list(removed)] = torch.inf
+        channel = int(losses.argmin())
+        removed[channel] = float(losses[channel])
+        for reader, own, of_group in readers:
+            for index in own[of_group == channel].tolist():
+                reader.do_without(index)
+    return removed
+
+
 class Refitter:
     """Notes what a network's layers give for some `examples`, (batch, height, width, 3) uint8, before it is pruned."""
 
@@ -68,27 +90,23 @@ class Refitter:
         self._outputs: dict[nn.Module, Tensor] = {}  # of each convolution: (places, channels)
         self._moments: dict[nn.Module, Tensor] = {}  # of each batch norm's input: its variance and mean, (2, channels)
         self._readers: dict[nn.Module, _Reader] = {}
+        self.places: dict[nn.Conv2d, int] = {}  # the size of each convolution's output
+        self._sensitivities = self._measure_sensitivities()
         self._run(self._note)
+
+    def losses(self, inputs: Sequence[Inputs], channels: int, count: int) -> list[float] | None:
+        """The harm of removing each number of a group's channels, from 0 to `count`. None: it cannot tell."""
+        readers = deepcopy(self._readers_of(inputs))
+        if not readers:
+            return None
+        return list(accumulate(_remove_least_missed(readers, channels, count).values(), initial=0.0))
 
     def choose(self, inputs: Sequence[Inputs], channels: int, count: int) -> list[int] | None:
         """The `count` of a group's channels that are least missed, which must then be removed. None: it cannot tell."""
-        readers = [
-            (self._readers[layer], torch.tensor(own), torch.tensor(of_group))
-            for layer, own, of_group in inputs
-            if layer in self._readers
-        ]
+        readers = self._readers_of(inputs)
         if not readers:
             return None
-        chosen: list[int] = []
-        for _ in range(count):
-            losses = torch.zeros(channels)
-            for reader, own, of_group in readers:
-                losses.index_add_(0, of_group, reader.losses()[own])
-            losses[chosen] = torch.inf
-            chosen.append(int(losses.argmin()))
-            for reader, own, of_group in readers:
-                for index in own[of_group == chosen[-1]].tolist():
-                    reader.do_without(index)
+        chosen = _remove_least_missed(readers, channels, count)
         for reader, _, _ in readers:
             reader.renumber()
         return sorted(chosen)
@@ -105,10 +123,40 @@ class Refitter:
 
         self._run(fit)
 
+    def _readers_of(self, inputs: Sequence[Inputs]) -> list[_GroupReader]:
+        return [
+            (self._readers[layer], torch.tensor(own), torch.tensor(of_group))
+            for layer, own, of_group in inputs
+            if layer in self._readers
+        ]
+
+    def _measure_sensitivities(self) -> dict[nn.Module, Tensor]:
+        """For each convolution, how much the loss grows with noise in each of its outputs: their Fisher information."""
+        layers = [layer for layer in self._network.modules() if isinstance(layer, nn.Conv2d)]
+        sums: dict[nn.Module, Tensor] = {layer: torch.zeros(layer.out_channels) for layer in layers}
+        maps: dict[nn.Conv2d, Tensor] = {}
+        generator = torch.Generator().manual_seed(0)
+
+        def keep(layer: nn.Conv2d, _: object, output: Tensor) -> Tensor:
+            maps[layer] = output
+            return output.clone()  # an activation may overwrite it
+
+        with ExitStack() as hooks, torch.enable_grad():
+            for layer in layers:
+                hooks.enter_context(layer.register_forward_hook(keep))
+            for batch in self._examples.split(max(1, _PIXELS_AT_ONCE // self._examples.shape[1:3].numel())):
+                outputs = self._network.eval().weighted_outputs(batch)
+                signs = [torch.randint(2, each.shape, generator=generator) * 2.0 - 1 for each in outputs]
+                gradients = torch.autograd.grad(outputs, list(maps.values()), signs, materialize_grads=True)
+                for layer, gradient in zip(maps, gradients, strict=True):
+                    sums[layer] += gradient.square().sum(dim=(0, 2, 3))
+        self.places = {layer: output.shape[2:].numel() for layer, output in maps.items()}
+        return sums
+
     def _note(self, layer: nn.Module, maps: Tensor) -> None:
         if isinstance(layer, nn.Conv2d):
             self._outputs[layer] = functional.linear(_patches(layer, maps), layer.weight.flatten(1), layer.bias)
-            self._readers[layer] = _Reader(layer, maps, self._outputs[layer])
+            self._readers[layer] = _Reader(layer, maps, self._sensitivities[layer])
         else:
             self._moments[layer] = _moments(maps)
 

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from edgeplant.runtime.decode import Postprocess
@@ -23,6 +24,15 @@ class Dense:
     features: Mapping[int, Tensor]  # the maps that its heads read, by stride
     scores: Tensor | None = None  # these two as `runtime.decode.yolo` describes them; an R-CNN has neither
     sides: Tensor | None = None
+
+
+def reach_of(sides: Tensor) -> Tensor:
+    """How far each place's box reaches to each side, in cells: (batch, 4, places)."""
+    bins = sides.shape[1] // 4
+    if bins == 1:
+        return sides.float().clamp(min=0)
+    shares = sides.float().unflatten(1, (4, bins)).softmax(dim=2)
+    return torch.arange(bins, device=sides.device, dtype=torch.float) @ shares
 
 
 class Finder(Network):

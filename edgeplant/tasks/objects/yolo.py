@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,10 +11,13 @@ from torch import Tensor, nn
 
 from edgeplant.runtime.decode import Postprocess
 from edgeplant.tasks.objects.blocks import split_c2f_blocks
-from edgeplant.tasks.objects.finder import UNTUNED_CONFIDENCE, Dense, Finder
+from edgeplant.tasks.objects.finder import UNTUNED_CONFIDENCE, Dense, Finder, reach_of
 
 Predictions = dict[str, Any]  # as Ultralytics' losses take them: boxes, scores, feats, mask_coefficient, proto
 _GAINS = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5, overlap_mask=True)  # Ultralytics' defaults
+_LEAST_CHANCE = 1e-4
+_SHAPE_WEIGHT = 4.0  # of a box's relative change, against a score's
+_MOST_MASKS = 100  # of a photo, by which pruning judges a channel
 
 
 class Yolo(Finder):
@@ -63,6 +67,22 @@ class Yolo(Finder):
     def _dense_of(self, predictions: Predictions) -> Dense:
         features = dict(zip(self.postprocess.strides, predictions["feats"], strict=True))
         return Dense(features, self.scores(predictions), predictions["boxes"])
+
+    def weighted_outputs(self, pixels: Tensor) -> list[Tensor]:
+        scores, sides, *mask_parts = self(pixels)
+        chances = scores.detach().clamp(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+        found = chances.amax(dim=1, keepdim=True)  # a place's box and mask count only where it sees an object
+        reach = reach_of(sides)
+        weighted = [
+            scores / (chances * (1 - chances)).sqrt(),
+            _SHAPE_WEIGHT * found * reach / reach.detach().mean(dim=1, keepdim=True).clamp(min=1),
+        ]
+        if mask_parts:
+            coefficients, prototypes = mask_parts
+            surest = found.topk(min(_MOST_MASKS, found.shape[2])).indices
+            coefficients = (found * coefficients).take_along_dim(surest, dim=2)
+            weighted.append(coefficients.mT @ prototypes.flatten(2) / math.sqrt(prototypes.shape[2:].numel()))
+        return weighted
 
     def untie_channels(self) -> None:
         split_c2f_blocks(self)

@@ -14,6 +14,7 @@ from edgeplant.compress.onnx_export import export_onnx, measure
 from edgeplant.compress.techniques import object_distillation
 from edgeplant.compress.techniques.pruning import prune, shrink_to
 from edgeplant.compress.techniques.qat import quantization_aware
+from edgeplant.pipeline.model_io import load_run
 from edgeplant.store.model_settings import ModelSettings
 from edgeplant.tasks import get_task
 from edgeplant.tasks.objects.finder import Dense
@@ -112,6 +113,37 @@ def test_refitting_makes_up_for_channels_that_the_others_tell():
         prune(network, 0.5, SIZE_WH, techniques.shapes_of(network), examples)
         errors.append((network(unseen) - whole(unseen)).square().mean())
     assert errors[1] < errors[0] / 20
+
+
+class TwoBranches(Network):
+    """Two branches of one size, of which the first hardly counts."""
+
+    def __init__(self):
+        super().__init__()
+        self.idle, self.needed = (nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 2, 1)) for _ in range(2))
+
+    def forward(self, pixels):
+        maps = pixels.permute(0, 3, 1, 2) / 255 - 0.5
+        return self.idle(maps) / 100, self.needed(maps)
+
+    def class_rows(self):
+        return {"idle.2.weight": (0, 1), "needed.2.weight": (0, 1)}
+
+
+def test_a_layer_that_hardly_counts_gives_up_channels_for_one_that_does():
+    torch.manual_seed(0)
+    network = TwoBranches().eval()
+    original = techniques.shapes_of(network)
+    for _ in range(2):  # the second time changes nothing
+        prune(network, 0.5, SIZE_WH, original, noise())
+        assert (network.idle[0].out_channels, network.needed[0].out_channels) == (8, 24)
+
+
+def test_a_pruned_run_that_is_continued_keeps_its_uneven_widths(run_of, spots, tmp_path):
+    settings = {"train.init": run_of("detect").folder, "model.prune": 0.5, "train.epochs": 1, "train.limit": 8}
+    pruned = workflows.train(spots, tmp_path / "pruned", settings)
+    same = workflows.train(spots, tmp_path / "same", {"train.init": pruned.folder, "train.mode": "unchanged"})
+    torch.testing.assert_close(load_run(same).network.state_dict(), load_run(pruned).network.state_dict())
 
 
 def test_a_student_is_at_no_distance_from_a_teacher_whose_channels_and_classes_are_in_another_order():
