@@ -26,7 +26,7 @@ def with_added(dataset: Dataset, added: Dataset, prefix: str) -> Dataset:
                 f"Of {dataset.root} and {added.root}, one labels whole photos and the other marks regions. Label the "
                 "new photos as the old ones are."
             )
-        dataset, added = _as_shapes(dataset), _as_shapes(added)
+        added = _as_shapes(added)  # masks stay masks beside added shapes, so that a task sees in them what it saw
     spelling = {normalize_name(name): name for name in (*added.classes, *dataset.classes)}
     respelled = (relabelled(sample, lambda name: spelling.get(normalize_name(name))) for sample in added.samples)
     samples = [replace(sample, name=prefix + sample.name, split="train") for sample in respelled]

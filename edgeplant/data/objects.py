@@ -75,7 +75,12 @@ def _regions_of_masks(dataset: Dataset, leaves: bool, whole_leaves: bool) -> Dat
     skipped = []
     for sample in track(dataset.samples, "Reading masks", len(dataset.samples)):
         try:
-            shapes = _lesions_and_whole_leaves(sample, dataset.classes) if whole_leaves else instances(sample, classes)
+            if sample.mask is None:  # it was added later, with shapes
+                shapes = tuple(shape for shape in sample.shapes if shape.label in classes)
+            elif whole_leaves:
+                shapes = _lesions_and_whole_leaves(sample, dataset.classes)
+            else:
+                shapes = instances(sample, classes)
             samples.append(_with_shapes(replace(sample, mask=None), shapes))
         except PhotoError as error:
             skipped.append(Skipped(sample.name, f"its mask cannot be read: {error.reason}"))
