@@ -21,6 +21,7 @@ _LAST_SHARE = 4  # the last quarter of a curve shows whether it was still improv
 _LEAST_GAIN_POINTS = 1.0  # in that quarter; a falling learning rate alone gives a little
 _FEWEST_EPOCHS = 4
 _CLEAR_GAIN_POINTS = 3.0
+_LEAST_ROOM_POINTS = 0.5  # below 100%: with less, val could not show that anything had helped
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,22 @@ def advice(
     tried = [_Tried(trial, _model_of(trial, recipe)) for trial in trials if trial.state == "complete"]
     family = [each for each in tried if each.model.name == best.model.name]
     found = [_rising_with_input(best, family), _untried_input(best, family, recipe), _rising_with_depth(best, family)]
+    if not _has_room(reference):
+        found = []
     if selection.original(trials):  # such a search only goes down from it
         found = [_above_original(reference, trials)]
-    roles = {reference.trained_in: "reference"}
+    roles = {reference.trained_in: ("reference", reference)}
     if winner:
-        roles[winner.trained_in] = "winner"
-    for number, role in roles.items():
-        if number is not None and number in trainings:
+        roles[winner.trained_in] = "winner", winner
+    for number, (role, trial) in roles.items():
+        if number is not None and number in trainings and _has_room(trial):
             found.append(_rising_with_time(role, trainings[number].record))
     return [sentence for sentence in found if sentence]
+
+
+def _has_room(trial: Trial) -> bool:
+    """Whether its val score could still rise."""
+    return 100 * (1 - (trial.value or 0.0)) >= _LEAST_ROOM_POINTS
 
 
 def _model_of(trial: Trial, recipe: Recipe) -> ModelSettings:

@@ -114,6 +114,16 @@ def test_accuracy_that_rose_up_to_the_largest_input_or_depth_is_pointed_out():
     assert "more --stages" in sentence
 
 
+def test_at_a_perfect_val_score_nothing_larger_or_longer_is_advised():
+    def lesser_and_best(value):
+        return [sized(1, value, 96, stages=2), sized(2, 0.8, 64, stages=2), sized(3, 0.8, 96, stages=1)]
+
+    rising = [0.8, 0.5, 0.2, 0.0]
+    assert len(advised(lesser_and_best(0.98), errors=rising)) == 3
+    assert advised(lesser_and_best(1.0), errors=rising) == []
+    assert advised([sized(1, 1.0, 64)], errors=rising, cut_short=True, sizes=(64, 96)) == []
+
+
 def test_a_reference_that_had_no_time_for_a_larger_input_is_pointed_out():
     (sentence,) = advised([sized(1, 0.7, 64)], sizes=(64, 96))
     assert "was tried only at 64 px" in sentence
