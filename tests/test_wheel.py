@@ -1,14 +1,18 @@
-"""The wheel, and its install with no extras in a clean environment outside the checkout."""
+"""The wheel, and its install outside the checkout, with no extras and the lowest version of each dependency."""
 
 import json
 import os
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
+import pillow_heif
 import pytest
+from PIL import Image
 
+from tests.support.pages import engine_or_skip
 from tests.support.scenes import TRUSTING, held, leaf, rows, write_video
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -29,6 +33,24 @@ def files_in(folder):
     return {path.relative_to(ROOT).as_posix() for path in files if not path.name.startswith(".")}
 
 
+def in_each_format(classes, folder):
+    """Save a photo of each class as a JPEG, a HEIC and an AVIF."""
+    pillow_heif.register_heif_opener()
+    folder.mkdir()
+    for source in classes.iterdir():
+        for suffix in ("jpg", "heic", "avif"):
+            Image.open(min(source.iterdir())).save(folder / f"{source.name}.{suffix}", quality=90)
+    return folder
+
+
+def lowest_versions(wheel):
+    """Each requirement of the base install, such as `rich>=13`, as `rich==13`."""
+    (metadata,) = (path for path in zipfile.Path(wheel).iterdir() if path.name.endswith(".dist-info"))
+    base = [each for each in PathDistribution(metadata).requires if "extra ==" not in each]
+    assert all(">=" in each for each in base), base
+    return [each.replace(">=", "==") for each in base]
+
+
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
@@ -41,7 +63,8 @@ def installed(wheel):
     """Runs a program of a new environment that has the wheel."""
     folder = wheel.parent
     output_of(PYTHON, "-m", "venv", "--without-pip", "env", cwd=folder)
-    output_of(sys.executable, "-m", "pip", "--python", "env", "install", "--no-compile", wheel, cwd=folder)
+    pip = sys.executable, "-m", "pip", "--python", "env"
+    output_of(*pip, "install", "--no-compile", "--only-binary", ":all:", wheel, *lowest_versions(wheel), cwd=folder)
     return lambda program, *arguments: output_of(folder / "env" / "bin" / program, *arguments, cwd=folder)
 
 
@@ -67,13 +90,10 @@ for folder in {SHIPPED}:
 
 
 @downloads
-def test_the_install_has_what_a_browser_needs(installed):
-    probe = """
-import edgeplant.web.engine_files, edgeplant.web.support
-print(*(path.name for path in edgeplant.web.RUNTIME_FOLDER.iterdir() if "site-packages" in path.parts))
-"""
-    modules = {Path(name).name for name in files_in("edgeplant/web/runtime")}
-    assert set(installed("python", "-c", probe).split()) == modules
+def test_the_install_makes_a_phone_app(installed, bundle_of, tmp_path):
+    engine_or_skip()
+    built = json.loads(installed("edgeplant", "app", bundle_of(), "--out", tmp_path / "app", "--json"))
+    assert Path(built["single_file"]).stat().st_size == built["single_file_bytes"] > built["model_bytes"]
 
 
 @downloads
@@ -83,8 +103,10 @@ def test_the_install_predicts_profiles_and_runs_the_field_loop(installed, bundle
 
     bundle = bundle_of()
     log = tmp_path / "log"
-    predict = "predict", bundle, leaves / "test", "--json"
-    assert labels(installed("edgeplant", *predict)) == labels(cli(*predict).stdout)
+    predict = "predict", bundle, in_each_format(leaves / "test", tmp_path / "photos"), "--json"
+    expected = labels(cli(*predict).stdout)
+    assert len(expected) == 12 and len(set(expected)) > 1
+    assert labels(installed("edgeplant", *predict)) == expected
     profile = json.loads(installed("edgeplant", "profile", bundle, "--duration", "0.2s", "--json"))
     assert profile["latency_ms"]["p50"] > 0
     video = write_video(tmp_path / "rust.avi", held(leaf("rust"), 20))
