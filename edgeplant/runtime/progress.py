@@ -110,7 +110,9 @@ def _reporting(
         if not done or now - last_report <= interval_s:
             return
         last_report = now
-        if total:
+        if total and done > 1.01 * total:  # as a search that runs over its budget
+            report("taking longer than planned", 1.0)
+        elif total:
             left_s = (now - start) * (total / done - 1)
             report(f"{done / total:.0%}, {clock(left_s)} left", done / total)
         else:

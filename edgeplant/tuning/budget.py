@@ -12,6 +12,8 @@ TRAININGS = 12  # a training's share of the budget is set so that about this man
 LEAST_EPOCHS = 6  # with fewer, a score says more about the schedule than about the model
 PROBE_SHARE = 0.35  # of the budget, that one logistic probe may take
 CHEAPEST_SHARE = 0.25  # of the candidates stay in the search, however dear they are
+GRACE = 0.04  # of the budget: how far a call may run past the time for trials before it is stopped
+OVERTIME_S = 1800.0  # and how far while the search has no model, after which the worker counts as hung
 _FEWEST_TRAININGS = 3
 _FIRST_OVERHEAD_S = 4.0
 
@@ -26,6 +28,7 @@ class Budget:
     reserve_s: float = 0.0  # kept back for the finalists and the report
     training_s: float = math.inf  # what one training may take
     least_epochs: int = LEAST_EPOCHS
+    lacks_result: bool = False  # until a trial has given one, the budget's end stops no work that is under way
     _cost_ratios: list[float] = field(default_factory=list)  # real over estimated cost, of past trainings
     _overheads: list[float] = field(default_factory=list)
 
@@ -42,6 +45,14 @@ class Budget:
     def overhead_s(self) -> float:
         """What a trial takes besides training: export, quantization, scoring and timing."""
         return statistics.median(self._overheads[-8:]) if self._overheads else _FIRST_OVERHEAD_S
+
+    def timeout_s(self, usual_s: float) -> float:
+        """How long to wait for a worker's answer that would have `usual_s` if there were no budget."""
+        if not self.lacks_result:
+            return min(usual_s, self.left_s + GRACE * self.seconds)
+        if self.left_s > 0:
+            return min(usual_s, self.left_s + OVERTIME_S)
+        return OVERTIME_S  # the machine has proved slower than the estimates from which `usual_s` comes
 
     def fit_to(self, epoch_costs_s: Sequence[float], most_epochs: int) -> None:
         """Set a training's share, given the cost of one epoch for each candidate.

@@ -16,3 +16,4 @@ class Job:
     proposal: Proposal
     plan: TrainingPlan | None  # None: its weights are there already
     limit_slack: float = 1.0  # how many times over a limit its draft may be, and still be trained
+    ignores_budget: bool = False  # its training gets all its epochs, however late it is

@@ -43,6 +43,7 @@ class SearchLoop:
         self.runners = runners
         self.pool = pool
         self.trials: list[Trial] = []
+        self.went_into_overtime = False  # to finish a trial, for want of any result
         self._folder = folder
         self._context = context
         self._budget = context.budget
@@ -51,11 +52,12 @@ class SearchLoop:
         self._in_flight: list[tuple[Job, TrainingFuture]] = []
         self._set_reserve()
         self._interrupted_job = self._replay_log()
+        self._budget.lacks_result = scheduler.lacks_result()
 
     def run(self, executor: Executor, local: Executor) -> None:
         """`executor` trains. `local`, which may be the same, resumes a training whose checkpoint is on this machine."""
         job = self._interrupted_job
-        if job and self._budget.left_s > 0:
+        if job and (self._budget.left_s > 0 or self._budget.lacks_result):
             self._run_now(job, local, stops=self._state.stops + 1)
         while self._step(executor, local):
             pass
@@ -79,6 +81,9 @@ class SearchLoop:
             self._start(job, executor, local)
         elif self._in_flight:
             executor.wait()
+        elif job := self.scheduler.last_resort():
+            log.info("No trial has given a model yet, so a cheap candidate is tried, whatever the budget.")
+            self._run_now(job, local)
         else:
             return False
         return True
@@ -117,6 +122,9 @@ class SearchLoop:
             trial = runner.skip(number, job, f"the search stopped in it {stops} times, so it is passed over")
         append_trial(self._folder, trial)
         self._take(job, trial)
+        if self._budget.lacks_result and self._budget.left_s < 0:
+            self.went_into_overtime = True
+        self._budget.lacks_result = self.scheduler.lacks_result()
         self._state.save(self._folder, self._budget.elapsed_s)
         self._delete_artifacts()
         log.info("%s %s left.", _describe(trial, runner), clock(self._budget.seconds - self._budget.elapsed_s))

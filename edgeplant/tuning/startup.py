@@ -27,6 +27,7 @@ from edgeplant.tuning.loop import SearchLoop
 from edgeplant.tuning.narrowing import for_hardware, with_available_weights
 from edgeplant.tuning.notes import Notes
 from edgeplant.tuning.planning import DevicePlan
+from edgeplant.tuning.scheduling.last_resort import has_result
 from edgeplant.tuning.scheduling.scheduler import DeviceSpace, Scheduler
 from edgeplant.tuning.stages import is_export_key
 from edgeplant.tuning.state import ResumeState
@@ -52,6 +53,7 @@ def start_loop(
     context = worker.context
     recipe = plans[0].recipe
     variables = plans[0].variables
+    context.budget.lacks_result = True
     if state.has_begun:
         stored = read_recipe(folder / studies.RECIPE).search
         variables = stored.space or {}  # in which its positions lie
@@ -59,6 +61,7 @@ def start_loop(
         recipe = plans[0].recipe
         if (folder / studies.LOG).exists():
             studies.drop_cut_line(folder)
+            context.budget.lacks_result = not has_result(studies.read_trials(folder))
         notes.add(f"The search was resumed after {clock(state.seconds)}.")
     for plan in plans:
         plan.link.show_search(SearchStatus(context.budget.seconds, context.budget.elapsed_s, "Planning the budget."))
@@ -70,7 +73,7 @@ def start_loop(
         decode_s = _load_photos(worker, _fit_to_budget(state.costs, recipe, variables, context, notes))
     except ChildTimeoutError as error:
         if not state.has_begun or state.costs is None:  # otherwise there is time only to finish
-            raise EdgeplantError("The budget ran out before the first trial. Raise --budget.") from error
+            raise EdgeplantError(f"The budget ran out before the first trial. {error} Raise --budget.") from error
     assert state.costs is not None and state.hardware is not None
     state.names = state.names or [plan.name for plan in plans]
 

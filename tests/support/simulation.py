@@ -73,6 +73,6 @@ class Simulation:
 
     def run(self):
         """Every job, until the scheduler has none."""
-        while job := self.scheduler.next_job():
+        while job := self.scheduler.next_job() or self.scheduler.last_resort():
             self.finish(job)
         return self.jobs

@@ -23,8 +23,6 @@ from edgeplant.tuning.work_folder import WorkFolder
 
 log = logging.getLogger("edgeplant")
 
-GRACE = 0.04  # of the budget: how far a call may run past the time for trials before it is stopped
-
 
 @dataclass
 class WorkerContext:
@@ -58,7 +56,7 @@ class WorkerClient(ABC):
         return hardware
 
     def call(self, request: Request[Answer], timeout_s: float = math.inf) -> Answer:
-        """The worker's answer. The worker is stopped after `timeout_s`, or when the budget ends."""
+        """The worker's answer. The worker is stopped after `timeout_s`, or as `Budget.timeout_s` decides."""
         self.start()
         return self._ask(request, timeout_s)
 
@@ -97,10 +95,6 @@ class WorkerClient(ABC):
 
     @abstractmethod
     def _kill(self) -> None: ...
-
-    def _within_budget(self, timeout_s: float) -> float:
-        budget = self.context.budget
-        return min(timeout_s, budget.left_s + GRACE * budget.seconds)
 
     def _ask(self, request: Request[Answer], timeout_s: float) -> Answer:
         answer = self._checked(self._send(request, timeout_s))

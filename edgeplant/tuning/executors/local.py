@@ -37,9 +37,8 @@ class SubprocessClient(WorkerClient):
 
     def _send(self, request: Request[Any], timeout_s: float) -> Reply:
         assert self._child is not None
-        line = self._child.ask(
-            encode_request(request), self._within_budget(timeout_s), lambda _: self.context.on_tick()
-        )
+        timeout_s = self.context.budget.timeout_s(timeout_s)
+        line = self._child.ask(encode_request(request), timeout_s, lambda _: self.context.on_tick())
         return from_json(Reply, line)
 
     def _is_alive(self) -> bool:

@@ -158,7 +158,7 @@ class RayWorkerClient(WorkerClient):
     def _get(self, reference: Any, timeout_s: float) -> Any:
         started = time.monotonic()
         try:
-            return self._ray.get(reference, timeout=max(0.1, self._within_budget(timeout_s)))
+            return self._ray.get(reference, timeout=max(0.1, self.context.budget.timeout_s(timeout_s)))
         except self._ray.exceptions.GetTimeoutError as error:
             self.stop()
             waited_s = time.monotonic() - started

@@ -23,6 +23,7 @@ from edgeplant.tuning.executors import TrainingOrder
 from edgeplant.tuning.graph_cache import GraphCache, GraphKeys, is_far_outside
 from edgeplant.tuning.job import Job
 from edgeplant.tuning.scheduling.descent import Descent, trains_a_reference
+from edgeplant.tuning.scheduling.last_resort import has_result, plain_candidates
 from edgeplant.tuning.scheduling.opening import Opening
 from edgeplant.tuning.scheduling.sampler import CandidateFilter, Sampler
 from edgeplant.tuning.scheduling.training_plans import TrainingPlanner
@@ -74,6 +75,7 @@ class Scheduler:
         self._in_flight: list[Job] = []  # submitted to an executor, and not yet back
         self._feasible: set[int] = set()  # the trainings with a trial inside the limits
         self._further_left = [FURTHER_TRAININGS] * len(devices)
+        self._without_last_resort = list(range(len(devices)))  # the devices that have not had theirs
         self._graph_keys = functools.lru_cache(_CACHED_CANDIDATES)(self._graph_keys_of)
 
     def next_job(self) -> Job | None:
@@ -98,10 +100,23 @@ class Scheduler:
             return self._follow_up()
         return None
 
+    def last_resort(self) -> Job | None:
+        """For when there is no other job: a cheap candidate, once, for a device that has no result."""
+        while self._without_last_resort and self._has_trials_left():
+            device = self._without_last_resort.pop(0)
+            if not has_result(self._samplers[device].trials) and (job := self._cheapest_job(device)):
+                return job
+        return None
+
+    def lacks_result(self) -> bool:
+        """Whether some device has no result yet."""
+        return not all(has_result(sampler.trials) for sampler in self._samplers)
+
     def order_for(self, job: Job) -> TrainingOrder:
         """A job's training, in the form that an executor takes."""
         assert job.plan is not None
-        return self._planner.order(job.proposal.settings, job.plan, self._feasible)
+        order = self._planner.order(job.proposal.settings, job.plan, self._feasible)
+        return replace(order, deadline_s=None) if job.ignores_budget else order
 
     def submitted(self, job: Job) -> None:
         """Note that a job's training is with an executor. It counts as such until its trial is told."""
@@ -208,6 +223,23 @@ class Scheduler:
                 return Job(device, proposal, move.plan, limit_slack=math.inf)
         return None
 
+    def _cheapest_job(self, device: int) -> Job | None:
+        """The first of the plain candidates whose weights this device has not tried."""
+        sampler = self._samplers[device]
+        tried = {trial.trained_in for trial in sampler.trials}
+        candidates = plain_candidates(
+            self._devices[device].recipe,
+            is_sound=functools.partial(self._is_sound, device),
+            seconds_for=lambda each: self._planner.trial_seconds(each, TrainingPlan(epochs=1)),
+        )
+        for settings in candidates:
+            training = self._pool.find(settings)
+            plan = None if training else self._planner.plan_last_resort(settings)
+            is_open = training.trial not in tried if training else plan is not None
+            if is_open and (proposal := sampler.swarm.place(settings)):
+                return Job(device, proposal, plan, ignores_budget=True)
+        return None
+
     def _promote(self, device: int) -> Job | None:
         """Successive halving: after every few short trainings, the best of those that could win trains on."""
         if not self._accuracy_first:
@@ -308,6 +340,10 @@ class Scheduler:
         """Like `_can_run`, whatever its training would take."""
         if self._budget.left_s < self._planner.trial_seconds(settings, plan=None):
             return False
+        return self._is_sound(device, settings, limit_slack)
+
+    def _is_sound(self, device: int, settings: Settings, limit_slack: float = 1.0) -> bool:
+        """Like `_can_run`, whatever the budget."""
         if any(training_key(job.proposal.settings) == training_key(settings) for job in self._in_flight):
             return False
         space = self._devices[device]

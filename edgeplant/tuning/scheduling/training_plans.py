@@ -11,7 +11,7 @@ from edgeplant.store.recipe import Recipe
 from edgeplant.store.run import UNADAPTED_RUN
 from edgeplant.store.trial import TrainingPlan
 from edgeplant.tasks import get_task
-from edgeplant.tuning.budget import PROBE_SHARE, Budget
+from edgeplant.tuning.budget import LEAST_EPOCHS, OVERTIME_S, PROBE_SHARE, Budget
 from edgeplant.tuning.cost_model import CostModel
 from edgeplant.tuning.epoch_costs import Architecture
 from edgeplant.tuning.executors import TrainingOrder
@@ -20,6 +20,8 @@ from edgeplant.tuning.variables import choices_of
 from edgeplant.tuning.weights_pool import Training, WeightsPool
 
 FROZEN_STRETCH = 2.0
+LAST_RESORT_S = 120.0  # for the epochs of a training that ignores the budget
+SLOW_LAST_RESORT_S = 600.0  # where that is too short for LEAST_EPOCHS
 _SHAPE = ("name", "stages", "width", "depth", "pretrained")  # the model settings in which relatives are equal
 
 
@@ -78,6 +80,17 @@ class TrainingPlanner:
             return None
         return TrainingPlan(epochs, training.trial, teacher, self._pool_photos(recipe, teacher_recipe), further=True)
 
+    def plan_last_resort(self, settings: Settings) -> TrainingPlan | None:
+        """The few epochs that give a model of some use, whatever the budget. None if even one takes far too long."""
+        recipe = self._pool.recipe_for(settings)
+        if self.trial_seconds(settings, TrainingPlan(epochs=1)) > OVERTIME_S:
+            return None
+        if not recipe.train.has_epochs:
+            return self._one_pass(recipe)
+        epoch_s = self._budget.real_s(self._costs.epoch_s(recipe))
+        seconds = max(LAST_RESORT_S, min(LEAST_EPOCHS * epoch_s, SLOW_LAST_RESORT_S))
+        return TrainingPlan(epochs=min(recipe.train.epochs, max(1, round(seconds / epoch_s))))
+
     def trial_seconds(self, settings: Settings, plan: TrainingPlan | None) -> float:
         """About how long a candidate's trial takes, with its training if it has one."""
         recipe = self._pool.recipe_for(settings)
@@ -133,6 +146,9 @@ class TrainingPlanner:
         needed_s = self._costs.epoch_s(recipe) + self._costs.scoring_s(recipe)
         if needed_s > self._budget.left_s or (recipe.search.fit and needed_s > PROBE_SHARE * self._budget.seconds):
             return TrainingPlan(epochs=0)
+        return self._one_pass(recipe)
+
+    def _one_pass(self, recipe: Recipe) -> TrainingPlan:
         return TrainingPlan(epochs=1, photos=self._costs.probe_photos() if recipe.train.mode == "logistic" else None)
 
     def _stretch(self, recipe: Recipe) -> float:
