@@ -153,7 +153,8 @@ def _print_nearest_miss(study: Study, where: str) -> None:
 
     trial = _shown(study)
     missed = "; ".join(miss.what for miss in misses(trial, study.recipe.search.limits)) or "nothing ran"
-    click.echo(f"No trial{where} is within the limits. In the nearest, trial {trial.number}, {missed}.", err=True)
+    wanted = "is within the limits" if study.recipe.search.limits.any_set else "passed its gate"
+    click.echo(f"No trial{where} {wanted}. In the nearest, trial {trial.number}, {missed}.", err=True)
 
 
 def _print_winner(study: Study, where: str, trials: int) -> None:

@@ -24,8 +24,8 @@ _COLUMNS = 4
 _TILE_PIXELS = 320
 _OBJECT_COLUMNS = 3
 _OBJECT_TILE_PIXELS = 440
-_LONGEST_LINE = 44  # characters of a caption
-_LONGEST_PHOTO_NAME = 42
+_LONGEST_LINE = 32  # characters of a caption, which fit above a photo even as capitals
+_LINE_INCHES = 0.14
 
 
 @dataclass(frozen=True)
@@ -78,21 +78,23 @@ def _draw_risk_coverage(axes: Axes, reliability: Reliability) -> None:
 def mistakes_picture(mistakes: Sequence[Mistake]) -> bytes:
     """Draw each photo with the model's answer on it, in a grid, as PNG."""
     of_objects = mistakes[0].missed is not None
-    columns, inches = (_OBJECT_COLUMNS, 3.6) if of_objects else (_COLUMNS, 2.5)
+    columns, inches = (_OBJECT_COLUMNS, 3.6) if of_objects else (_COLUMNS, 2.7)
     rows = math.ceil(len(mistakes) / columns)
     aspect = min(1.0, max(mistake.sample.size_wh[1] / mistake.sample.size_wh[0] for mistake in mistakes))
-    figure = new_figure(inches * columns, (inches * aspect + 0.45) * rows + 0.3 * of_objects)
+    captions = [_caption(mistake) for mistake in mistakes]
+    caption_inches = _LINE_INCHES * (1 + max(len(caption.splitlines()) for caption in captions))
+    figure = new_figure(inches * columns, (inches * aspect + caption_inches) * rows + 0.3 * of_objects)
     cells = figure.subplots(rows, columns, squeeze=False).ravel()
     for axes in cells:
         axes.set_axis_off()
-    for axes, mistake in zip(cells, mistakes, strict=False):
+    for axes, mistake, caption in zip(cells, mistakes, captions, strict=False):
         photo = read_photo(mistake.sample.path)
         if of_objects:
             picture = draw_against_labels(photo, mistake.answer, mistake.sample, _OBJECT_TILE_PIXELS)
         else:
             picture = draw_on(photo, mistake.answer, _TILE_PIXELS)
         axes.imshow(cv2.cvtColor(picture, cv2.COLOR_BGR2RGB))
-        axes.set_title(_caption(mistake), fontsize=7)
+        axes.set_title(caption, fontsize=8)
     if of_objects:
         keys = [Patch(facecolor=np.divide(bgr[::-1], 255).tolist(), edgecolor="grey") for bgr in LEGEND.values()]
         figure.legend(keys, list(LEGEND), loc="outside upper center", ncols=len(keys), frameon=False)
@@ -107,7 +109,7 @@ def _caption(mistake: Mistake) -> str:
     if mistake.missed is not None and mistake.sample.shapes:
         truth = f"missed {mistake.missed} of {len(mistake.sample.shapes)}"
     name = mistake.sample.name
-    if len(name) > _LONGEST_PHOTO_NAME:
-        name = "…" + name[-(_LONGEST_PHOTO_NAME - 1) :]  # its end tells it from the others
-    lines = [textwrap.shorten(line, _LONGEST_LINE, placeholder="…") for line in (claim, truth)]
+    if len(name) > _LONGEST_LINE:
+        name = "…" + name[-(_LONGEST_LINE - 1) :]  # its end tells it from the others
+    lines = [textwrap.fill(line, _LONGEST_LINE, max_lines=3, placeholder="…") for line in (claim, truth)]
     return "\n".join([*lines, name])

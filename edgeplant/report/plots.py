@@ -18,6 +18,7 @@ from edgeplant.store.score import Picture, Score, metric_name
 
 _MOST_ANNOTATED_CLASSES = 40
 _MOST_NAMED_CURVES = 10
+_LEGEND_LINE_INCHES = 0.19
 _DARK_CELL = 0.6  # the share from which a cell's text is white
 
 
@@ -68,10 +69,10 @@ def score_picture(score: Score, title: str) -> bytes:
 @plain_text
 def precision_recall_curves(score: Score, title: str) -> bytes:
     """Draw a curve for each class, and their mean. Of many classes, those with the most objects are named."""
-    figure = new_figure(7.5, 4.4)
+    rows = sorted((row for row in score.per_class if row.precision_curve), key=lambda row: -(row.objects or 0))
+    figure = new_figure(4.7, 4.3 + _LEGEND_LINE_INCHES * min(len(rows), _MOST_NAMED_CURVES))
     axes = figure.subplots()
     recalls = np.linspace(0, 100, 101)
-    rows = sorted((row for row in score.per_class if row.precision_curve), key=lambda row: -(row.objects or 0))
     curves = 100 * np.array([row.precision_curve for row in rows])
     legend: dict[Artist, str] = {}
     for rank, (row, curve) in enumerate(zip(rows, curves, strict=True)):
@@ -88,7 +89,7 @@ def precision_recall_curves(score: Score, title: str) -> bytes:
     axes.set(xlabel="Recall (%)", ylabel="Precision (%)", xlim=(0, 100), ylim=(0, 102))
     axes.set_title(f"{title}, IoU 0.5", fontsize=10)
     figure.legend(
-        list(legend), list(legend.values()), loc="outside right upper", title="AP50", frameon=False, fontsize=8
+        list(legend), list(legend.values()), loc="outside lower center", title="AP50", frameon=False, fontsize=9
     )
     return png_of(figure)
 
@@ -108,15 +109,16 @@ def confusion_matrix(score: Score, title: str) -> bytes:
         counts = np.array(score.confusion)
         if len(counts) > len(names):
             names.append(BACKGROUND)
-            title += f": objects at confidence {score.confidence:.2f}, IoU 0.5"
+            title += f":\nobjects at confidence {score.confidence:.2f}, IoU 0.5"
         columns = [*names, UNCLASSIFIABLE][: counts.shape[1]]  # only a vote has the last
         totals = counts.sum(axis=1, keepdims=True)
         xlabel = "Predicted"
     shares = counts / np.maximum(totals, 1)
     if of_pixels:
-        title += ": shares of each class's pixels"
+        title += ":\nshares of each class's pixels"
 
-    figure = new_figure(_side_inches(len(columns), names), _side_inches(len(names), names))
+    cell_inches = 0.55 if of_pixels else 0.42  # which holds "100.0%", or a count
+    figure = new_figure(_side_inches(cell_inches * len(columns), names), _side_inches(cell_inches * len(names), names))
     axes = figure.subplots()
     axes.imshow(shares, cmap="Greens", vmin=0, vmax=1)
     is_annotated = len(names) <= _MOST_ANNOTATED_CLASSES
@@ -124,7 +126,7 @@ def confusion_matrix(score: Score, title: str) -> bytes:
     axes.set_xticks(range(len(columns)), columns, rotation=45, ha="right", rotation_mode="anchor", fontsize=font)
     axes.set_yticks(range(len(names)), names, fontsize=font)
     axes.set(xlabel=xlabel, ylabel="True class")
-    axes.set_title(title, fontsize=10, wrap=True)
+    axes.set_title(title, fontsize=10)
     if is_annotated:
         for row, column in zip(*counts.nonzero(), strict=True):
             colour = "white" if shares[row, column] > _DARK_CELL else "black"
@@ -133,9 +135,9 @@ def confusion_matrix(score: Score, title: str) -> bytes:
     return png_of(figure)
 
 
-def _side_inches(cells: int, names: Sequence[str]) -> float:
-    margin = 1.6 + 0.06 * max(map(len, names))
-    return max(4.2, margin + min(0.42 * cells, 14))
+def _side_inches(cells_inches: float, names: Sequence[str]) -> float:
+    margin = 1.2 + 0.075 * max(map(len, names))
+    return max(4.2, margin + min(cells_inches, 14))
 
 
 def _outcomes(score: Score) -> np.ndarray:

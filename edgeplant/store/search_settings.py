@@ -55,6 +55,10 @@ class Limits(Section):
     max_size_mb: float | None = Field(default=None, gt=0)
     min_recall: dict[str, Share] = {}  # noqa: RUF012  (class -> val recall)
 
+    @property
+    def any_set(self) -> bool:
+        return bool(self.max_latency_ms or self.max_energy_mj or self.max_size_mb or self.min_recall)
+
 
 class SearchSettings(Section):
     """The `search` section. docs/search.md explains each key."""

@@ -36,7 +36,7 @@ def running_status(trials: Sequence[Trial], activity: str, runner: TrialRunner) 
 def final_status(trials: Sequence[Trial], outcome: Outcome, runner: TrialRunner) -> SearchStatus:
     """The status once the study is written, led by its winner."""
     winner = next((_row(trial, runner) for trial in trials if trial.number == outcome.winner), None)
-    activity = f"Trial {outcome.winner} has won." if winner else "No trial is within the limits."
+    activity = f"Trial {outcome.winner} has won." if winner else "No trial has won. The report says why."
     return replace(running_status(trials, activity, runner), leader=winner, finished=True)
 
 

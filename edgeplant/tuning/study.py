@@ -17,18 +17,14 @@ from edgeplant.data.dataset import Dataset
 from edgeplant.data.unlabelled import digest_of
 from edgeplant.pipeline.data import other_inputs, read_for_training
 from edgeplant.pipeline.external import pool_of, target_of
-from edgeplant.report.study import Niches, write_report
 from edgeplant.runtime.child import Child
 from edgeplant.runtime.errors import DeviceError, EdgeplantError
 from edgeplant.runtime.outputs import check_out
 from edgeplant.runtime.progress import clock, countdown
-from edgeplant.search.algorithms import ALGORITHMS
-from edgeplant.search.qd import CELL
 from edgeplant.store import study as studies
 from edgeplant.store.recipe import Recipe, read_recipe, with_stored_rules
 from edgeplant.store.run import CHECKPOINT, WEIGHTS
 from edgeplant.store.study import Study
-from edgeplant.tuning import selection
 from edgeplant.tuning import state as states
 from edgeplant.tuning.budget import Budget
 from edgeplant.tuning.copies import find_copies
@@ -42,10 +38,12 @@ from edgeplant.tuning.finalize import finalize, publish, scores_on_device, study
 from edgeplant.tuning.loop import SearchLoop
 from edgeplant.tuning.notes import Notes
 from edgeplant.tuning.planning import DevicePlan, plan_devices
+from edgeplant.tuning.reporting import report_on
 from edgeplant.tuning.startup import start_loop, study_recipe
 from edgeplant.tuning.state import Allowance, DeviceIdentity, ResumeState
 from edgeplant.tuning.status import final_status
 from edgeplant.tuning.transfer import Transfer
+from edgeplant.tuning.trial_runner import TrialRunner
 from edgeplant.tuning.variables import with_named_space, with_variables
 from edgeplant.tuning.work_folder import LOCK, WORK, lock_study
 
@@ -146,7 +144,8 @@ def _search(
     if not loop.trials:
         raise EdgeplantError("No candidate can be trained in this budget. Raise --budget, or set --limit.")
     if budget.left_s > 0.1 * budget.seconds + budget.overhead_s and len(loop.trials) < (settings.trials or math.inf):
-        notes.add("The search ended early: every candidate that fits the budget and the limits was tried.")
+        bounds = "the budget and the limits" if settings.limits.any_set else "the budget"
+        notes.add(f"The search ended early: every candidate that fits {bounds} was tried.")
     return loop
 
 
@@ -166,6 +165,13 @@ def _finish(folder: Path, loop: SearchLoop, context: WorkerContext, state: Resum
         finalize(loop.scheduler.trials_of(index), runner, staging / str(index), notes, copies)
         for index, runner in enumerate(runners)
     ]
+    budget = context.budget
+    if loop.went_into_overtime and budget.elapsed_s > budget.seconds:
+        notes.add(
+            f"The search ran over its budget of {clock(budget.seconds)}, to {clock(budget.elapsed_s)}. The time was up "
+            "before any trial had given a model, so it went on to finish one, and compared little. "
+            "The same command with a larger --budget goes on from here."
+        )
     first = results[0].outcome
     study = Study(
         folder=folder,
@@ -173,7 +179,7 @@ def _finish(folder: Path, loop: SearchLoop, context: WorkerContext, state: Resum
         trials=tuple(sorted((trial for result in results for trial in result.trials), key=lambda trial: trial.number)),
         metric=study_metric(recipe, dataset),
         **vars(first),
-        seconds=context.budget.elapsed_s,
+        seconds=budget.elapsed_s,
         notes=tuple(dict.fromkeys(notes.lines)),
         provenance={
             "dataset": dataset.fingerprint(),
@@ -191,9 +197,9 @@ def _finish(folder: Path, loop: SearchLoop, context: WorkerContext, state: Resum
         if runner.name:
             part = study.on(runner.name)
             publish(shutil.copytree(result.staged, staging / "copy"), part.folder)
-            _write_report(replace(part, recipe=runner.recipe), study)
+            report_on(replace(part, recipe=runner.recipe), study, _can_deploy(runner))
     publish(results[0].staged, folder)  # the study's own folder repeats the first device's
-    _write_report(replace(study, recipe=runners[0].recipe, trials=tuple(results[0].trials)), study)
+    report_on(replace(study, recipe=runners[0].recipe, trials=tuple(results[0].trials)), study, _can_deploy(runners[0]))
     shutil.rmtree(staging)
     study.save()
     for runner, result in zip(runners, results, strict=True):
@@ -202,12 +208,9 @@ def _finish(folder: Path, loop: SearchLoop, context: WorkerContext, state: Resum
     return study
 
 
-def _write_report(part: Study, whole: Study) -> None:
-    settings = part.recipe.search
-    misses = {trial.number: [miss.what for miss in selection.misses(trial, settings.limits)] for trial in part.trials}
-    niches = Niches(CELL, selection.elites(part.trials, settings))
-    algorithm = ALGORITHMS[settings.algorithm]
-    write_report(part, whole, misses, algorithm.title, algorithm.screens_with(settings.screen), niches)
+def _can_deploy(runner: TrialRunner) -> bool:
+    capabilities = runner.link.capabilities
+    return capabilities.is_remote and capabilities.takes_deployments
 
 
 def _unless_all_failed(study: Study) -> Study:

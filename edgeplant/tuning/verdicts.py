@@ -67,7 +67,8 @@ def why_lost(
         if misses := selection.misses(trial, settings.limits):
             return "; ".join(miss.what for miss in misses)
         if best and trial.number not in near:
-            return f"{selection.points_below(trial, best):.1f} points below {_title(best, trials)}, trial {best.number}"
+            title = _title(best, trials, settings)
+            return f"{selection.points_below(trial, best):.1f} points below {title}, trial {best.number}"
         if trial.number not in contenders:
             score = trial.score
             assert score is not None
@@ -80,12 +81,13 @@ def why_lost(
     return {trial.number: why(trial) for trial in trials if winner is None or trial.number != winner.number}
 
 
-def _title(best: Trial, trials: Sequence[Trial]) -> str:
+def _title(best: Trial, trials: Sequence[Trial], settings: SearchSettings) -> str:
     """What to call the trial from which the tolerance counts."""
     if best is selection.original(trials):
         return "the reference"
-    is_beaten = any(selection.points_below(best, trial) > 0 for trial in trials)
-    return "the best within the limits" if is_beaten else "the best"
+    if all(selection.points_below(best, trial) <= 0 for trial in trials):
+        return "the best"
+    return "the best within the limits" if settings.limits.any_set else "the best that passed its gate"
 
 
 def _against_winner(trial: Trial, winner: Trial | None, settings: SearchSettings, is_on_disk: bool) -> str:

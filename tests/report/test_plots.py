@@ -57,7 +57,7 @@ def test_a_confusion_matrix_has_counts_and_a_votes_has_a_column_more(figure_of):
 def test_pixels_are_shown_as_shares(figure_of):
     (axes,) = figure_of(score_picture, make_score(severity_over="leaf"), "Test").axes
     assert texts(axes.texts) == ["75.0%", "25.0%", "25.0%", "75.0%"]
-    assert axes.get_title() == "Test: shares of each class's pixels"
+    assert axes.get_title() == "Test:\nshares of each class's pixels"
 
 
 def test_several_labels_get_four_outcomes_for_each_class(figure_of):
@@ -92,7 +92,21 @@ def test_a_mistake_is_captioned_with_the_answer_the_truth_and_the_end_of_its_nam
     sample = Sample(tmp_path / "leaf.png", "x" * 50 + "/leaf.png", (32, 32), "0" * 16)
     answer = Result(("rust",), np.array([0.9]), ("rust",), unsure=True)
     first = figure_of(mistakes_picture, [Mistake(sample, answer, "rust", 0.9)]).axes[0]
-    assert first.get_title().splitlines() == ["said 90% rust (unsure)", "labelled nothing", f"…{'x' * 32}/leaf.png"]
+    assert first.get_title().splitlines() == ["said 90% rust (unsure)", "labelled nothing", f"…{'x' * 22}/leaf.png"]
+
+
+def test_long_captions_name_their_classes_whole_and_touch_neither_a_neighbour_nor_a_photo(figure_of, tmp_path):
+    cv2.imwrite(str(tmp_path / "leaf.png"), np.zeros((32, 32, 3), np.uint8))
+    said, labelled = "Tomato___Spider_mites_Two_spotted_spider_mite", "TOMATO YELLOW LEAF CURL VIRUS, ADVANCED MOTTLING"
+    name = "WWW_DOWNLOAD_2024_06_30_0123456789_GREENHOUSE.JPG"
+    sample = replace(Sample(tmp_path / "leaf.png", name, (32, 32), "0" * 16), labels=(labelled,))
+    mistake = Mistake(sample, Result((said,), np.array([0.9]), (said,)), said, 0.9)
+    figure = figure_of(mistakes_picture, [mistake] * 8)
+    assert said in figure.axes[0].get_title().replace("\n", "")
+    assert labelled in figure.axes[0].get_title().replace("\n", " ")
+    figure.draw_without_rendering()
+    boxes = [artist.get_window_extent() for axes in figure.axes for artist in (axes.title, axes.images[0])]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 16
 
 
 @pytest.mark.parametrize(("degrees", "axes_count"), [(None, 1), (60.0, 3)])

@@ -106,7 +106,7 @@ def test_the_winners_run_exports_to_either_engine(study, tmp_path):
 
 def test_the_report_stands_alone_and_keeps_names_as_text(study):
     page = (study.folder / "report.html").read_text()
-    assert [source[:15] for source in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:image/png;"] * 4
+    assert [source[:15] for source in re.findall(r'(?:src|href)="([^"#]*)"', page)] == ["data:image/png;"] * 5
     assert "=&lt;img src=x&gt; $a^$" in page
     assert study.test.describe() in page
     assert str(study.folder.parent) not in page
@@ -132,7 +132,7 @@ def test_with_no_winner_the_reference_is_still_tested_and_shown(cli, leaves, tmp
     study = read_study(tmp_path / "study")
     assert (study.winner, study.test, study.speed_cost, study.reference.test_images) == (None, None, None, 40)
     assert "Reference (reference/): resnet18 to stage 1" in printed
-    assert study.reference.description in (study.folder / "report.html").read_text()
+    assert "resnet18 cut after layer group 1 at 16 px" in (study.folder / "report.html").read_text()
 
 
 @pytest.mark.usefixtures("guessers_count")
