@@ -78,6 +78,7 @@ def test_the_budgets_end_stops_a_worker_only_once_there_is_a_result():
     assert replace(budget, lacks_result=False).timeout_s(120) < 0
 
 
+@pytest.mark.usefixtures("guessers_count")
 @pytest.mark.long
 def test_a_real_search_on_a_clock_that_outruns_it_has_a_winner_and_says_that_it_overran(leaves, tmp_path, monkeypatch):
     monkeypatch.setattr(Budget, "elapsed_s", property(lambda budget: 1000 * (time.monotonic() - budget.started)))
