@@ -49,6 +49,12 @@ class _Attempt:
     void: str | None = None  # why it does not count
 
 
+@dataclass(frozen=True)
+class _Pauses:
+    past_s: float = 0.0
+    since: float | None = None  # the start of the one that lasts
+
+
 class Seat:
     """The server's threads `call` and `answer`; the link's one thread does the rest."""
 
@@ -66,17 +72,19 @@ class Seat:
         self._heard = 0.0
         self._attempt: _Attempt | None = None
         self._attempts = 0
-        self._paused_s = 0.0
-        self._paused_since: float | None = None
+        self._pauses = _Pauses()
         self._given_up = False
         self._ended = False
         self._told_the_end = False
 
     @property
     def paused_s(self) -> float:
-        """The time spent so far in waiting for the page, and on attempts that did not count."""
-        with self._changed:
-            return self._paused_s + (0.0 if self._paused_since is None else time.monotonic() - self._paused_since)
+        """The time spent so far in waiting for the page, and on attempts that did not count.
+
+        It takes no lock: a progress bar reads it while holding the terminal, to which `on_pause` prints under ours.
+        """
+        pauses = self._pauses
+        return pauses.past_s + (0.0 if pauses.since is None else time.monotonic() - pauses.since)
 
     def wait_for_owner(self) -> Visitor:
         with self._changed:
@@ -91,19 +99,19 @@ class Seat:
         crashes = 0
         with self._changed:
             while crashes < MOST_CRASHES:
-                page = self._wait_for_page(most_paused_s - self._paused_s)
+                page = self._wait_for_page(most_paused_s - self.paused_s)
                 attempt = self._try(job, page, on_progress)
                 seconds = time.monotonic() - attempt.began
                 if attempt.answer is not None:
                     return attempt.answer, seconds
-                self._paused_s += seconds
-                if self._paused_s > most_paused_s:
+                self._pauses = _Pauses(self.paused_s + seconds)
+                if self.paused_s > most_paused_s:
                     raise self._waited_too_long(str(attempt.void))
                 if self._absence() is None:
                     self._on_pause(str(attempt.void))
                     self._on_return()
                 # A page that was closed by hand says so, and one that lost the network comes back itself.
-                next_page = self._wait_for_page(most_paused_s - self._paused_s)
+                next_page = self._wait_for_page(most_paused_s - self.paused_s)
                 if attempt.void == SILENT and attempt.steps and next_page != page:
                     crashes += 1
         raise EdgeplantError(f"The page died {crashes} times while it ran this model, which may be too large for it.")
@@ -224,7 +232,8 @@ class Seat:
         return self._latest.page
 
     def _pause(self, reason: str, most_s: float) -> None:
-        began = self._paused_since = time.monotonic()
+        began = time.monotonic()
+        self._pauses = _Pauses(self.paused_s, since=began)
         try:
             self._on_pause(reason)
             while self._absence():
@@ -235,8 +244,7 @@ class Seat:
             self._given_up = True
             raise
         finally:
-            self._paused_s += time.monotonic() - began
-            self._paused_since = None
+            self._pauses = _Pauses(self.paused_s)
         self._on_return()
 
     def _waited_too_long(self, reason: str) -> DeviceError:

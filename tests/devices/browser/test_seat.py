@@ -1,6 +1,7 @@
 """Which page may work, and which of its attempts count, with made-up pages."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -123,6 +124,19 @@ def test_after_ctrl_c_an_absent_page_is_not_waited_for_again():
         with pytest.raises(KeyboardInterrupt):
             empty.ask(seat.Job({}, {}, 60))
     assert len(pauses) == 1
+
+
+def test_a_progress_bar_can_read_the_clock_while_a_pause_is_announced():
+    """The bar holds the terminal meanwhile, so each would wait for the other."""
+    readings = []
+
+    def announce(reason):
+        readings.append(bar.submit(lambda: empty.paused_s).result(timeout=10))
+
+    empty = seat.Seat("browser", 0, announce, lambda: None)
+    with ThreadPoolExecutor() as bar, pytest.raises(DeviceError, match="in vain"):
+        empty.wait_for_owner()
+    assert 0 < readings[0] <= empty.paused_s
 
 
 def test_threads_are_refused_where_the_page_cannot_have_them(timing):
