@@ -188,10 +188,18 @@ class BrowserLink(Link):
     def _ask(self, job: Job, on_progress: Callable[[float], None] = lambda _: None) -> tuple[Fields, float]:
         answer, took_s = self._seat.ask(job, on_progress)
         if answer.has("no_engine"):
-            raise DeviceError(f"The browser cannot start the engine: {answer.text('no_engine')}. Try a newer one.")
+            raise DeviceError(
+                f"The browser cannot start the engine: {self._words(answer, 'no_engine')}. Use one from 2023 or later, "
+                "in which WebAssembly is not turned off, as it is in an iPhone's Lockdown Mode."
+            )
         if answer.has("error"):
-            raise EdgeplantError(f"{self.device.name}: {answer.text('error')}")
+            raise EdgeplantError(f"{self.device.name}: {self._words(answer, 'error')}")
         return answer, took_s
+
+    def _words(self, answer: Fields, key: str) -> str:
+        """A browser's error may quote an address, and a study stores the error. So the token is left out."""
+        assert self._server is not None
+        return answer.text(key).replace(self._server.token, "TOKEN")
 
     @contextmanager
     def _reading_answers(self) -> Iterator[None]:

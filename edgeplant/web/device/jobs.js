@@ -23,6 +23,7 @@ import { timeInTurns } from "./timing.js";
 /** @typedef {(news: News) => void} Tell */
 
 const ENGINE_FILES = ["engine/ort-wasm-simd-threaded.wasm", "engine/ort-wasm-simd-threaded.mjs"];
+const NO_BACKEND = "no available backend found"; // onnxruntime-web's words when its WebAssembly does not start
 
 /** A file did not arrive, which is no fault of the model's. */
 class NetworkError extends Error {}
@@ -44,9 +45,20 @@ export async function doJob(job, tell) {
     }
     tell({ answer: await (job.kind === "time" ? time(job, tell) : score(job, tell)) });
   } catch (error) {
-    const isOffline = error instanceof NetworkError || (error instanceof Error && error.cause instanceof NetworkError);
-    tell({ answer: isOffline ? { interrupted: "its page lost the network" } : { error: messageOf(error) } });
+    tell({ answer: failureOf(error) });
   }
+}
+
+/**
+ * Blame the network, the browser or the model. Only the last fails a trial.
+ * @param {unknown} error
+ */
+function failureOf(error) {
+  const cause = error instanceof Error ? error.cause : undefined;
+  if (error instanceof NetworkError || cause instanceof NetworkError) {
+    return { interrupted: "its page lost the network" };
+  }
+  return messageOf(cause).includes(NO_BACKEND) ? { no_engine: messageOf(cause) } : { error: messageOf(error) };
 }
 
 /**
@@ -91,7 +103,7 @@ async function score(job, tell) {
     };
   } catch (error) {
     if (error instanceof PhotoError) {
-      return { unreadable: messageOf(error.cause) };
+      return { unreadable: messageOf(error.cause ?? error) };
     }
     throw error;
   }

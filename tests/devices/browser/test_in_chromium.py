@@ -12,13 +12,14 @@ from PIL import Image
 
 import edgeplant
 from edgeplant import workflows
+from edgeplant.devices.browser import link as browser_link
 from edgeplant.devices.browser import seat
 from edgeplant.devices.browser.messages import BadMessageError, Fields
 from edgeplant.devices.browser.results import read_result
 from edgeplant.devices.device import resolve_device
 from edgeplant.devices.link import link_to
 from edgeplant.runtime.engines.table import ENGINES
-from edgeplant.runtime.errors import PhotoError
+from edgeplant.runtime.errors import DeviceError, PhotoError
 from edgeplant.runtime.selftest import cases
 from tests.support.scenes import until
 
@@ -70,6 +71,16 @@ def test_photos_of_any_kind_are_scored_and_a_damaged_one_is_named(link, bundle_o
     for name in ("leaf.tif", "turned.jpg"):
         here = edgeplant.load(bundle_of()).predict(tmp_path / name)
         np.testing.assert_allclose(predict(tmp_path / name).probabilities, here.probabilities, atol=0.02)
+
+
+def test_a_browser_that_cannot_run_the_engine_is_blamed_and_not_the_model(link, tmp_path, monkeypatch):
+    """A search would otherwise spend its whole budget on trials that all fail."""
+    (tmp_path / "unknown.wasm").write_bytes(b"\0asm\xff\0\0\0")  # of a version that no browser has
+    files = browser_link.page_files() | {"engine/ort-wasm-simd-threaded.wasm": tmp_path / "unknown.wasm"}
+    monkeypatch.setattr(browser_link, "page_files", lambda: files)
+    cases.CASES[0].write_bundle(tmp_path / "bundle", ENGINES["onnxruntime"], "fp32")
+    with pytest.raises(DeviceError, match=r"cannot start the engine.*WebAssembly is not turned off"):
+        link.measure([tmp_path / "bundle"], link.device.plan(seconds=0.1))
 
 
 @pytest.mark.parametrize("lengths", [[1], [2**31 - 1], [-1], []])

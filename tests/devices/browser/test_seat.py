@@ -106,6 +106,16 @@ def test_a_model_that_hangs_fails(timing):
         future.result()
 
 
+@pytest.mark.parametrize("key", ["error", "no_engine"])
+def test_an_error_that_quotes_the_pages_address_does_not_pass_on_the_token(key, timing):
+    _, address, future = timing()
+    page = MadeUpPage(address)
+    page.answer(page.next_job(), {key: f"Failed to fetch http://127.0.0.1/{page.token}/engine/ort.mjs"})
+    with pytest.raises(EdgeplantError, match="Failed to fetch") as raised:
+        future.result()
+    assert page.token not in str(raised.value)
+
+
 def test_the_wait_for_a_browser_ends(timing):
     _, _, future = timing("wait_timeout=0.2s")
     with pytest.raises(DeviceError, match=r"no browser has opened its page.*wait_timeout"):
