@@ -112,7 +112,7 @@ class Link(ABC):
         """Refuse an engine that this transport never runs, without asking the device."""
         engines = self.capabilities.engines
         if engines and not set(names) <= set(engines):
-            raise DeviceError(f"{self.device.name} takes only {', '.join(engines)}.")
+            raise DeviceError(f"{self.device.name} takes only {', '.join(engines)}. Export with --engine {engines[0]}.")
 
     def _refuse_unless_runnable(self, bundle: Path) -> None:
         if self.capabilities.runs_votes and self.capabilities.engines is None:
