@@ -2,6 +2,8 @@
 
 import importlib.util
 import json
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -149,6 +151,27 @@ def test_a_mobile_network_stays_in_integers_and_channels_last_from_end_to_end(tm
     assert result.layers_by_precision["fp32"] == 1  # the stem
     assert (operators["QUANTIZE"], operators["DEQUANTIZE"]) == (1, 2)  # the pixels are one of those
     assert operators.keys().isdisjoint({"TRANSPOSE", "RELU6", "MAXIMUM"})
+
+
+def test_attention_counts_among_the_layers_that_stay_in_float(tmp_path):
+    network = Around(PARTS["attention"])
+    network.head = nn.Linear(17, 4)
+    assert converted(network, tmp_path, "int8", equalise=False).layers_by_precision == {"int8": 2, "fp32": 2}
+
+
+def test_a_pruned_and_quantization_aware_run_keeps_its_answers(run, leaves, tmp_path):
+    further = {"train.init": run.folder, "model.prune": 0.5, "train.qat": True, "train.epochs": 3, "train.lr": 0.004}
+    workflows.train(leaves, tmp_path / "run", further)
+    manifest = workflows.export(tmp_path / "run", tmp_path / "bundle", {"export.engine": "litert"})
+    assert manifest.export_info.layers_by_precision.keys() == {"int8"}
+    assert manifest.gate_result.agreement > 0.9
+
+
+def test_the_engines_own_notice_stays_off_stdout(bundle_of):
+    folder = bundle_of("litert", "int8")
+    command = [sys.executable, "-m", "edgeplant", "predict", folder, folder / "reference.jpg", "--json"]
+    printed = subprocess.run(command, capture_output=True, check=True).stdout
+    assert json.loads(printed)["label"] == json.loads((folder / "reference.json").read_text())["result"]["label"]
 
 
 def test_a_model_that_came_as_onnx_converts_and_has_a_signature(tmp_path):

@@ -14,7 +14,7 @@ _SCHEMA_VERSION = 3
 _FILE_IDENTIFIER = b"TFL3"
 _DEFAULT_SIGNATURE = "serving_default"
 _ABSENT = -1  # in place of an optional input
-_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
+_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class ModelWriter:
 
 
 def weighted_layers(model_bytes: bytes) -> Iterator[tuple[str, str]]:
-    """Yield the name of each layer with weights, and their precision."""
+    """Yield the name and the precision of each convolution and matrix product, attention's included."""
     model = schema.Model.GetRootAs(model_bytes)
     graph = model.Subgraphs(0)
     weighted = {getattr(schema.BuiltinOperator, kind) for kind in _WEIGHTED}
