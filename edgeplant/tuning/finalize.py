@@ -241,9 +241,12 @@ def _stage_front(
     niches = selection.elites(trials, settings).values()
     for kind, kept in ((studies.FRONT, front), (studies.NICHES, niches)):
         for trial in kept:
-            bundle = staged[trial.number].folder if trial.number in staged else work.bundle(trial.number)
-            if bundle.exists():
-                shutil.copytree(bundle, studies.front_folder(staging, trial.number, kind))
+            folder = studies.front_folder(staging, trial.number, kind)
+            if trial.number in staged:
+                shutil.copytree(staged[trial.number].folder, folder)
+            elif work.bundle(trial.number).exists():
+                shutil.copytree(work.bundle(trial.number), folder)
+                write_reference_photo(StagedBundle.read(folder))
     return front
 
 

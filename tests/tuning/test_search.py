@@ -68,8 +68,11 @@ def test_the_study_holds_the_winner_the_front_and_the_table(study):
     on_front = [row for row in rows if row["on_front"] == "True"]
     assert len(on_front) == len(list((study.folder / "front").iterdir())) > 0
     for row in on_front:
-        model = edgeplant.load(study.folder / "front" / f"trial-{int(row['trial']):03}").model
-        assert (model.engine, model.precision) == (row["export.engine"], row["export.precision"])
+        folder = study.folder / "front" / f"trial-{int(row['trial']):03}"
+        bundle = edgeplant.load(folder)
+        assert (bundle.model.engine, bundle.model.precision) == (row["export.engine"], row["export.precision"])
+        expected = json.loads((folder / "reference.json").read_text())["result"]
+        assert bundle.predict(folder / "reference.jpg").label == expected["label"]
     (winner,) = (row for row in rows if row["winner"] == "True")
     assert float(winner["val_accuracy"]) >= max(float(row["val_accuracy"]) for row in rows) - 0.01
     assert float(winner["final_latency_ms"]) == min(float(r["final_latency_ms"]) for r in rows if r["final_latency_ms"])
