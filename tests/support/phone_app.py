@@ -1,5 +1,6 @@
 """The phone app in Chromium, used by touch, and a plain static host for it on loopback."""
 
+import io
 import json
 import threading
 import time
@@ -7,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import numpy as np
 
@@ -50,6 +52,19 @@ class _Files(SimpleHTTPRequestHandler):
         self.server.requests.append((self.command, self.path))
         return is_valid
 
+    def do_GET(self):
+        """With `most_bytes`, it breaks off each answer there, and takes requests for the rest of a file."""
+        if self.server.most_bytes is None or not self.path.endswith(".bin"):
+            return super().do_GET()
+        whole = Path(self.translate_path(self.path)).read_bytes()
+        start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").removesuffix("-"))
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(whole) - start))
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(whole) - 1}/{len(whole)}")
+        self.end_headers()
+        return self.copyfile(io.BytesIO(whole[start : start + self.server.most_bytes]), self.wfile)
+
     def end_headers(self):
         self.send_header("Cache-Control", "no-store")
         self.server.sent.append((self.path, sum(map(len, self._headers_buffer))))
@@ -69,6 +84,7 @@ def static_host(folder, port=0):
         server.url = f"http://127.0.0.1:{server.server_port}/"
         server.requests = []
         server.sent = []
+        server.most_bytes = None
         server.handle_error = lambda *_: None  # the browser drops its connections as it ends
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:

@@ -1,6 +1,7 @@
 // The engine and the model: from inside the single file, or else from beside the page.
 
 import { config, storageName } from "./config.js";
+import { downloadFile } from "./download.js";
 import { byId } from "./elements.js";
 
 /** @typedef {import("./config.js").Payload} Payload */
@@ -52,17 +53,7 @@ async function embedded({ path, bytes }, count) {
  * @param {(bytes: number) => void} count
  */
 async function hosted({ path, bytes }, count) {
-  const response = await fetch(path);
-  if (!response.ok || response.body === null) {
-    throw new Error(`${path}: HTTP ${response.status}`);
-  }
-  const counter = new TransformStream({
-    transform(chunk, output) {
-      count(chunk.length);
-      output.enqueue(chunk);
-    },
-  });
-  const contents = new Blob([await new Response(response.body.pipeThrough(counter)).arrayBuffer()]);
+  const contents = await downloadFile(path, count);
   if (contents.size !== bytes) {
     throw new Error(`${path}: expected ${bytes} bytes, got ${contents.size}`); // such as a Wi-Fi's login page
   }

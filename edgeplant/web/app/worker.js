@@ -26,7 +26,7 @@ worker.addEventListener("fetch", (event) => {
   const { pathname, href } = new URL(event.request.url);
   const isPage = pathname === scope.pathname || pathname === `${scope.pathname}index.html`;
   if (event.request.method === "GET" && (isPage || files.has(href))) {
-    event.respondWith(cachedOrFetched(isPage ? pageKey : href, event.request));
+    event.respondWith(isPage ? pageFor(event.request) : cachedOrFetched(href, event.request));
   }
 });
 
@@ -37,6 +37,11 @@ async function download() {
       await cache.put(address, await fetch(address, { integrity, cache: "no-cache" }));
     }
   }
+  await cachePage(cache);
+}
+
+/** @param {Cache} cache */
+async function cachePage(cache) {
   const page = await (await fetch(new URL("index.html", scope), { cache: "no-cache" })).text();
   if (!page.includes(release.version)) {
     throw new Error("The host gave another page, as it may in the middle of an upload.");
@@ -55,6 +60,17 @@ async function takeOver() {
   for (const client of await worker.clients.matchAll()) {
     client.postMessage(release.version);
   }
+}
+
+/**
+ * Another app on the same site may have emptied the cache. The page then puts the other files back itself.
+ * @param {Request} request
+ */
+async function pageFor(request) {
+  if ((await caches.match(pageKey, { cacheName })) === undefined) {
+    await caches.open(cacheName).then(cachePage).catch(console.warn);
+  }
+  return cachedOrFetched(pageKey, request);
 }
 
 /**

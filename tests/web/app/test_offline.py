@@ -50,6 +50,21 @@ def test_the_app_outlives_its_host_and_the_browser_and_takes_a_new_model(bundle_
         assert app.answer() == ["Mildew", "Corrected by you"] and "Note: plot 4" in app.text("main")
 
 
+@pytest.mark.long
+def test_a_broken_download_goes_on_and_an_emptied_cache_is_filled_again(open_app, host, photos):
+    host.most_bytes = 1_500_000  # the engine has nearly three times as many
+    app = open_app("classify")
+    assert app.text(".readiness") == "Works with no network"
+
+    app.value_of("caches.keys().then(([name]) => caches.delete(name))")
+    host.most_bytes = None
+    app.visit(host.url)
+    asked = len(host.requests)
+    app.visit(host.url)
+    assert [path for _, path in host.requests[asked:] if path.endswith(("/", ".html", ".bin"))] == []
+    assert app.diagnose(photos.spotted)[0] == "Rust"
+
+
 def test_the_single_file_works_alone_from_disk(browser, bundle_for, photos, tmp_path):
     workflows.app(bundle_for("lesion-vote"), tmp_path / "app")
     file = (tmp_path / "app" / "single-file.html").rename(tmp_path / "leaf check (1).html")
