@@ -14,6 +14,11 @@ export const installation = {
   prompt: null,
 };
 
+/** Safari offers no prompt, clears a tab's storage after a week, and shares none of it with the installed app. */
+export function isInTabOnIos() {
+  return Reflect.get(navigator, "standalone") === false && navigator.maxTouchPoints > 0;
+}
+
 /** @param {() => void} onChange */
 export function watchInstallation(onChange) {
   addEventListener("beforeinstallprompt", (event) => {
@@ -21,10 +26,10 @@ export function watchInstallation(onChange) {
     installation.prompt = /** @type {InstallPrompt} */ (event);
     onChange();
   });
-  const workers = navigator.serviceWorker;
-  if (config.is_single_file || workers === undefined) {
+  if (config.is_single_file || !("serviceWorker" in navigator)) {
     return;
   }
+  const workers = navigator.serviceWorker;
   // A worker that takes over says which page it serves.
   workers.addEventListener("message", ({ data: version }) => {
     installation.isOutdated = version !== config.version;

@@ -24,6 +24,11 @@ _POLICY = (
     "img-src data: blob:{own_host}; base-uri 'none'; form-action 'none'"
 )
 _HOSTED_POLICY = "; connect-src 'self'; manifest-src 'self'; worker-src 'self'"
+# A classic script, so that a browser that is too old for the app's modules can still say so.
+_START = (
+    f'import("{ENGINE}").then(() => import("{MAIN}"))'
+    '.catch((error) => { console.error(error); document.getElementById("too-old").hidden = false; });'
+)
 
 
 @dataclass(frozen=True)
@@ -44,9 +49,8 @@ class Page:
         is_hosted = embedded is None
         style = (SOURCES / "style.css").read_text(encoding="utf-8")
         import_map = _script_json({"imports": self.imports})
-        start = f'import "{ENGINE}"; import "{MAIN}";'
         policy = _POLICY.format(
-            scripts=f"{_allowing(import_map)} {_allowing(start)}",
+            scripts=f"{_allowing(import_map)} {_allowing(_START)}",
             style=_allowing(style),
             own_host=" 'self'" if is_hosted else "",
         )
@@ -54,7 +58,7 @@ class Page:
         scripts = [f'<script type="application/json" id="config">{config}</script>']
         for path, contents in (embedded or {}).items():
             scripts.append(f'<script type="text/plain" id="{path}">{base64.b64encode(contents).decode()}</script>')
-        scripts += [f'<script type="importmap">{import_map}</script>', f'<script type="module">{start}</script>']
+        scripts += [f'<script type="importmap">{import_map}</script>', f"<script>{_START}</script>"]
         return Template((SOURCES / "page.html").read_text(encoding="utf-8")).substitute(
             {key: escape(self.words.phrase(key).text) for key in (LANGUAGE, NAME, "loading", "cannot_start")},
             direction=self.words.direction,

@@ -55,6 +55,7 @@ TEXTS = {
     "ready_offline": "Works with no network",
     "needs_network": "Needs the network to start",
     "install": "Add to the home screen",
+    "install_ios": "To keep your history, choose Share, then Add to Home Screen. Open it there once with a network.",
     "latest": "Latest",
     "result": "Result",
     "confidence": "Confidence",

@@ -90,7 +90,7 @@ def test_a_users_words_stay_text_and_every_screen_fits(open_app, photos, tmp_pat
 @pytest.mark.slow
 def test_a_model_that_does_not_give_its_reference_answers_never_diagnoses(browser, host, bundle_of, tmp_path):
     workflows.app(with_other_answers(bundle_of(), tmp_path / "wrong"), tmp_path / "site")
-    browser.visit(host.url, ready=".notice")
+    browser.visit(host.url, ready="button[name=try_again]")
     assert "cannot start" in browser.text(".notice") and "disagree" in browser.text("main")
     assert not browser.count("button[name=take_photo]")
 

@@ -64,6 +64,18 @@ def test_a_broken_download_goes_on_and_an_emptied_cache_is_filled_again(open_app
     assert [path for _, path in host.requests[asked:] if path.endswith(("/", ".html", ".bin"))] == []
     assert app.diagnose(photos.spotted)[0] == "Rust"
 
+    app.value_of("navigator.standalone = false")  # as in Safari on an iPhone
+    app.go_back("home")
+    assert "Add to Home Screen" in app.text(".install")
+
+
+def test_a_browser_without_import_maps_says_that_it_is_too_old(browser, host, bundle_for, tmp_path):
+    workflows.app(bundle_for("classify"), tmp_path / "site")
+    page = tmp_path / "site" / "index.html"
+    page.write_bytes(page.read_bytes().replace(b'type="importmap"', b'type="unknown"'))
+    browser.visit(host.url, ready=".notice:not([hidden])")
+    assert "update the browser" in browser.text("main")
+
 
 def test_the_single_file_works_alone_from_disk(browser, bundle_for, photos, tmp_path):
     workflows.app(bundle_for("lesion-vote"), tmp_path / "app")

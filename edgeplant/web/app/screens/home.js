@@ -6,7 +6,7 @@ import { button, element, row } from "../elements.js";
 import { icon } from "../icons.js";
 import { startup } from "../model.js";
 import { go, refresh } from "../navigation.js";
-import { installation } from "../offline.js";
+import { installation, isInTabOnIos } from "../offline.js";
 import { isPhotoUnderWay, pickPhotos, takePhotoButton } from "../photos.js";
 import { chooseToKeepPlace } from "../place.js";
 import { settings } from "../settings.js";
@@ -29,6 +29,7 @@ export async function homeScreen() {
     body: [
       unprovenNotice(),
       element("div", "welcome", icon("leaf"), element("p", "lead", say("tip")), readiness()),
+      installation.worksOffline && isInTabOnIos() && element("p", "card install", say("install_ios")),
       settings.keepsPlace === null && placeQuestion(),
       latest.length > 0 && element("h2", "", say("latest")),
       latest.length > 0 && element("ul", "stack", ...(await entryRows(latest))),
