@@ -8,6 +8,8 @@ import { say } from "./words.js";
 
 // A fix from much earlier or later than the photo may be of another plot.
 const FIX = { enableHighAccuracy: true, maximumAge: 15_000, timeout: 45_000 };
+// The timeout does not run while the phone is locked, so a fix may come hours later.
+const LATEST_FIX_MS = 120_000;
 
 /** @param {boolean} keepsPlace */
 export function chooseToKeepPlace(keepsPlace) {
@@ -19,12 +21,16 @@ export function chooseToKeepPlace(keepsPlace) {
 
 /** @returns {Promise<Place | null>} */
 export function currentPlace() {
+  const askedMs = Date.now();
   return new Promise((resolve) => {
     navigator.geolocation.getCurrentPosition(
-      ({ coords }) => resolve({ latitude: coords.latitude, longitude: coords.longitude, accuracyM: coords.accuracy }),
+      ({ coords: { latitude, longitude, accuracy } }) => {
+        const isInTime = Date.now() - askedMs < LATEST_FIX_MS;
+        resolve(isInTime ? { latitude, longitude, accuracyM: accuracy } : null);
+      },
       (error) => {
         if (error.code === error.PERMISSION_DENIED) {
-          toast(say("place_refused"));
+          toast(say(isSecureContext ? "place_refused" : "place_needs_https"));
         }
         resolve(null);
       },

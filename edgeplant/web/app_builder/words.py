@@ -82,6 +82,7 @@ TEXTS = {
     "keep_place": "Keep the place of each photo",
     "no_place": "No place",
     "place_refused": "The phone does not give its place. Allow location in its settings.",
+    "place_needs_https": "The phone gives its place only to an https site. Ask for the app's https address.",
     "empty_history": "No photos yet",
     "photos": "Photos",
     "export": "Export",

@@ -26,6 +26,13 @@ COPY_THE_ENTRY = """async (count) => {
   await new Promise((done) => (transaction.oncomplete = done));
 }"""
 
+FIX_AFTER_AN_HOUR = """import("app/place.js").then(({ currentPlace }) => {
+  const place = currentPlace();
+  const later = Date.now() + 3600_000;
+  Date.now = () => later;
+  return place;
+})"""
+
 
 def observations_in(export):
     with zipfile.ZipFile(export) as archive:
@@ -48,6 +55,7 @@ def test_only_a_photo_taken_here_and_now_gets_the_phones_place_and_only_after_a_
     app.wait_until("!document.querySelector('button[name=yes]')")
     app.diagnose(fresh, by="gallery")
     app.diagnose(tagged)  # which is old, though it came from the camera's button
+    fresh.touch()
     app.diagnose(fresh)
     app.wait_until("document.querySelector('.place').innerText.includes('0.35000, 32.58000 ± 8 m')")
     app.go_back("home")
@@ -59,6 +67,8 @@ def test_only_a_photo_taken_here_and_now_gets_the_phones_place_and_only_after_a_
     assert rows[3]["time"] == "2026-05-04T12:00:00.000Z"
     with zipfile.ZipFile(export) as archive:
         assert not Image.open(io.BytesIO(archive.read(rows[1]["photo"]))).getexif()
+
+    assert app.value_of(FIX_AFTER_AN_HOUR) is None
 
     read = "async (text) => (await import('app/exif.js')).readExif(new Blob([Uint8Array.fromBase64(text)]))"
     rng = np.random.default_rng(0)

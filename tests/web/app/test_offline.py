@@ -92,6 +92,8 @@ def test_plain_http_diagnoses_and_offers_nothing_that_it_lacks(browser, host, bu
     workflows.app(bundle_for("classify"), tmp_path / "site")
     browser.visit(host.url.replace("127.0.0.1", LAN_HOST))
     assert browser.text(".readiness") == "Needs the network to start" and not browser.count("button[name=live]")
+    browser.press("yes")
+    browser.wait_until("toast.innerText.includes('only to an https site')")
     assert browser.diagnose(photos.spotted)[0] == "Rust"
     browser.go_back("home")
     assert browser.export(tmp_path / "downloads").suffix == ".zip"
