@@ -38,20 +38,28 @@ const VERSION = 1;
 /** @type {Promise<IDBDatabase> | null} */
 let opening = null;
 
-function database() {
-  if (opening === null) {
-    const request = indexedDB.open(storageName, VERSION);
-    request.onupgradeneeded = () => {
-      request.result.createObjectStore("entries", { keyPath: "id" }).createIndex("exported", "exported");
-      request.result.createObjectStore("files");
-      request.result.createObjectStore("models", { keyPath: "bundle" });
-    };
-    opening = resultOf(request);
-    // A phone may close the database of a page that has been in the background.
-    const forget = () => (opening = null);
-    opening.then((opened) => (opened.onclose = forget), forget);
+function open() {
+  const request = indexedDB.open(storageName, VERSION);
+  request.onupgradeneeded = () => {
+    request.result.createObjectStore("entries", { keyPath: "id" }).createIndex("exported", "exported");
+    request.result.createObjectStore("files");
+    request.result.createObjectStore("models", { keyPath: "bundle" });
+  };
+  return resultOf(request);
+}
+
+/**
+ * A phone may close the database of a page that is in the background, as while its camera is open, and not say so.
+ * @param {Parameters<IDBDatabase["transaction"]>} settings
+ */
+async function begin(...settings) {
+  try {
+    opening ??= open();
+    return (await opening).transaction(...settings);
+  } catch {
+    opening = open();
+    return (await opening).transaction(...settings);
   }
-  return opening;
 }
 
 /**
@@ -68,7 +76,7 @@ function resultOf(request) {
 
 /** @param {"entries" | "files" | "models"} name */
 async function reading(name) {
-  return (await database()).transaction(name).objectStore(name);
+  return (await begin(name)).objectStore(name);
 }
 
 /**
@@ -77,9 +85,7 @@ async function reading(name) {
  * @returns {Promise<void>}
  */
 async function write(change) {
-  const transaction = (await database()).transaction(["entries", "files", "models"], "readwrite", {
-    durability: "strict",
-  });
+  const transaction = await begin(["entries", "files", "models"], "readwrite", { durability: "strict" });
   change({
     entries: transaction.objectStore("entries"),
     files: transaction.objectStore("files"),
@@ -139,7 +145,7 @@ export async function readModels() {
  * @returns {Promise<Diagnosis[]>}
  */
 export async function readDiagnoses(ids) {
-  const transaction = (await database()).transaction(["entries", "files"]);
+  const transaction = await begin(["entries", "files"]);
   /** @param {string} store */
   const read = (store) => Promise.all(ids.map((id) => resultOf(transaction.objectStore(store).get(id))));
   const [entries, files, models] = await Promise.all([read("entries"), read("files"), readModels()]);

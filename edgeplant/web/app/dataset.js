@@ -48,6 +48,9 @@ export function checkedRegions(diagnosis) {
 
 /** @param {Diagnosis} diagnosis */
 export function isLabelled(diagnosis) {
+  if (diagnosis.files.photo.size === 0) {
+    return false;
+  }
   if (marksRegions(diagnosis.model)) {
     return checkedRegions(diagnosis) !== null;
   }

@@ -86,15 +86,16 @@ export function toast(text) {
 /**
  * Ask before deleting. The phone's back button cancels.
  * @param {string} word what is to be deleted
+ * @param {string} [warning]
  * @returns {Promise<boolean>}
  */
-export function confirmDeletion(word) {
+export function confirmDeletion(word, warning) {
   const sheet = /** @type {HTMLDialogElement} */ (byId("sheet"));
   const cancel = button("cancel", null, () => sheet.close());
   cancel.autofocus = true;
   sheet.replaceChildren(
     element("h2", "", say(word)),
-    element("p", "", say("cannot_undo")),
+    element("p", "", warning !== undefined && element("b", "", warning, " "), say("cannot_undo")),
     button("delete", "bin", () => sheet.close("yes"), "primary danger"),
     cancel,
   );

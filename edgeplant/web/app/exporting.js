@@ -33,16 +33,39 @@ const TABLE_COLUMNS = /** @type {const} */ ([
 ]);
 
 /**
- * Download as many of these entries as one file holds, and return their ids.
+ * Download as many of these entries as one file holds. Returns the ids of those that went whole, and how many went
+ * without their photo.
  * @param {string[]} ids
  * @param {(share: number) => void} onProgress
  */
 export async function exportEntries(ids, onProgress) {
-  const diagnoses = await firstPart(ids);
+  const diagnoses = await Promise.all((await firstPart(ids)).map(withoutLostPictures));
   const now = new Date().toISOString();
   const archive = await zip(contents(diagnoses, now), onProgress);
   download(archive, `leaves-${now.slice(0, 19).replace(/[-:]/g, "").replace("T", "-")}-${settings.phone}.zip`);
-  return diagnoses.map(({ entry }) => entry.id);
+  const whole = diagnoses.filter(({ files }) => files.photo.size > 0).map(({ entry }) => entry.id);
+  return { whole, lostCount: diagnoses.length - whole.length };
+}
+
+/**
+ * A browser may lose a stored picture's file, which must not keep all the rest on the phone. A lost photo is empty.
+ * @param {Diagnosis} diagnosis
+ * @returns {Promise<Diagnosis>}
+ */
+async function withoutLostPictures(diagnosis) {
+  const { photo, marked } = diagnosis.files;
+  const readable = { photo: (await ifReadable(photo)) ?? new Blob(), marked: await ifReadable(marked) };
+  return { ...diagnosis, files: { ...diagnosis.files, ...readable } };
+}
+
+/** @param {Blob | null} picture */
+async function ifReadable(picture) {
+  try {
+    await picture?.slice(-1).arrayBuffer();
+    return picture;
+  } catch {
+    return null;
+  }
 }
 
 /**
@@ -78,7 +101,9 @@ function contents(diagnoses, now) {
   ]);
   for (const [index, { files: stored }] of diagnoses.entries()) {
     const { photo, picture } = observations[index];
-    files.set(photo, stored.photo);
+    if (stored.photo.size > 0) {
+      files.set(photo, stored.photo);
+    }
     if (picture !== photo && stored.marked !== null) {
       files.set(picture, stored.marked);
     }

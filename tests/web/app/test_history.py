@@ -33,6 +33,26 @@ FIX_AFTER_AN_HOUR = """import("app/place.js").then(({ currentPlace }) => {
   return place;
 })"""
 
+# iOS closes a database with no event.
+CLOSE_THE_DATABASE = """{
+  const { transaction } = IDBDatabase.prototype;
+  IDBDatabase.prototype.transaction = function (...settings) {
+    IDBDatabase.prototype.transaction = transaction;
+    this.close();
+    return this.transaction(...settings);
+  };
+}; 0"""
+LOSE_THE_LATEST_PHOTO = """import("app/database.js").then(async ({ latestEntries, readDiagnosis }) => {
+  const { size } = (await readDiagnosis((await latestEntries(1))[0].id)).files.photo;
+  const { slice, arrayBuffer } = Blob.prototype;
+  Blob.prototype.slice = function (...ends) {
+    return this.size === size ? this : slice.apply(this, ends);
+  };
+  Blob.prototype.arrayBuffer = function () {
+    return this.size === size ? Promise.reject(new DOMException("", "NotFoundError")) : arrayBuffer.call(this);
+  };
+})"""
+
 
 def observations_in(export):
     with zipfile.ZipFile(export) as archive:
@@ -109,6 +129,34 @@ def test_a_full_storage_is_said_and_deleting_asks_first(open_app, host, photos, 
     app.press("delete_all")
     app.press("delete")
     app.wait_for("button[name=export_all]:disabled")
+
+
+def test_a_closed_database_or_a_lost_photo_loses_nothing_else(open_app, photos, tmp_path):
+    app = open_app("classify")
+    app.value_of(CLOSE_THE_DATABASE)
+    app.diagnose(photos.rusty)
+    assert not app.count(".notice")
+    app.confirm()
+    app.diagnose(photos.spotted)
+    app.confirm()
+    app.go_back("home")
+
+    app.value_of(LOSE_THE_LATEST_PHOTO)
+    export = app.export(tmp_path / "downloads")
+    assert "could not be read: 1" in app.text("#toast")
+    kept, _ = observations_in(export)
+    with zipfile.ZipFile(export) as archive:
+        assert [name for name in archive.namelist() if name.endswith(".jpg")] == [kept["photo"]]
+        assert len(archive.read("dataset/_classes.csv").splitlines()) == 2
+    app.value_of("toast.replaceChildren()")
+    for button, warning in (("delete_exported", "was saved or sent"), ("delete_all", "Not yet exported: 1")):
+        app.press(button)
+        assert warning in app.text("#sheet")
+        app.press("cancel")
+
+    app.value_of("IDBDatabase.prototype.transaction = null")
+    app.go_back("history")
+    assert "cannot be opened now" in app.text(".notice")
 
 
 @pytest.mark.slow

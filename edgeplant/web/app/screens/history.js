@@ -13,7 +13,10 @@ const PAGE = 30;
 /** @returns {Promise<import("../navigation.js").Screen>} */
 export async function historyScreen() {
   // On coming back, as many are listed as before, so that the list is where it was left.
-  const entries = await latestEntries(history.state?.listed ?? PAGE).catch(() => []);
+  const entries = await latestEntries(history.state?.listed ?? PAGE).catch(() => null);
+  if (entries === null) {
+    return { title: say("history"), body: [element("p", "notice", say("no_history"))], dock: [row(backButton())] };
+  }
   if (entries.length === 0) {
     const empty = element("div", "welcome", icon("history"), element("p", "lead", say("empty_history")));
     return { title: say("history"), body: [empty], dock: [row(backButton())] };
