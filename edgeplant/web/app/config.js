@@ -28,6 +28,7 @@
  * @property {Model} model
  * @property {boolean} unproven whether the model failed its gate
  * @property {number} photo_side the longest side of a photo in the history
+ * @property {boolean} has_tiles whether the model cuts a photo into tiles
  * @property {{app: Record<string, Phrase>, classes: [string, Phrase][]}} words
  * @property {Payload[]} payloads
  * @property {string} engine_loader the data address of the module that starts the engine

@@ -48,6 +48,7 @@ def build_app(
         "model": model,
         "unproven": unproven,
         "photo_side": photo_side(manifest),
+        "has_tiles": manifest.models[0].preprocess.tile_wh is not None,
         "words": words.to_dict(manifest.classes),
         "payloads": [{"name": name, "path": paths[name], "bytes": len(payloads[name])} for name in payloads],
         "engine_loader": data_address((engine / engine_files.LOADER).read_bytes(), _JAVASCRIPT),

@@ -50,10 +50,28 @@ def test_the_live_camera_diagnoses_takes_a_photo_and_is_turned_off(open_app, hos
     app.call("Browser.setPermission", permission={"name": "camera"}, setting="granted")
     app.press("live", then="live")
     app.wait_for(".live-answer .healthy")  # the made-up camera shows green
+    app.value_of("document.querySelector('video').pause()")
+    app.wait_until("!document.querySelector('video').paused")
     app.value_of("window.stream = document.querySelector('video').srcObject; 0")
     app.press("take_photo", then="result")
     assert app.answer() == ["Healthy"]
     assert app.value_of("stream.active") is False
+
+    app.go_back("live")
+    app.wait_for(".live-answer .healthy")
+    app.value_of("document.querySelector('video').srcObject.getTracks()[0].stop()")
+    app.wait_for(".viewfinder[hidden]")
+    app.press("take_photo")
+    app.page.wait_for("Page.fileChooserOpened")  # and not the last frame
+
+
+@pytest.mark.slow
+def test_a_model_that_works_in_tiles_takes_photos_and_no_live_frames(open_app, bundle_for, photos, tmp_path):
+    (model,) = json.loads((bundle_for("detect") / "manifest.json").read_text())["models"]
+    models = [model | {"preprocess": model["preprocess"] | {"tile_wh": [256, 192]}}]
+    app = open_app(edited(bundle_for("detect"), tmp_path / "bundle", models=models))
+    assert not app.count("button[name=live]")
+    assert app.diagnose(photos.rusty)[0] == "Rust"
 
 
 @pytest.mark.long

@@ -24,6 +24,8 @@ export async function homeScreen() {
     return failedStart(startup.error);
   }
   const latest = await latestEntries(LATEST).catch(() => []); // a result says so, if nothing can be stored
+  // A model that works in tiles needs a photo's full detail, and would miss the lesions in a video's small frames.
+  const hasLive = "mediaDevices" in navigator && !config.has_tiles;
   return {
     title: say("name"),
     body: [
@@ -38,7 +40,7 @@ export async function homeScreen() {
     dock: [
       row(
         button("gallery", "gallery", pickPhotos, "tab"),
-        "mediaDevices" in navigator && button("live", "live", () => go("live"), "tab"),
+        hasLive && button("live", "live", () => go("live"), "tab"),
         button("history", "history", () => go("history"), "tab"),
         button("more", "more", () => go("more"), "tab"),
       ),

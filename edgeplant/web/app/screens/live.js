@@ -29,17 +29,24 @@ export function liveScreen() {
   shutter.disabled = true;
   const leaving = new AbortController();
 
+  function doWithoutCamera() {
+    answer.replaceChildren(element("p", "notice", say("no_camera")));
+    viewfinder.hidden = true;
+    shutter.replaceWith(takePhotoButton());
+  }
+
   async function run() {
     try {
       await openCamera(video, leaving.signal);
     } catch {
-      answer.replaceChildren(element("p", "notice", say("no_camera")));
-      viewfinder.hidden = true;
-      shutter.replaceWith(takePhotoButton());
+      doWithoutCamera();
       return;
     }
     shutter.disabled = false;
     await diagnoseFrames(video, marks, answer, leaving.signal);
+    if (!leaving.signal.aborted) {
+      doWithoutCamera(); // another app has taken it
+    }
   }
 
   void run();
@@ -69,7 +76,7 @@ async function openCamera(video, left) {
 
 /**
  * An answer is shown once two frames in a row have given it, so that it does not flicker. One that keeps changing is
- * "not sure".
+ * "not sure". It ends when the screen is left or the camera stops.
  * @param {HTMLVideoElement} video
  * @param {HTMLCanvasElement} marks
  * @param {HTMLElement} answer
@@ -80,10 +87,9 @@ async function diagnoseFrames(video, marks, answer, left) {
   const frame = document.createElement("canvas");
   let previous = "";
   let changes = 0;
-  while (!left.aborted) {
-    if (!(/** @type {MediaStream} */ (video.srcObject).active)) {
-      answer.replaceChildren(element("p", "notice", say("no_camera"))); // another app has taken it
-      return;
+  while (!left.aborted && /** @type {MediaStream} */ (video.srcObject).active) {
+    if (!document.hidden && video.paused) {
+      video.play().catch(console.warn); // an iPhone pauses it in the background, and it would show an earlier leaf
     }
     const start = performance.now();
     if (!document.hidden && video.videoWidth > 0) {
