@@ -4,15 +4,36 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 
 from edgeplant.data.dataset import BACKGROUND, Dataset, Sample, Skipped
 from edgeplant.data.duplicates import find_duplicates
 from edgeplant.data.label_map import relabelled
 from edgeplant.data.masks import instances
 from edgeplant.data.names import normalize_name
+from edgeplant.field.app_exports import find_exports, with_labels
+from edgeplant.field.report import PAGE as REPORT_PAGE
 from edgeplant.runtime.errors import EdgeplantError
+from edgeplant.runtime.photos import find_photos
 
 log = logging.getLogger("edgeplant")
+
+
+def datasets_in(addition: str | Path) -> list[str | Path]:
+    """Return an addition itself, or each export if it is a folder of the app's exports, with their report at most."""
+    folder = Path(addition).expanduser()
+    exports = find_exports(folder)
+    if exports in ([], [folder]):
+        return [addition]
+    known = {*exports, *(page.parent for page in folder.rglob(REPORT_PAGE))}
+    if any(known.isdisjoint(photo.parents) for photo in find_photos(folder)):
+        return [addition]
+    labelled = with_labels(exports)
+    if not labelled:
+        raise EdgeplantError(
+            f"No export in {folder} has a photo that a person has labelled. Confirm or correct some in the app."
+        )
+    return list(labelled)
 
 
 def with_added(dataset: Dataset, added: Dataset, prefix: str) -> Dataset:

@@ -16,7 +16,7 @@ from edgeplant.data.readers.mask_files import unread_masks
 from edgeplant.data.readers.reading import NO_SUCH_PHOTO, Reading, Unread, log
 from edgeplant.data.unread import ARCHIVES, describe, unread_files, unread_photos
 from edgeplant.data.withheld import withheld_photos
-from edgeplant.field.app_exports import dataset_of, is_export
+from edgeplant.field.app_exports import HISTORY, dataset_of, is_export
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.photos import PHOTO_TYPES, is_photo
 from edgeplant.store.data_settings import DataSettings, Source
@@ -105,7 +105,13 @@ def _folder_at(path: Path) -> Folder:
         raise EdgeplantError(f"{path} is an archive. Unpack it, and give its folder.")
     if path.is_file() and is_photo(path):
         raise EdgeplantError(f"{path} is one photo. Give the dataset's folder, or use `edgeplant predict`.")
-    return Folder.at(path)
+    folder = Folder.at(path)
+    if not folder.only and (history := next((file for file in folder.files if file.name == HISTORY), None)):
+        raise EdgeplantError(
+            f"{path} holds the app's export {history.parent}, whose tables have the model's own guesses. Give that "
+            "folder by itself, or move it out."
+        )
+    return folder
 
 
 def _readings(

@@ -13,6 +13,7 @@ from edgeplant.data.names import split_among
 from edgeplant.data.placing import place
 from edgeplant.data.readers.folder import Folder
 from edgeplant.data.readers.reading import Entry
+from edgeplant.field.app_exports import HISTORY, MARKED
 from edgeplant.field.log import LOG
 from edgeplant.field.records import FINDING
 from edgeplant.field.snapshots import FOLDERS
@@ -31,6 +32,7 @@ def find_target(folder: Path, role: str = "target") -> list[Path]:
         raise EdgeplantError(f"The {role} {folder} is no folder. Name one with unlabelled photos, or a field log.")
     found = find_photos(folder)
     drawn_on = {file.parent / FOLDERS[FINDING] for file in folder.rglob(LOG)}
+    drawn_on |= {file.parent / MARKED for file in folder.rglob(HISTORY)}
     masks = Folder(folder, found).masks
     photos = [path for path in found if path.parent not in drawn_on and path not in masks]
     kept = [path for path in photos if split_among(path.relative_to(folder).parts[:-1]) in (None, "train")]

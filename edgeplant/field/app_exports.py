@@ -9,18 +9,20 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import cache_folder, sha256_of
+from edgeplant.runtime.photos import walk_files
 
 log = logging.getLogger("edgeplant")
 FORMAT_VERSION = 1
 HISTORY = "edgeplant-history.json"
 DATASET = "dataset"
+MARKED = "marked"
 MOST_FILE_MB = 500
 MOST_UNPACKED_MB = 4000
 _MEMBER = re.compile(r"([a-z]+/)?[\w-]+\.[a-z]+", re.ASCII)  # as the app names its files
@@ -37,12 +39,35 @@ def is_export(path: Path) -> bool:
 
 
 def find_exports(path: Path) -> list[Path]:
-    """Return the export that a path is, or else those that lie directly in it."""
+    """Return the export that a path is, or else those in it, at any depth. Warns of the other ZIPs among them."""
     if is_export(path):
         return [path]
     if not path.is_dir():
         return []
-    return [child for child in sorted(path.iterdir()) if not child.name.startswith(".") and is_export(child)]
+    files = list(walk_files(path))
+    archives = [file for file in files if file.suffix.lower() == ".zip"]
+    exports = [file.parent for file in files if file.name == HISTORY] + list(filter(is_export, archives))
+    others = [str(archive) for archive in archives if archive not in exports]
+    if exports and others:
+        log.warning(
+            "Left out, since the app did not write them so: %s. Unpack any that is an export.", ", ".join(others)
+        )
+    return sorted(exports)
+
+
+def with_labels(exports: Iterable[Path]) -> list[Path]:
+    """Return those that have a labelled photo, oldest first, so that a photo's latest labels come last."""
+    times = {}
+    for export in exports:
+        history = read_history(export)
+        try:
+            if any(row["photo"].startswith(f"{DATASET}/") for row in history["observations"]):
+                times[export] = str(history["exported"])
+            else:
+                log.info("%s has no photo that a person has labelled.", export)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise damaged(export, error) from error
+    return sorted(times, key=times.__getitem__)
 
 
 @contextmanager

@@ -5,9 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from edgeplant.data.added import datasets_in
 from edgeplant.data.dataset import Dataset
 from edgeplant.metrics.paired import Difference, difference
 from edgeplant.pipeline.data import on_data
@@ -100,7 +102,7 @@ def _recipe_with(
     others = {key: value for key, value in overrides.items() if key not in of_data}
     recipe = on_data(old.recipe, data, others)
     added = list(recipe.data.added)
-    for addition in additions:
+    for addition in chain.from_iterable(map(datasets_in, additions)):
         settings = resolve_recipe(addition, of_data).data
         if settings.root is not None and is_unchecked(settings.root):
             log.warning("The labels in %s are still the model's own guesses, which teach it little.", addition)

@@ -44,6 +44,8 @@ def write_report(
     if not (folder / logs.LOG).is_file() and (app_exports := find_exports(folder)):
         with as_log(app_exports) as log_folder:
             return write_report(log_folder, _folder_for_app(folder, out), cell_m, bundle)
+    if folder.suffix.lower() == ".zip" and folder.is_file():
+        raise EdgeplantError(f"{folder} is not as the app exported it. Unpack it, and give its folder.")
     target = folder
     if out is not None and Path(out).expanduser().resolve() != folder.resolve():
         target = check_out(Path(out), [folder], resumable_by=TABLE)
