@@ -28,7 +28,7 @@ lint: $(READY) $(WEB_TOOLS)
 	npm run --silent lint
 
 docs: $(READY)
-	.venv/bin/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 .venv/bin/mkdocs build --strict
 
 bench: $(READY)
 	.venv/bin/pip install --quiet -e '.[all,bench]'

@@ -1,15 +1,37 @@
 site_name: edgeplant
-use_directory_urls: false  # so that site/index.html works without a server
 theme:
-  name: readthedocs
-  highlightjs: false  # it would come from a CDN
-  navigation_depth: 3
-extra_css: [mkdocs/tables.css]
+  name: material
+  font: false  # it would come from a CDN
+  palette: {primary: teal, accent: teal}
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+extra:
+  generator: false
+  polyfills: [mkdocs/iframe-worker.js]  # the offline plugin adds one from a CDN unless it finds this name
+extra_css: [mkdocs/style.css]
 hooks: [docs/mkdocs/readme.py]
 exclude_docs: |
   *.py
   __pycache__/
-markdown_extensions: [attr_list, mkdocs-click]
+plugins:
+  - search
+  - offline  # so that site/index.html and its search work without a server
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            separate_signature: true
+            line_length: 90
+            merge_init_into_class: true
+markdown_extensions:
+  - attr_list
+  - mkdocs-click
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
 validation:
   omitted_files: warn
   absolute_links: warn
@@ -17,48 +39,35 @@ validation:
   anchors: warn
 
 nav:
-  - Start:
-      - Overview: index.md
-      - Tutorial: tutorial.md
-  - Data:
-      - Datasets: datasets.md
-      - Splits: splits.md
-      - Audit: audit.md
-      - Data tools: data-tools.md
-  - Models:
-      - Recipes: recipes.md
-      - Tasks: tasks.md
-      - Training: training.md
-      - Detection: detection.md
-      - Segmentation: segmentation.md
-      - Lesion vote: lesion-vote.md
-      - Export: export.md
-      - Your own model: importing.md
-      - Running: running.md
-      - Python: python.md
-      - JavaScript: javascript.md
-      - Compression: compression.md
-      - Search: search.md
-      - Your own model, faster: own-model.md
-      - Spaces and swarms: search-spaces.md
-  - In the field:
-      - Adaptation: adaptation.md
-      - Confidence: confidence.md
-      - Improving a model: improving.md
-      - Devices: devices.md
-      - Device setup: device-setup.md
-      - A phone's browser: browser-device.md
-      - Native apps: native-apps.md
-      - Testing a device: selftest.md
-      - Field loop: field.md
-      - Field report: field-report.md
-      - A phone app: app.md
-      - Robots: robots.md
-      - ROS 2: ros.md
+  - Overview: index.md
+  - Tutorial: tutorial.md
+  - Guides:
+      - guides/own-photos.md
+      - guides/own-model.md
+      - guides/phone.md
+      - guides/raspberry-pi.md
+      - guides/jetson.md
+      - guides/ros.md
+      - guides/severity.md
+      - guides/fewer-labels.md
+  - Help:
+      - glossary.md
+      - troubleshooting.md
+      - limits.md
+      - benchmarks.md
   - Reference:
-      - Commands: commands.md
-      - Troubleshooting: troubleshooting.md
-      - Limits: limits.md
-      - Stored formats: formats.md
-      - Benchmarks: benchmarks.md
-      - Architecture: architecture.md
+      - datasets.md
+      - tasks.md
+      - training.md
+      - search.md
+      - export.md
+      - running.md
+      - devices.md
+      - field.md
+      - apps.md
+      - python.md
+      - commands.md
+      - formats.md
+  - For contributors:
+      - contributing.md
+      - architecture.md

@@ -1,6 +1,6 @@
 """The audit's targets. Run: EDGEPLANT_DATA=FOLDER python benchmarks/audit.py [leaks] [edits] [flips] [scale] [memory]
 
-It prints the figures of docs/audit.md, and exits 3 if a target is missed.
+It prints the figures of docs/benchmarks.md, and exits 3 if a target is missed.
 """
 
 import os

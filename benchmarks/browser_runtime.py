@@ -1,4 +1,4 @@
-"""What the JavaScript runtime adds to the bare WebAssembly engine, from pixels to label. See docs/javascript.md.
+"""What the JavaScript runtime adds to the bare WebAssembly engine, from pixels to label. See docs/benchmarks.md.
 
     python -m benchmarks.browser_runtime BUNDLE PHOTOS [--browser chromium|firefox] [--rounds 9] [--batch-ms 40]
 

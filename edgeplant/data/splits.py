@@ -1,4 +1,4 @@
-"""Make splits and folds for datasets that bring none. docs/splits.md says what they promise."""
+"""Make splits and folds for datasets that bring none. docs/datasets.md says what they promise."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The file that the phone app exports, as a ZIP or unpacked. docs/app.md describes what it holds."""
+"""The file that the phone app exports, as a ZIP or unpacked. docs/apps.md describes what it holds."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The parts of unsupervised domain adaptation that tasks share. docs/adaptation.md describes the methods."""
+"""The parts of unsupervised domain adaptation that tasks share. docs/training.md describes the methods."""
 
 from __future__ import annotations
 

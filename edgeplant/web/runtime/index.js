@@ -1,4 +1,4 @@
-// Runs a bundle in a browser, with the answers of the Python runtime. docs/javascript.md is its manual.
+// Runs a bundle in a browser, with the answers of the Python runtime. docs/apps.md is its manual.
 
 export { Bundle, loadBundle } from "./bundle.js";
 export { EdgeplantError, PhotoError } from "./errors.js";

@@ -1,4 +1,4 @@
-"""The first page of docs/javascript.md works as it is printed."""
+"""The web page in docs/apps.md works as it is printed."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import cv2
 from edgeplant.runtime.selftest import cases
 from tests.support.js_parity import write_drawn_bundle
 
-MANUAL = Path(__file__).resolve().parents[3] / "docs" / "javascript.md"
+MANUAL = Path(__file__).resolve().parents[3] / "docs" / "apps.md"
 CHOOSE_PHOTOS = """async (address, photo) => {
   const until = async (holds) => {
     for (let tries = 0; !holds() && tries < 3000; tries++) await new Promise((done) => setTimeout(done, 20));
