@@ -30,7 +30,7 @@ def label_points(axes: Axes, labels: Sequence[PointLabel]) -> None:
     to_points = 72 / axes.figure.dpi
     centres = axes.transData.transform([label.xy for label in labels]) * to_points
     radii = np.array([[label.radius] for label in labels])
-    frame = axes.bbox.extents * to_points
+    frame = np.multiply(axes.bbox.extents, to_points)
     taken = np.hstack([centres - radii, centres + radii])  # (boxes, xyxy)
     for label, centre in zip(labels, centres, strict=True):
         half = np.array([len(label.text) * _DIGIT_WIDTH, _FONT_SIZE]) / 2 + _PADDING
@@ -39,7 +39,7 @@ def label_points(axes: Axes, labels: Sequence[PointLabel]) -> None:
         boxes = np.hstack([centre + offsets - half, centre + offsets + half])
         is_inside = (boxes[:, :2] >= frame[:2]).all(axis=1) & (boxes[:, 2:] <= frame[2:]).all(axis=1)
         overlaps = ((boxes[:, None, :2] < taken[:, 2:]) & (boxes[:, None, 2:] > taken[:, :2])).all(axis=2)
-        free = np.flatnonzero(is_inside & ~overlaps.any(axis=1))
+        free = np.flatnonzero(is_inside & ~np.any(overlaps, axis=1))
         if not len(free):
             continue
         place = free[0]
