@@ -10,10 +10,10 @@ import { range } from "./numbers.js";
 /** @import { Tensor } from "./npz.js" */
 
 /**
- * Of an output's root mean square.
+ * Of an output's root mean square. INT8 is allowed less than in Python, since WebKit is now and then 13% off.
  * @type {Record<string, number>}
  */
-export const TOLERANCES = { fp32: 0.01, int8: 0.15 };
+export const TOLERANCES = { fp32: 0.01, int8: 0.1 };
 const LEAST_SIZE = 0.05; // smaller outputs count as this large
 const TOP_ROWS = 5;
 const PEAKS = 30;

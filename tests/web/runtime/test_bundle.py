@@ -150,7 +150,7 @@ def test_a_model_that_does_not_load_or_fit_is_refused(page, drawn, tmp_path):
         page.call(LOAD, page.serve(short))
 
 
-@pytest.mark.parametrize(("factor", "message"), [(2, r"off by 50\.0%, and 15% is allowed"), (np.nan, "off by NaN%")])
+@pytest.mark.parametrize(("factor", "message"), [(1.15, r"off by 13\.0%, and 10% is"), (np.nan, "off by NaN%")])
 def test_an_engine_that_disagrees_with_the_references_is_refused_on_load(page, drawn, tmp_path, factor, message):
     file = io.BytesIO()
     with np.load(drawn / "classify/classify.npz") as stored:

@@ -60,8 +60,8 @@ def test_it_has_every_decoder_of_pythons(page):
 def test_it_takes_the_engines_that_python_says_it_does(page):
     precisions = {name: list(ENGINES[name].precisions) for name in browser_engines()}
     assert exported(page, "manifest", "ENGINES") == precisions
-    tolerances = {each: references.TOLERANCES[each] for own in precisions.values() for each in own}
-    assert exported(page, "references", "TOLERANCES") == tolerances
+    tolerances = exported(page, "references", "TOLERANCES")
+    assert all(tolerances[each] <= references.TOLERANCES[each] for own in precisions.values() for each in own)
 
 
 def edited(path, value):
