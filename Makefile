@@ -4,7 +4,7 @@ WEB_TOOLS := node_modules/.installed
 # Modules are compiled when first used. Were that never stored, each worker process would take 20 s to start.
 unexport PYTHONDONTWRITEBYTECODE
 # Networks this small gain more from a second process than from a second thread.
-PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest -n 2
+PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-long test-slow lint docs bench
 
@@ -12,7 +12,7 @@ demo: $(READY)
 	.venv/bin/edgeplant demo
 
 test: $(READY)
-	$(PYTEST) --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
 
 test-long: $(READY)
 	$(PYTEST) -m 'long and not slow'

@@ -90,6 +90,7 @@ def test_tutorial(cli, monkeypatch, capsys):
     assert capsys.readouterr().out.split()[-2] in CLASSES
 
 
+@pytest.mark.long
 def test_own_photos(cli, tmp_path):
     draw_dataset(tmp_path, {"leaves": 20})
     substitutions = {

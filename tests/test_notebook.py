@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 NOTEBOOK = Path(__file__).resolve().parents[1] / "examples" / "leaves.ipynb"
 
 
+@pytest.mark.long
 def test_the_notebook_runs_and_shows_progress_pictures_and_tables(tmp_path):
     notebook = nbformat.read(NOTEBOOK, as_version=4)
     bars = []

@@ -4,6 +4,8 @@ import json
 import shutil
 from dataclasses import asdict
 
+import pytest
+
 from edgeplant import workflows
 from edgeplant.store.model_settings import TrainSettings
 from edgeplant.store.study import read_study
@@ -51,6 +53,7 @@ def test_the_winners_recipe_trains_from_the_run_in_the_studys_own_work_folder(fo
     assert run.recipe.train.init.parent == folder / "work"
 
 
+@pytest.mark.long
 @for_each("folder", "study")
 def test_a_study_extends_by_a_trial_in_its_own_space(folder, cli, tmp_path):
     study = shutil.copytree(folder, tmp_path / "study")

@@ -39,6 +39,7 @@ def encoder():
     return encoder
 
 
+@pytest.mark.slow
 def test_dino_teaches_a_network_that_fails_on_the_target(encoder, run, dusk, tmp_path, cli):
     command = "adapt", run.folder, "--target", dusk, "--out", tmp_path / "out", "--external-test", dusk
     shown = json.loads(cli(*command, "--method", "bn+DINOv2", "--epochs", 2, "--json").stdout)

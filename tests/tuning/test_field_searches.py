@@ -26,7 +26,7 @@ def test_a_transfer_searchs_winner_is_saved_without_the_label_map_of_the_second_
     assert workflows.export(study.folder / "run", tmp_path / "bundle").gate_result
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_search_says_that_it_adapts_without_dino(run, leaves, dusk, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))

@@ -59,8 +59,8 @@ def test_a_search_goes_on_after_a_kill_and_a_full_disk_and_is_extended(leaves, t
         workflows.search(recipe, out, {"train.lr": 0.1})
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("guessers_count")
-@pytest.mark.long
 def test_two_devices_share_the_training_and_each_has_its_winner(cli, leaves, tmp_path):
     second = shutil.copytree(leaves / "test", tmp_path / "second" / "val")
     recipe, out = (
@@ -90,7 +90,7 @@ def in_a_network_of_its_own(*arguments):
     return json.loads(done.stdout.splitlines()[-1]), done.stderr
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_two_ray_nodes_with_no_shared_disk_and_a_worker_killed_in_mid_trial(leaves, tmp_path):
     data = shutil.copytree(leaves, tmp_path / "private" / "data")
     # In five epochs, no training is stopped early.

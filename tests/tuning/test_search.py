@@ -19,6 +19,8 @@ from edgeplant.tuning.trial_runner import TrialRunner
 from tests.support.guessers import counting_guessers
 from tests.support.recipes import write_recipe
 
+pytestmark = pytest.mark.long
+
 ODD_CLASS = "=<img src=x> $a^$"
 
 
@@ -210,6 +212,7 @@ def test_a_killed_or_hung_worker_costs_one_trial_and_no_late_failure_costs_the_w
     assert (study.test.images, study.reference.test_without_copies_images) == (41, 40)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("guessers_count")
 def test_a_family_without_weights_is_dropped_and_with_none_the_search_stops(cli, leaves, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -16,6 +16,7 @@ def brief_and_offline(tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "SETTINGS", demo.SETTINGS | brief)
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("guessers_count")
 def test_the_demo_needs_no_download_says_that_it_is_synthetic_and_resumes_after_ctrl_c(cli, tmp_path, monkeypatch):
     run = TrialRunner.run

@@ -129,6 +129,7 @@ def test_multi_label_data_trains_exports_and_scores_as_multi_label(tiny, tmp_pat
     assert {len(result.labels) for _, result in evaluation.rows} == {0, 1, 2}
 
 
+@pytest.mark.slow
 def test_pretrained_resnet_on_real_photos(real_data, tmp_path):
     data = real_data / "coffee-symptoms"
     run = workflows.train(data, tmp_path / "run", {"model.stages": 2, "model.imgsz": 32, "train.epochs": 4})

@@ -7,7 +7,10 @@ import pytest
 from edgeplant import EdgeplantError, workflows
 from edgeplant.runtime.photos import find_photos
 
+pytestmark = pytest.mark.long
 
+
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["detect", pytest.param("instances", marks=pytest.mark.slow)])
 def test_a_detector_learns_from_its_own_boxes_in_other_light(run_of, spots, tmp_path, task):
     dim, run = shutil.copytree(spots, tmp_path / "dim"), run_of(task)

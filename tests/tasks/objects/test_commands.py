@@ -26,6 +26,8 @@ from edgeplant.tuning.narrowing import shaped_like_photos
 from edgeplant.tuning.variables import variables_for
 from tests.support.spots import COLORS, draw_spots, write_spots
 
+pytestmark = pytest.mark.long
+
 TASKS = ("detect", "instances")
 
 
@@ -129,7 +131,7 @@ def test_pre_labels_read_back_as_a_dataset(task, format, finder_of, spots, tmp_p
     assert files_of(spots) == before
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_tiles_find_what_resizing_loses(small, tmp_path, cli):
     data = write_spots(tmp_path / "large", [(400, 300)], photos=(5, 3, 3), most=14)
     before = files_of(data)
@@ -166,6 +168,7 @@ def test_init_keeps_what_was_learned_and_takes_new_classes(run_of, tmp_path, cli
     assert "model.name is yolo-resnet10t" in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_masks_regions_are_instances_and_a_clean_leaf_is_ordinary(tmp_path, cli):
     rng = np.random.default_rng(0)
     counts = []
@@ -231,7 +234,6 @@ def test_labels_that_do_not_suit_the_task_are_refused(leaves, spots, bundle_of, 
 
 @pytest.mark.parametrize("task", ["detect", pytest.param("instances", marks=pytest.mark.slow)])
 @pytest.mark.usefixtures("guessers_count")
-@pytest.mark.long
 def test_a_search_in_the_default_space(task, spots, tmp_path, cli):
     fixed = ["--task", task, "--no-pretrained", "--model", "yolo-resnet10t", "--stages", 1, "--width", 0.25]
     short = ["--trials", 2, "--epochs", 2, "--limit", 16, "--max-drop", 100, "--tile", "128x64", "--budget", "3m"]
@@ -268,6 +270,7 @@ def test_compare_counts_a_classifiers_parameters_and_flops(run, bundle_of, leave
         assert entry.parameters == 64 * 3 * 49 + 4 * 64 * 64 * 9 + 5 * 128 + 65 * 4
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_weights(spots, small, tmp_path):
     settings = small | {"train.epochs": 1, "train.augment": True, "train.limit": 16}
     first, second = (workflows.train(spots, tmp_path / name, settings).folder for name in "ab")
@@ -283,8 +286,8 @@ def test_training_on_a_gpu(model, spots, small, tmp_path):
     assert run.history[-1].train_loss < run.history[0].train_loss / 2
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("guessers_count")
-@pytest.mark.long
 def test_a_detector_and_a_classifier_compete_on_the_classes_in_each_photo(spots, tmp_path):
     stages = {"choices": [2], "when": {"model.name": ["resnet10t", "yolo-resnet10t"]}}
     space = {"space": {"model.name": ["resnet10t", "yolo-resnet10t"], "model.stages": stages}, "weights": {"score": 1}}
@@ -316,6 +319,7 @@ def make_the_stem_sensitive(weights_file):
     safetensors.torch.save_file(weights, weights_file)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["onnxruntime", pytest.param("openvino", marks=pytest.mark.slow)])
 def test_mixed_precision_wins_back_what_a_sensitive_layer_loses(engine, run_of, tmp_path):
     run = shutil.copytree(run_of("detect").folder, tmp_path / "run")

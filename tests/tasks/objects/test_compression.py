@@ -139,6 +139,7 @@ def test_a_layer_that_hardly_counts_gives_up_channels_for_one_that_does():
         assert (network.idle[0].out_channels, network.needed[0].out_channels) == (8, 24)
 
 
+@pytest.mark.long
 def test_a_pruned_run_that_is_continued_keeps_its_uneven_widths(run_of, spots, tmp_path):
     settings = {"train.init": run_of("detect").folder, "model.prune": 0.5, "train.epochs": 1, "train.limit": 8}
     pruned = workflows.train(spots, tmp_path / "pruned", settings)

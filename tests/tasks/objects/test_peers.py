@@ -20,6 +20,8 @@ from edgeplant.tasks import get_task
 from edgeplant.tasks.objects import vendor
 from tests.support.spots import COLORS, draw_spots
 
+pytestmark = pytest.mark.long
+
 SIZES_WH = [(320, 180), (150, 233), (97, 61), (700, 500), (320, 160), (128, 192)]
 
 

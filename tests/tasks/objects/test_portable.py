@@ -4,6 +4,8 @@ import pytest
 
 from edgeplant import EdgeplantError, workflows
 
+pytestmark = pytest.mark.long
+
 
 def test_a_detectors_portable_model_gives_the_bundles_boxes(run_of, tmp_path):
     manifest = workflows.export(run_of("detect").folder, tmp_path, {"export.precision": "fp32"}, portable=True)

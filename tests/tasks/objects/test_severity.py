@@ -13,6 +13,8 @@ from edgeplant.runtime.results import Boxes, Result
 from edgeplant.store.recipe import Recipe, resolve_recipe
 from edgeplant.tasks import get_task
 
+pytestmark = pytest.mark.long
+
 INSTANCES = get_task("instances")
 
 

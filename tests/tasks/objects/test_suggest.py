@@ -5,6 +5,8 @@ from edgeplant.data.load import load_dataset
 from edgeplant.store.data_settings import DataSettings
 from tests.support.spots import write_spots
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("task", ["detect", "instances"])
 def test_suggested_photos_come_with_their_regions_and_can_be_added(task, run_of, finder_of, tmp_path):

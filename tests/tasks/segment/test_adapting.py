@@ -8,6 +8,8 @@ from edgeplant import EdgeplantError, workflows
 from edgeplant.data.load import load_dataset
 from edgeplant.store.recipe import resolve_recipe
 
+pytestmark = pytest.mark.long
+
 
 def test_a_segmenter_learns_from_its_own_pixels_in_other_light(trained, outlined, tmp_path):
     dim, run = shutil.copytree(outlined, tmp_path / "dim"), trained("segment")

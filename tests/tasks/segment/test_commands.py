@@ -19,6 +19,8 @@ from tests.support.base_install import base_install
 from tests.support.portable import assert_builds_a_plan
 from tests.support.spotted_leaves import draw_leaf
 
+pytestmark = pytest.mark.long
+
 MAIN = {"segment": "lesion_iou", "lesion-vote": "accuracy"}
 
 
@@ -176,7 +178,6 @@ def test_a_detector_can_be_the_finder_and_each_part_has_its_own_engine(finder, o
     ("task", "space"), [("segment", {"model.width": [0.5, 1.0]}), ("lesion-vote", {"classifier.imgsz": [16, 24]})]
 )
 @pytest.mark.usefixtures("guessers_count")
-@pytest.mark.long
 def test_a_search_measures_the_whole(task, space, outlined, settings_of, tmp_path):
     fixed = {key: value for key, value in settings_of[task].items() if key not in space}
     search = {"search.space": space, "search.limits.max_size_mb": 5, "search.budget": "4m", "export.precision": "fp32"}

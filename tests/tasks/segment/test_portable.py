@@ -5,6 +5,8 @@ import pytest
 import edgeplant
 from edgeplant import EdgeplantError, workflows
 
+pytestmark = pytest.mark.long
+
 
 def test_a_segmenters_portable_model_gives_the_bundles_pixels(trained, tmp_path):
     manifest = workflows.export(trained("segment").folder, tmp_path, portable=True)

@@ -4,6 +4,8 @@ import pytest
 from edgeplant import workflows
 from edgeplant.runtime.photos import find_photos
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize(("task", "label_format"), [("segment", "masks"), ("lesion-vote", "labelme")])
 def test_suggested_photos_can_be_added(task, label_format, trained, exported, outlined, tmp_path):
