@@ -15,7 +15,7 @@ import cv2
 from edgeplant.field.judging import FrameResult
 from edgeplant.field.recording import annotated_frame
 from edgeplant.field.records import NOTHING, UNSURE, UNUSABLE
-from edgeplant.field.serving import LOOPBACK, PageHandler, PageServer, is_loopback, is_token
+from edgeplant.field.serving import HOST_AND_PORT, LOOPBACK, PageHandler, PageServer, is_loopback, is_token
 from edgeplant.field.state import RUNNING, State
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.sensors import Sensors
@@ -23,7 +23,7 @@ from edgeplant.runtime.sensors import Sensors
 PORT = 8080
 MOST_VIEWERS = 32
 LEAST_TOKEN = 16  # characters
-_ADDRESS = re.compile(r"(?P<host>\[[\da-fA-F:.]+]|[\w.-]*[a-zA-Z.][\w.-]*)?:?(?P<port>\d{1,5})?")
+_ADDRESS = re.compile(HOST_AND_PORT)
 _HTML = "text/html; charset=utf-8"
 _JPEG_QUALITY = 70
 _PICTURE_S = 0.1  # however many are watching, one picture is drawn in this time at most

@@ -13,6 +13,7 @@ from typing import Any
 from edgeplant.field.invitation import host_in_url
 
 LOOPBACK = "127.0.0.1"
+HOST_AND_PORT = r"(?P<host>\[[\da-fA-F:.]+]|[\w.-]*[a-zA-Z.][\w.-]*)?:?(?P<port>\d{1,5})?"  # each is optional
 
 
 def is_loopback(host: str) -> bool:

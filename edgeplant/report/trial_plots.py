@@ -63,9 +63,8 @@ def score_against_cost(study: Study, facts: Mapping[int, TrialFacts], cost: str)
     if cost != "transfer":
         _draw_steps(axes, groups[_BEATEN] + groups[_ON_FRONT], study.recipe.search.tolerance)
     limits = study.recipe.search.limits
-    if limit := {"latency": limits.max_latency_ms, "energy": limits.max_energy_mj, "size": limits.max_size_mb}.get(
-        cost
-    ):
+    most = {"latency": limits.max_latency_ms, "energy": limits.max_energy_mj, "size": limits.max_size_mb}
+    if limit := most.get(cost):
         axes.axvline(limit, color=_RED, linestyle="--", linewidth=1, label="your limit")
     _set_axes(axes, study, cost)
     figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=9, markerscale=0.8)

@@ -16,10 +16,21 @@ from edgeplant.tuning.variables import candidate_recipe
 
 # The settings that `describe_model` tells, or is silent on only at their usual value.
 DESCRIBED_KEYS = (
-    *("model.name", "model.stages", "model.imgsz", "model.tile", "model.width", "model.depth", "model.prune"),
-    *("train.mode", "train.freeze", "train.distill"),
-    *("classifier.name", "classifier.stages", "classifier.imgsz"),
-    *("export.engine", "export.precision"),
+    "model.name",
+    "model.stages",
+    "model.imgsz",
+    "model.tile",
+    "model.width",
+    "model.depth",
+    "model.prune",
+    "train.mode",
+    "train.freeze",
+    "train.distill",
+    "classifier.name",
+    "classifier.stages",
+    "classifier.imgsz",
+    "export.engine",
+    "export.precision",
 )
 _HEAD_ONLY_MODES = ("linear-probe", "logistic")
 

@@ -12,6 +12,7 @@ from edgeplant.runtime.files import sha256_of
 from edgeplant.runtime.manifest import MANIFEST
 from edgeplant.runtime.photos import open_image, read_photo
 from edgeplant.web import RUNTIME_FOLDER, engine_files
+from edgeplant.web.support import files_for_browser
 
 Files = dict[str, Path | bytes]
 _PAGE_FOLDER = RUNTIME_FOLDER.with_name("device")
@@ -30,10 +31,7 @@ def page_files() -> dict[str, Path]:
 def bundle_files(bundle: Bundle) -> tuple[str, Files]:
     """Return a name for the bundle's folder that no other bundle has, and the files that are needed to run it."""
     folder = f"bundles/{sha256_of(bundle.folder / MANIFEST)}"
-    names = [MANIFEST]
-    for model in bundle.manifest.models:
-        names += [model.files[0], model.references]
-    return folder, {f"{folder}/{name}": bundle.folder / name for name in names}
+    return folder, {f"{folder}/{name}": bundle.folder / name for name in files_for_browser(bundle.manifest)}
 
 
 def photo_file(photo: Path) -> Path | bytes:

@@ -23,7 +23,7 @@ from edgeplant.devices.device import Address, Device
 from edgeplant.devices.link import Link
 from edgeplant.devices.search_status import SearchStatus
 from edgeplant.devices.survey import Survey
-from edgeplant.field.serving import LOOPBACK
+from edgeplant.field.serving import HOST_AND_PORT, LOOPBACK
 from edgeplant.runtime.agent.timing import TimingPlan
 from edgeplant.runtime.benchmark import typical_frame
 from edgeplant.runtime.bundle import as_scored
@@ -40,7 +40,7 @@ log = logging.getLogger("edgeplant")
 
 _ENGINE = EngineInfo(engine_files.VERSION, provider="wasm", float_type="f32")
 _DEFAULT_THREADS = 1  # all that a page has on plain http, or from an ordinary web server
-_PLACE = re.compile(r"(?P<host>\[[\da-fA-F:.]+]|[\w.-]*[a-zA-Z.][\w.-]*)?:?(?P<port>\d{1,5})?/?", re.ASCII)
+_PLACE = re.compile(f"{HOST_AND_PORT}/?", re.ASCII)
 
 
 class BrowserLink(Link):

@@ -14,7 +14,7 @@ from typing import Any
 from edgeplant.field.settings import Settings
 from edgeplant.runtime.errors import EdgeplantError
 from edgeplant.runtime.files import cache_folder, write_atomic
-from edgeplant.runtime.manifest import MANIFEST, Manifest
+from edgeplant.runtime.manifest import Manifest
 from edgeplant.web import engine_files
 from edgeplant.web.app_builder.description import describe_model, photo_side
 from edgeplant.web.app_builder.folder import PAGE, SINGLE_FILE, WORKER, path_by_digest, write_app
@@ -22,6 +22,7 @@ from edgeplant.web.app_builder.icons import THEME_COLOUR, icon_png
 from edgeplant.web.app_builder.modules import data_address, inlined_modules
 from edgeplant.web.app_builder.page import ENGINE, MAIN, SOURCES, Page, integrity_of
 from edgeplant.web.app_builder.words import LANGUAGE, NAME, Words
+from edgeplant.web.support import files_for_browser
 
 log = logging.getLogger("edgeplant")
 MOST_MODEL_MB = 300  # the single file holds it as text, of which a browser takes 512 MB at most
@@ -73,11 +74,10 @@ def build_app(
 
 
 def _model_files(bundle: Path, manifest: Manifest) -> dict[str, bytes]:
-    """Only what the JavaScript runtime reads."""
-    names = {MANIFEST, *(name for model in manifest.models for name in (model.files[0], model.references))}
+    names = files_for_browser(manifest)
     if sum((bundle / name).stat().st_size for name in names) > MOST_MODEL_MB * 10**6:
         raise EdgeplantError(f"{bundle} is over {MOST_MODEL_MB} MB, the limit for an app. Choose a smaller model.")
-    return {f"bundle/{name}": (bundle / name).read_bytes() for name in sorted(names)}
+    return {f"bundle/{name}": (bundle / name).read_bytes() for name in names}
 
 
 def _compressed_engine(engine: Path) -> bytes:

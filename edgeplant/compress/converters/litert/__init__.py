@@ -44,11 +44,10 @@ def quantize(
         floats = [*floats, *onnx_layers.gated_first_block(model.graph)]
 
     def in_float(graph: onnx.GraphProto) -> set[str]:
-        return {
-            *onnx_layers.decoding_nodes(graph),
-            *onnx_layers.nodes_of_layers(graph, floats),
-            *(onnxruntime_kernels.nodes_to_leave_in_float(graph) if calibration.equalise else ()),
-        }
+        names = {*onnx_layers.decoding_nodes(graph), *onnx_layers.nodes_of_layers(graph, floats)}
+        if calibration.equalise:
+            names.update(onnxruntime_kernels.nodes_to_leave_in_float(graph))
+        return names
 
     model = ptq.prepare(
         model,
