@@ -31,8 +31,10 @@ docs: $(READY)
 	NO_MKDOCS_2_WARNING=1 .venv/bin/mkdocs build --strict
 
 bench: $(READY)
+	$(if $(EDGEPLANT_DATA),,$(error Set EDGEPLANT_DATA to the folder with the datasets of docs/benchmarks.md))
 	.venv/bin/pip install --quiet -e '.[all,bench]'
-	.venv/bin/python -m benchmarks.peers
+	rm -rf benchmarks/work
+	.venv/bin/python -m benchmarks
 
 $(READY): pyproject.toml
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""The bytes of the phone app's first load in Chromium, from a plain host. docs/benchmarks.md has the figures.
+"""The bytes of the phone app's first load in Chromium, from a plain host.
 
     python -m benchmarks.app_load [BUNDLE]
 
@@ -15,8 +15,6 @@ from typing import Any
 from edgeplant import workflows
 from tests.support.phone_app import colour_bundle, phone, static_host
 
-TARGET_BYTES = 6_000_000
-
 
 def first_load(bundle: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
@@ -31,15 +29,12 @@ def first_load(bundle: Path) -> dict[str, Any]:
             app.visit(host.url)
             second_bytes = sum(size for _, size in host.sent) - first_bytes
             browser = app.call("Browser.getVersion")["product"]
-    beyond_model_bytes = first_bytes - built["model_bytes"]
     return {
         "browser": browser,
         "requests": requests,
         "first_load_bytes": first_bytes,
         "model_bytes": built["model_bytes"],
-        "beyond_model_bytes": beyond_model_bytes,
-        "target_bytes": TARGET_BYTES,
-        "met": beyond_model_bytes < TARGET_BYTES,
+        "beyond_model_bytes": first_bytes - built["model_bytes"],
         "second_load_bytes": second_bytes,
         "single_file_bytes": built["single_file_bytes"],
     }

@@ -1,6 +1,7 @@
-"""The audit's targets. Run: EDGEPLANT_DATA=FOLDER python benchmarks/audit.py [leaks] [edits] [flips] [scale] [memory]
+"""The audit's targets. Run: EDGEPLANT_DATA=FOLDER python -m benchmarks.audit [leaks] [edits] [flips] [scale] [memory]
 
-It prints the figures of docs/benchmarks.md, and exits 3 if a target is missed.
+It looks for PlantDoc's own near-duplicates, for edited copies that it plants, and for 5% of the labels that it flips at
+random. It also times the audit and measures its memory. It exits 3 if a target is missed.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""What the JavaScript runtime adds to the bare WebAssembly engine, from pixels to label. See docs/benchmarks.md.
+"""What the JavaScript runtime adds to the bare WebAssembly engine, from pixels to label.
 
     python -m benchmarks.browser_runtime BUNDLE PHOTOS [--browser chromium|firefox] [--rounds 9] [--batch-ms 40]
 
@@ -20,7 +20,6 @@ from tests.support.pages import BROWSERS, Page, open_page
 
 MOST_TIMED = 12  # photos
 CAMERA_WH = (1280, 720)
-TARGET_FACTOR, TARGET_EXTRA_MS = 1.3, 1.0
 # A browser's clock is coarse, so each figure is the mean of a batch. The two jobs take turns at going first.
 TIME_IN_TURNS = """async (folder, frames, rounds, batchMs) => {
   const bundle = await edgeplant.loadBundle(folder, { threads: 1 });
@@ -52,19 +51,14 @@ TIME_IN_TURNS = """async (folder, frames, rounds, batchMs) => {
 }"""
 
 
-def timing(page: Page, address: str, frames: list[np.ndarray], rounds: int, batch_ms: float) -> dict[str, float | bool]:
+def timing(page: Page, address: str, frames: list[np.ndarray], rounds: int, batch_ms: float) -> dict[str, float]:
     """The mean over the frames of each one's median over the rounds."""
     times = page.call(TIME_IN_TURNS, address, list(map(pixels_for_page, frames)), rounds, batch_ms, timeout_s=1500)
     whole_ms, engine_ms = np.median(np.reshape(times, (rounds, len(frames), 2)), axis=0).mean(axis=0).tolist()
-    return {
-        "whole_ms": round(whole_ms, 3),
-        "engine_ms": round(engine_ms, 3),
-        "ratio": round(whole_ms / engine_ms, 3),
-        "meets_target": whole_ms <= TARGET_FACTOR * engine_ms + TARGET_EXTRA_MS,
-    }
+    return {"whole_ms": whole_ms, "engine_ms": engine_ms}
 
 
-def measure(bundle: Path, folder: Path, browser: str = "chromium", rounds: int = 9, batch_ms: float = 40) -> dict:
+def compare(bundle: Path, folder: Path, browser: str = "chromium", rounds: int = 9, batch_ms: float = 40) -> dict:
     """Time a bundle on some of a folder's photos, at their own size and at a camera's, and compare all their labels."""
     photos = find_photos(folder)
     own_size = [read_photo(photo) for photo in photos[:: max(1, len(photos) // MOST_TIMED)][:MOST_TIMED]]
@@ -89,4 +83,4 @@ if __name__ == "__main__":
     parser.add_argument("--browser", choices=BROWSERS, default="chromium")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--batch-ms", type=float, default=40)
-    print(json.dumps(measure(**vars(parser.parse_args())), indent=2))
+    print(json.dumps(compare(**vars(parser.parse_args())), indent=2))

@@ -1,6 +1,6 @@
 """What mixed precision and quantization-aware training win back, on a network that plain INT8 damages.
 
-    EDGEPLANT_DATA=FOLDER python benchmarks/compression.py
+    EDGEPLANT_DATA=FOLDER python -m benchmarks.compression
 
 Runs and bundles are kept in benchmarks/work/mobilenetv3/ and used again. Only the last seconds need a quiet machine.
 """

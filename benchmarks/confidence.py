@@ -1,9 +1,9 @@
-"""Calibration in the field, and photos that are no leaf. docs/benchmarks.md has the method and the figures.
+"""Calibration in the field, and photos that are no leaf.
 
     pip install ".[bench]"
-    EDGEPLANT_DATA=FOLDER python benchmarks/confidence.py
+    EDGEPLANT_DATA=FOLDER python -m benchmarks.confidence
 
-It uses the runs of benchmarks/adaptation.py, and trains one more in a few minutes.
+It uses the runs of benchmarks/adaptation.py, and trains one more on coffee-symptoms.
 """
 
 import tempfile
@@ -12,22 +12,23 @@ from pathlib import Path
 import cv2
 import numpy as np
 import skimage.data
-from adaptation import CROPS, DATA, WORK
 
 import edgeplant
+from benchmarks import WORK, adaptation, dataset_folder
+from benchmarks.adaptation import ADAPTED, CROPS, UNADAPTED
 from edgeplant import workflows
 
 COLOUR_PHOTOS = ("astronaut", "chelsea", "coffee", "hubble_deep_field", "immunohistochemistry", "retina", "rocket")
 PLAIN, IN_FIELD = {"confidence.temperature": False}, {"external.val": str(CROPS)}
-COFFEE = WORK.parent / "coffee-symptoms" / "small"
+COFFEE = WORK / "coffee-symptoms" / "small"
 SMALL = {"model.stages": 1, "model.imgsz": 48, "model.prune": 0.65, "train.epochs": 20, "train.lr": 0.004}
 CASES = {
-    "unadapted, no temperature": (WORK / "source-0", PLAIN, CROPS),
-    "unadapted, laboratory val": (WORK / "source-0", {"confidence.max_error": 0.1}, CROPS),
-    "unadapted, field val": (WORK / "source-0", IN_FIELD, CROPS),
-    "adapted, no temperature": (WORK / "bn+colour-0", PLAIN, CROPS),
-    "adapted, field val": (WORK / "bn+colour-0", IN_FIELD | {"confidence.max_error": 0.5}, CROPS),
-    "coffee-symptoms": (COFFEE, {"confidence.max_error": 0.02}, DATA / "coffee-symptoms"),
+    "unadapted, no temperature": (UNADAPTED, PLAIN, CROPS),
+    "unadapted, laboratory val": (UNADAPTED, {"confidence.max_error": 0.1}, CROPS),
+    "unadapted, field val": (UNADAPTED, IN_FIELD, CROPS),
+    "adapted, no temperature": (ADAPTED, PLAIN, CROPS),
+    "adapted, field val": (ADAPTED, IN_FIELD | {"confidence.max_error": 0.5}, CROPS),
+    "coffee-symptoms": (COFFEE, {"confidence.max_error": 0.02}, dataset_folder("coffee-symptoms")),
 }
 
 
@@ -44,8 +45,9 @@ def write_others(folder: Path) -> None:
 
 
 def main(work: Path) -> None:
+    adaptation.prepare()
     write_others(others := work / "others")
-    workflows.train(DATA / "coffee-symptoms", COFFEE, SMALL)
+    workflows.train(dataset_folder("coffee-symptoms"), COFFEE, SMALL)
     for name, (run, settings, data) in CASES.items():
         post = workflows.export(run, work / name, {"export.precision": "fp32", **settings}).models[0].postprocess
         scored = workflows.evaluate(work / name, data, not_leaves=others if post.unsure_below else None)

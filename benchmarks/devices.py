@@ -1,8 +1,10 @@
-"""Our timing against itself over SSH, and against OpenVINO's benchmark_app. docs/benchmarks.md has method and figures.
+"""Our timing against itself over SSH, and against OpenVINO's benchmark_app.
 
-    python benchmarks/devices.py ssh://USER@127.0.0.1 BUNDLE...
+    python -m benchmarks.devices ssh://USER@127.0.0.1 BUNDLE...
 
 The address must lead to this very machine, and the bundles be for OpenVINO. Run it on a quiet machine.
+The three take turns. benchmark_app gets our settings and one synchronous request. It reads the engine's own clock, with
+no Python between its calls, so it is a few hundredths of a millisecond ahead.
 """
 
 import json

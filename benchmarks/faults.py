@@ -1,6 +1,11 @@
-"""The field loop through random faults. docs/benchmarks.md has the method and the figures.
+"""The field loop through random faults.
 
     python -m benchmarks.faults [--faults 50] [--seed 0]
+
+The loop watches a camera that shows a new drawn leaf every 6 s, and publishes to Mosquitto. The faults overlap:
+kill -9, an outage of the broker or the camera, a step of the clock, and a full disk. Every logged finding should reach
+the broker, none be counted twice, and every second without a logged frame be a gap in the report. The model is a
+stand-in that goes by a leaf's tint, so that each finding can be traced to its leaf.
 
 It needs Linux, mosquitto and unshare. The disk that fills is a small tmpfs in a mount namespace of its own.
 """

@@ -1,9 +1,10 @@
-"""The field loop's throughput, frame age, recovery and memory. docs/benchmarks.md has the method and the figures.
+"""The field loop's throughput, frame age, recovery and memory.
 
     EDGEPLANT_DATA=FOLDER python -m benchmarks.field BUNDLE... [--only throughput|stream|memory]
 
 Run it on a quiet machine, with ffmpeg and mediamtx. The last bundle should be slower than 30 frames a second on one
-thread: it is the one on the stream.
+thread: it is the one on the stream. The video is 720p H.264 that drives past PlantDoc's photos. Throughput stands
+beside decoding alone and inference alone, each of which has every core to itself.
 """
 
 import argparse

@@ -1,26 +1,19 @@
-"""What INT8 costs six networks on two datasets: edgeplant's default, beside plain INT8 and the engine's own quantizer.
-
-    EDGEPLANT_DATA=FOLDER python benchmarks/int8.py [NETWORK ...]
-
-Runs, models and scores are kept in benchmarks/work/int8/ and used again.
-"""
+"""What INT8 costs six networks on field photos: edgeplant's default, beside the engine's own quantizer."""
 
 import contextlib
 import io
 import json
-import os
 import statistics
-import sys
 import time
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import WORK, Figures, dataset_folder
 from edgeplant import workflows
 from edgeplant.compress.conversion import convert_model
 from edgeplant.compress.onnx_export import export_onnx
-from edgeplant.compress.presets import resolve_calibration
 from edgeplant.compress.source import ExportSource
 from edgeplant.data.load import load_dataset
 from edgeplant.data.subsets import balanced_inputs
@@ -32,9 +25,8 @@ from edgeplant.store.data_settings import DataSettings
 from edgeplant.store.model_settings import ExportSettings
 from edgeplant.store.run import is_run, read_run
 
-WORK = Path(__file__).parent / "work" / "int8"
-DATA = Path(os.environ["EDGEPLANT_DATA"])
-DATASETS = ("field-leaves", "beans")
+FOLDER = WORK / "int8"
+DATASET = "field-leaves"
 FINE_TUNED = {"train.epochs": 4, "train.freeze": 2}
 NETWORKS = {
     "mobilenetv2_100": FINE_TUNED,
@@ -46,10 +38,7 @@ NETWORKS = {
 }
 SIDE = 112
 MODEL_FILES = {"onnxruntime": "model.onnx", "openvino": "model.xml"}
-# The engine's quantizer, set up for speed on this kind of CPU, on a model that is not prepared in any way.
-UNPREPARED = {"equalise": False, "rounding": "nearest"}
-PLAIN = {"onnxruntime": UNPREPARED | {"bias_correction": "none"}, "openvino": UNPREPARED}
-KINDS = ("fp32", "edgeplant", "plain", "stock")
+KINDS = ("fp32", "edgeplant", "stock")
 STOCK_SAMPLES = 300  # NNCF's default
 TIMING_ROUNDS = 15
 TURN_S = 0.02
@@ -81,28 +70,25 @@ def quantize_with_defaults(engine: str, onnx_file: Path, inputs: list[np.ndarray
 
 def write_peers(source: ExportSource, engine: str, inputs: list[np.ndarray], folder: Path) -> None:
     convert_model(source, ExportSettings(engine=engine, precision="fp32"), folder / "fp32")
-    plain = ExportSettings(engine=engine, calibration=PLAIN[engine])
-    calibration = resolve_calibration(plain)
-    convert_model(source, plain, folder / "plain", calibration, inputs[: calibration.samples])
     (folder / "stock").mkdir()
     quantize_with_defaults(engine, source.onnx_file, inputs, folder / "stock" / MODEL_FILES[engine])
 
 
-def build(dataset_name: str, network: str) -> None:
+def build(network: str) -> None:
     """Train one network, write its models for both engines, and store each one's answers on test."""
-    folder = WORK / dataset_name / network
+    folder = FOLDER / network
     if (folder / "answers.json").exists():
         return
     run = folder / "run"
     if not is_run(run):
-        workflows.train(DATA / dataset_name, run, {"model.name": network, "model.imgsz": SIDE, **NETWORKS[network]})
+        workflows.train(dataset_folder(DATASET), run, {"model.name": network, "model.imgsz": SIDE, **NETWORKS[network]})
     for engine in MODEL_FILES:
         if not (folder / engine / "edgeplant").exists():
             workflows.export(run, folder / engine / "edgeplant", {"export.engine": engine})
 
     manifest = read_manifest(folder / "onnxruntime" / "edgeplant")
     preprocess = manifest.models[0].preprocess
-    dataset = load_dataset(DataSettings(root=DATA / dataset_name))
+    dataset = load_dataset(DataSettings(root=dataset_folder(DATASET)))
     chosen = balanced_inputs(dataset.split("train"), preprocess, STOCK_SAMPLES)
     calibration_inputs = [preprocess(read_photo(sample.path))[0] for sample, _ in chosen]
     source = ExportSource(load_run(read_run(run)).network, folder / "fp32.onnx")
@@ -146,43 +132,20 @@ def engine_ms(models: dict[str, Engine]) -> dict[str, float]:
     return {kind: 1000 * statistics.median(seconds) for kind, seconds in times.items()}
 
 
-def print_accuracy(networks: list[str], engine: str) -> None:
-    print(f"\n{engine}: test accuracy in FP32, then points lost (and the share of answers changed)\n")
-    print("| Network | Dataset | FP32 | edgeplant | Plain INT8 | The engine's default |\n|---|---|---|---|---|---|")
-    drops = defaultdict(list)
-    for network in networks:
-        for dataset_name in DATASETS:
-            stored = json.loads((WORK / dataset_name / network / "answers.json").read_text())
-            truth = np.array(stored["truth"])
-            fp32 = np.array(stored[f"{engine} fp32"])
-            cells = [network, dataset_name, f"{100 * np.mean(fp32 == truth):.1f}"]
-            for kind in KINDS[1:]:
-                answers = np.array(stored[f"{engine} {kind}"])
-                drops[kind].append(100 * (np.mean(fp32 == truth) - np.mean(answers == truth)))
-                cells.append(f"{drops[kind][-1]:.1f} ({np.mean(answers != fp32):.0%})")
-            print(f"| {' | '.join(cells)} |")
-    summaries = [f"{np.mean(points):.1f}, {max(points):.1f}" for points in drops.values()]
-    print(f"| Mean, worst | | | {' | '.join(summaries)} |")
+def prepare() -> None:
+    for network in NETWORKS:
+        build(network)
 
 
-def print_times(networks: list[str]) -> None:
-    print("\nEngine time in ms, on one thread\n")
-    print("| Network | Engine | FP32 | edgeplant | Plain INT8 | The engine's default |\n|---|---|---|---|---|---|")
-    for network in networks:
-        for engine in MODEL_FILES:
-            times = engine_ms(open_models(WORK / DATASETS[0] / network, engine))
-            print(f"| {network} | {engine} | {' | '.join(f'{times[kind]:.2f}' for kind in KINDS)} |")
+def measure_network(network: str, engine: str) -> Figures:
+    folder = FOLDER / network
+    answers = json.loads((folder / "answers.json").read_text())
+    return {
+        "accuracy": {kind: np.mean(np.equal(answers[f"{engine} {kind}"], answers["truth"])) for kind in KINDS},
+        "passed_gate": read_manifest(folder / engine / "edgeplant").gate["passed"],
+        "ms": engine_ms(open_models(folder, engine)),
+    }
 
 
-def main() -> None:
-    networks = sys.argv[1:] or list(NETWORKS)
-    for network in networks:
-        for dataset_name in DATASETS:
-            build(dataset_name, network)
-    for engine in MODEL_FILES:
-        print_accuracy(networks, engine)
-    print_times(networks)
-
-
-if __name__ == "__main__":
-    main()
+def measure() -> Figures:
+    return {engine: {network: measure_network(network, engine) for network in NETWORKS} for engine in MODEL_FILES}

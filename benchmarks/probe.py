@@ -5,7 +5,8 @@ It shares no code with edgeplant.
 
 import numpy as np
 from PIL import Image
-from stock import MEAN, SCALE, Photos
+
+from benchmarks.stock import MEAN, SCALE, Photos
 
 SIDE = 168
 INVERSE_PENALTIES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)

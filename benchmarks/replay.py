@@ -1,10 +1,12 @@
-"""Search methods replayed on benchmarks/table.csv. docs/benchmarks.md has the method and the figures.
+"""Search methods replayed on benchmarks/table.csv.
 
     pip install ".[bench]"
-    python benchmarks/replay.py            # seeds 0 to 29; draws docs/replay.png
-    python benchmarks/replay.py --tuning   # seeds 100 to 129, on which the default and the peers' settings were chosen
+    python -m benchmarks.replay            # seeds 0 to 29; draws benchmarks/work/replay.png
+    python -m benchmarks.replay --tuning   # seeds 100 to 129, on which the default and the peers' settings were chosen
 
-Ours run the product's own Sampler and its rule for stopping early.
+Each method gets a quarter of the time that the whole table cost. Its score is the hypervolume over error, log latency
+and log size, as a share of the table's. A row counts if it passes the gate and takes 1 ms or less. Time spent on
+proposing is not charged. Ours run the product's own Sampler and its rule for stopping early.
 """
 
 import csv
@@ -23,6 +25,7 @@ import moocore
 import numpy as np
 import optuna
 
+from benchmarks import WORK
 from edgeplant.report.pages import new_figure, png_of
 from edgeplant.runtime.gate import Gate
 from edgeplant.runtime.profile import Profile
@@ -259,7 +262,8 @@ def main(tuning: bool) -> None:
             xlabel="Seconds spent", ylabel="Hypervolume, % of the whole table's", xlim=(0, CLOCK[-1]), ylim=(0, 100)
         )
         figure.legend(frameon=False, loc="outside right upper")
-        (HERE.parent / "docs" / "replay.png").write_bytes(png_of(figure))
+        WORK.mkdir(exist_ok=True)
+        (WORK / "replay.png").write_bytes(png_of(figure))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ It shares no training, export or inference code with edgeplant.
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 import edgeplant  # noqa: F401  (turns the libraries' telemetry off)
 
 Photos = Sequence[tuple[Path, int]]
-EPOCHS = 5
 SIDE = 224
 MEAN = np.float32([0.485, 0.456, 0.406])[:, None, None] * 255
 SCALE = 1 / (np.float32([0.229, 0.224, 0.225])[:, None, None] * 255)
@@ -27,7 +25,7 @@ def prepare(bgr: np.ndarray) -> np.ndarray:
     return planes[None]
 
 
-def build(train: Photos, val: Photos, model_file: Path, epochs: int = EPOCHS) -> None:
+def build(train: Photos, val: Photos, model_file: Path, epochs: int) -> None:
     """Fine-tune, keep the epoch with the best val accuracy, quantize, and save OpenVINO's files."""
     import nncf
     import openvino as ov
@@ -68,14 +66,10 @@ def build(train: Photos, val: Photos, model_file: Path, epochs: int = EPOCHS) ->
     ov.save_model(nncf.quantize(converted, calibration), model_file)
 
 
-def request_for(model_file: Path, threads: int) -> Any:
+def load(model_file: Path, threads: int) -> Callable[[np.ndarray], int]:
+    """A function from a BGR array to a class index."""
     import openvino as ov
 
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
-    return ov.Core().compile_model(model_file, "CPU", settings).create_infer_request()
-
-
-def load(model_file: Path, threads: int) -> Callable[[np.ndarray], int]:
-    """A function from a BGR array to a class index."""
-    request = request_for(model_file, threads)
+    request = ov.Core().compile_model(model_file, "CPU", settings).create_infer_request()
     return lambda bgr: int(request.infer(prepare(bgr), share_inputs=True, share_outputs=True)[0].argmax())

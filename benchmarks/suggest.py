@@ -1,36 +1,28 @@
-"""How many labels `suggest` saves against random ones. docs/benchmarks.md has the method and the figures.
+"""How many labels `suggest` saves against random ones.
 
-    EDGEPLANT_DATA=FOLDER python benchmarks/suggest.py [--backbone dinov2] [--split val] [--work FOLDER]
-
-The model is a linear head on a frozen backbone, whose features are computed once and kept in the work folder.
+The model is a linear head on a frozen backbone, whose features are computed once and kept.
 """
 
-import argparse
-import os
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-import probe
 import timm
 import torch
 from PIL import Image
-from stock import MEAN, SCALE, Photos
 
+from benchmarks import WORK, Figures, dataset_folder
+from benchmarks.stock import MEAN, SCALE, Photos
 from edgeplant.metrics import active_learning
 from edgeplant.tasks.classify.train_spec import make_loss
 from edgeplant.training.logistic import LinearHead, fit_logistic
 
-DATA = Path(os.environ["EDGEPLANT_DATA"])
-RANDOM_LABELS = {"field-leaves": 800, "beans": 200}  # whose accuracy is to be reached
+FOLDER = WORK / "suggest"
+FURTHER_LABELS = {"field-leaves": 800, "beans": 200}
 MOBILENET_SIDE = 160
 SEEDS = (0, 1, 2)
 FIRST_LABELS = 10  # of each class
-ROUNDS = 10  # after which as many photos are labelled as at random
+ROUNDS = 10
 RANDOM_DRAWS = 3  # for each seed, so that the accuracy to reach is not one draw's luck
-
-Chooser = Callable[[np.ndarray, int], list[int]]  # (photos, classes) probabilities and a count -> rows
 
 
 def mobilenet_features(photos: Photos) -> np.ndarray:
@@ -45,21 +37,18 @@ def mobilenet_features(photos: Photos) -> np.ndarray:
     return np.concatenate(rows)
 
 
-BACKBONES = {"dinov2": probe.features, "mobilenet": mobilenet_features}
-
-
 @dataclass(frozen=True)
 class Split:
     features: torch.Tensor
     labels: np.ndarray
 
     @classmethod
-    def read(cls, dataset: str, backbone: str, split: str, work: Path) -> "Split":
-        classes = sorted(folder.name for folder in (DATA / dataset / "train").iterdir())
-        photos = [(path, classes.index(path.parent.name)) for path in sorted((DATA / dataset / split).glob("*/*.jpg"))]
-        file = work / f"{dataset}-{backbone}-{split}.npy"
-        if not file.exists():
-            np.save(file, BACKBONES[backbone](photos))
+    def read(cls, dataset: str, split: str) -> "Split":
+        root = dataset_folder(dataset)
+        classes = sorted(folder.name for folder in (root / "train").iterdir())
+        photos = [(path, classes.index(path.parent.name)) for path in sorted((root / split).glob("*/*.jpg"))]
+        if not (file := FOLDER / f"{dataset}-{split}.npy").exists():
+            np.save(file, mobilenet_features(photos))
         return cls(torch.from_numpy(np.load(file)), np.array([label for _, label in photos]))
 
     def fit(self, rows: np.ndarray) -> LinearHead:
@@ -68,7 +57,7 @@ class Split:
         return fit_logistic(self.features[rows], torch.from_numpy(truth).float(), loss, val_loss=None)
 
     def accuracy(self, head: LinearHead) -> float:
-        return 100 * float(np.mean(head(self.features).argmax(dim=1).numpy() == self.labels))
+        return float(np.mean(head(self.features).argmax(dim=1).numpy() == self.labels))
 
     def first_labelled(self, seed: int) -> np.ndarray:
         rng = np.random.default_rng(seed)
@@ -84,14 +73,14 @@ def as_suggest(probabilities: np.ndarray, count: int) -> list[int]:
     return active_learning.choose(uncertainty, active_learning.answer_descriptor(probabilities), count)
 
 
-def in_rounds(choose: Chooser, train: Split, scored: Split, seed: int, count: int, rounds: int) -> list[float]:
+def in_rounds(train: Split, scored: Split, seed: int, count: int, rounds: int) -> list[float]:
     """The accuracy at the start, and after each round of `count` labels."""
     labelled = train.first_labelled(seed)
     heads = [train.fit(labelled)]
     for _ in range(rounds):
         pool = train.unlabelled(labelled)
         probabilities = heads[-1](train.features[pool]).softmax(dim=1).numpy()
-        labelled = np.concatenate([labelled, pool[choose(probabilities, count)]])
+        labelled = np.concatenate([labelled, pool[as_suggest(probabilities, count)]])
         heads.append(train.fit(labelled))
     return [scored.accuracy(head) for head in heads]
 
@@ -103,34 +92,29 @@ def at_random(train: Split, scored: Split, seed: int, count: int) -> float:
     return float(np.mean([scored.accuracy(train.fit(np.concatenate([first, draw]))) for draw in draws]))
 
 
-def describe(by_seed: list[float] | np.ndarray) -> str:
-    return f"{np.mean(by_seed):.1f} ({', '.join(f'{each:.1f}' for each in by_seed)})"
+def prepare() -> None:
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    for dataset in FURTHER_LABELS:
+        for split in ("train", "test"):
+            Split.read(dataset, split)
 
 
-def main(backbone: str, split: str, work: Path) -> None:
-    work.mkdir(parents=True, exist_ok=True)
-    for dataset, total in RANDOM_LABELS.items():
-        train, scored = Split.read(dataset, backbone, "train", work), Split.read(dataset, backbone, split, work)
-        count = total // ROUNDS
-        fewer = round(0.7 * total)
-        curves = np.array([in_rounds(as_suggest, train, scored, seed, count, ROUNDS) for seed in SEEDS])
-        random = {labels: [at_random(train, scored, seed, labels) for seed in SEEDS] for labels in (fewer, total)}
-        at_once = [in_rounds(as_suggest, train, scored, seed, fewer, rounds=1)[-1] for seed in SEEDS]
-
-        print(f"{dataset}, {backbone}, {split} accuracy, by further labels")
-        for number, by_seed in enumerate(curves.T):
-            print(f"  {number * count} suggested: {describe(by_seed)}")
-        print(f"  {fewer} suggested in one round: {describe(at_once)}")
-        for labels, accuracies in random.items():
-            print(f"  {labels} random: {describe(accuracies)}")
-        print(f"  all of train: {scored.accuracy(train.fit(np.arange(len(train.labels)))):.1f}")
-        is_reached = curves.mean(axis=0)[round(fewer / count)] >= np.mean(random[total])
-        print(f"  {fewer} suggested {'reach' if is_reached else 'fall short of'} {total} random", flush=True)
+def compare(dataset: str, labels: int) -> Figures:
+    """Test accuracies, as means over the seeds."""
+    train, test = Split.read(dataset, "train"), Split.read(dataset, "test")
+    count = labels // ROUNDS
+    curve = np.mean([in_rounds(train, test, seed, count, ROUNDS) for seed in SEEDS], axis=0)
+    random = np.mean([at_random(train, test, seed, labels) for seed in SEEDS])
+    rounds_as_good = np.flatnonzero(curve >= random)
+    return {
+        "labels": labels,
+        "at_the_start": curve[0],
+        "random": random,
+        "in_rounds": curve[-1],
+        "in_one_round": np.mean([in_rounds(train, test, seed, labels, rounds=1)[-1] for seed in SEEDS]),
+        "labels_to_match_random": int(rounds_as_good[0]) * count if len(rounds_as_good) else None,
+    }
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--backbone", choices=BACKBONES, default="mobilenet")
-    parser.add_argument("--split", choices=("val", "test"), default="test")
-    parser.add_argument("--work", type=Path, default=Path(__file__).parent / "work" / "suggest")
-    main(**vars(parser.parse_args()))
+def measure() -> Figures:
+    return {dataset: compare(dataset, labels) for dataset, labels in FURTHER_LABELS.items()}

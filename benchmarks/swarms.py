@@ -1,7 +1,7 @@
-"""`mopso` against pymoo's swarms on ZDT1 to 3 and DTLZ2. docs/benchmarks.md has the method and the figures.
+"""`mopso` against pymoo's swarms on ZDT1 to 3 and DTLZ2., by the hypervolume after 10,000 evaluations.
 
 pip install ".[bench]"
-python benchmarks/swarms.py
+python -m benchmarks.swarms
 """
 
 from concurrent.futures import ProcessPoolExecutor

@@ -1,7 +1,7 @@
 """Measure the table on which benchmarks/replay.py compares search methods.
 
-    EDGEPLANT_DATA=FOLDER taskset -c 0 python benchmarks/table.py train
-    python benchmarks/table.py time
+    EDGEPLANT_DATA=FOLDER taskset -c 0 python -m benchmarks.table train
+    python -m benchmarks.table time
 
 `train` makes every run and bundle in benchmarks/work/table/, and resumes if stopped. Its costs are CPU seconds on one
 core, so other work may go on beside it. `time` needs a quiet machine, and writes benchmarks/table.csv.

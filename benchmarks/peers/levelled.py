@@ -13,7 +13,7 @@ from benchmarks.peers import material
 from benchmarks.peers.material import WORK
 
 BEST = WORK / "best.pt"
-FRAME_SIZE, SHAPED = 512, (512, 288)
+FRAME_SIZE = 512
 _COMMON = {"device": "cpu", "cache": "ram", "plots": False, "amp": False, "project": WORK, "exist_ok": True}
 _ON_PHOTOS = {"imgsz": 128, "epochs": 45, "batch": 16, "nbs": 16, "warmup_epochs": 1, "close_mosaic": 5, "scale": 0.3}
 _ON_FRAMES = {"imgsz": FRAME_SIZE, "epochs": 5, "batch": 4, "nbs": 4, "warmup_epochs": 0, "rect": True, "scale": 0.2}

@@ -1,20 +1,21 @@
-"""What both sides are given: YOLOv8n weights that find leaves, frames, and a folder of large photos."""
+"""What both sides are given: photos of leaves, frames, and a folder of large photos."""
 
-import os
 import shutil
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-DATA, WORK = Path(os.environ["EDGEPLANT_DATA"]), Path(__file__).parents[1] / "work" / "peers"
-WEIGHTS, FRAME_WH, PHOTO_WH = WORK / "leaves.pt", (1280, 720), (4000, 3000)
+import benchmarks
+
+WORK = benchmarks.WORK / "peers"
+FRAME_WH, PHOTO_WH = (1280, 720), (4000, 3000)
 SPLITS = {"train": "train", "val": "valid", "test": "test"}
 
 
 def labelled(split: str) -> list[tuple[Path, np.ndarray]]:
     """Each photo of plantdoc, with its boxes as YOLO has them: (n, 4)."""
-    folder = DATA / "plantdoc" / SPLITS[split]
+    folder = benchmarks.dataset_folder("plantdoc") / SPLITS[split]
     photos = sorted((folder / "images").iterdir())
     lines = ((folder / "labels" / f"{photo.stem}.txt").read_text().splitlines() for photo in photos)
     boxes = (np.array([line.split()[1:] for line in each if line], float).reshape(-1, 4) for each in lines)
@@ -54,19 +55,6 @@ def leaves() -> Path:
     return root
 
 
-def train() -> None:
-    """Briefly, with Ultralytics' own trainer, at the size that a photo has in a frame's input."""
-    if WEIGHTS.exists():
-        return
-    from ultralytics import YOLO
-
-    model = YOLO("yolov8n.yaml")
-    schedule = {"epochs": 12, "batch": 16, "nbs": 16, "warmup_epochs": 1, "close_mosaic": 0, "scale": 0.3}
-    quiet = {"val": False, "plots": False, "amp": False, "project": WORK, "name": "training", "exist_ok": True}
-    model.train(data=leaves() / "data.yaml", imgsz=160, device="cpu", cache="ram", **schedule, **quiet)
-    shutil.copyfile(model.trainer.last, WEIGHTS)
-
-
 def frames() -> Path:
     """A YOLO dataset of frames, each eight photos of one split side by side."""
     if not (root := WORK / "frames").exists():
@@ -77,6 +65,10 @@ def frames() -> Path:
                 pixels, boxes = mosaic(cells[8 * number :][:8], 4, FRAME_WH)
                 cv2.imwrite(str(_save_labels(root, split, f"{number:03}", boxes)), pixels)
     return root
+
+
+def test_frames() -> Path:
+    return frames() / "images" / "test"
 
 
 def large_photos() -> Path:
@@ -91,8 +83,8 @@ def large_photos() -> Path:
     return root / "images" / "test"
 
 
-def true_rows(large: bool = False) -> list[np.ndarray]:
-    """For each test frame or large photo, its labelled boxes: corners in pixels, and a confidence of 1."""
-    size_wh, files = PHOTO_WH if large else FRAME_WH, (WORK / ("large" if large else "frames")).glob("labels/test/*")
-    boxes = (np.loadtxt(file, ndmin=2)[:, 1:] * np.tile(size_wh, 2) for file in sorted(files))
+def large_photos_boxes() -> list[np.ndarray]:
+    """For each large photo, its labelled boxes: corners in pixels, and a confidence of 1."""
+    files = sorted((WORK / "large").glob("labels/test/*"))
+    boxes = (np.loadtxt(file, ndmin=2)[:, 1:] * np.tile(PHOTO_WH, 2) for file in files)
     return [np.column_stack([b[:, :2] - b[:, 2:] / 2, b[:, :2] + b[:, 2:] / 2, np.ones(len(b))]) for b in boxes]

@@ -1,139 +1,135 @@
-"""The measurements. Sides take short turns in a rotating order, so a change in the machine falls on all alike."""
+"""The races against Ultralytics: on camera frames, on a folder of large photos, and to the first result."""
 
+import os
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from benchmarks.peers import material, models
-from benchmarks.peers.models import CONFIDENCE, IOU, SHAPED, SQUARE
+from benchmarks import Figures
+from benchmarks.peers import material, models, scoring
+from benchmarks.peers.models import SHAPED, SQUARE
+from benchmarks.peers.turns import THREADS, Entrant, column, in_turns, started
+from benchmarks.scores import describe_study
 from edgeplant import workflows
-from edgeplant.metrics.matching import shared_objects
-from edgeplant.runtime.child import Child, module_command
-from edgeplant.runtime.machine import default_threads
-from edgeplant.runtime.results import Boxes
+from edgeplant.data.load import load_dataset
+from edgeplant.runtime.decode import SCORING_CONFIDENCE
+from edgeplant.runtime.machine import usable_cpus
+from edgeplant.runtime.manifest import read_manifest
+from edgeplant.store.recipe import resolve_recipe
 
-ENGINES, THREADS, PATIENCE_S = ("openvino", "onnxruntime"), default_threads(), 600
-Figures = dict[str, Any]
-Entrants = Mapping[str, tuple[Path, tuple[int, int] | None]]  # a model and, for Ultralytics, its input size
-_PEAK = "; print(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0], flush=True)"
-_OURS = "import edgeplant, sys; edgeplant.load(sys.argv[1]).predict(sys.argv[2]).to_dict()" + _PEAK
-_THEIRS = (
-    "import sys; from ultralytics import YOLO; YOLO(sys.argv[1], task='detect')(sys.argv[2], verbose=False)" + _PEAK
-)
+ENGINES = ("openvino", "onnxruntime")
+FRAME_ROUNDS, FRAMES_IN_A_TURN = 30, 5
+FOLDER_ROUNDS = 5
+START_ROUNDS = 5
+REFERENCE = "openvino ultralytics int8"
+_PRINT_PEAK = "print(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0], flush=True)"
+_FIRST_RESULT = {
+    "edgeplant": "import edgeplant; edgeplant.load(sys.argv[1]).predict(sys.argv[2]).to_dict()",
+    "ultralytics": "from ultralytics import YOLO; YOLO(sys.argv[1], task='detect')(sys.argv[2], verbose=False)",
+}
 
 
-def in_turns(measures: Mapping[str, Callable[[int], Figures]], rounds: int) -> dict[str, list[Figures]]:
-    names, figures = list(measures), {name: [] for name in measures}
-    for turn in range(rounds):
-        for name in np.roll(names, turn).tolist():
-            time.sleep(0.1)  # or the last side's threads would still be spinning
-            figures[name].append(measures[name](turn))
+def _winner_size() -> tuple[int, int]:
+    return read_manifest(models.study() / "best").models[0].preprocess.size_wh
+
+
+def _entrants() -> dict[str, Entrant]:
+    entrants = {"winner": Entrant(models.study() / "best")}
+    entrants["ultralytics at the winner's size"] = Entrant(models.theirs("openvino", _winner_size()), _winner_size())
+    for engine in ENGINES:
+        entrants[f"{engine} ultralytics square"] = Entrant(models.theirs(engine, SQUARE), SQUARE)
+        for precision in ("int8", "fp32"):
+            entrants[f"{engine} ultralytics {precision}"] = Entrant(models.theirs(engine, SHAPED, precision), SHAPED)
+            entrants[f"{engine} edgeplant {precision}"] = Entrant(models.ours(engine, precision))
+    return entrants
+
+
+def prepare() -> None:
+    _entrants()
+    material.large_photos()
+
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> Figures:
+    low, median, high = np.percentile(above / below, (25, 50, 75))
+    return {"value": median, "quartiles": [low, high]}
+
+
+def frames() -> Figures:
+    entrants = _entrants()
+    samples = load_dataset(resolve_recipe(material.frames()).data).split("test")
+    with started(entrants) as sides:
+        turns = {name: partial(_turn, side) for name, side in sides.items()}
+        times = in_turns(turns, FRAME_ROUNDS)
+        maps = {}
+        for name, entrant in entrants.items():
+            if entrant.is_ours:
+                results = workflows.evaluate(entrant.model, material.frames()).unthresholded
+            else:
+                results = scoring.results_of(sides[name]("answers", confidence=SCORING_CONFIDENCE)["rows"])
+            maps[name] = scoring.resampled_map50(results, samples)
+
+    figures = {}
+    for name, rounds in times.items():
+        ahead = maps[name] - maps[REFERENCE]
+        figures[name] = {
+            "ms": np.median(column(rounds, "whole_ms")),
+            "engine_ms": np.median(column(rounds, "engine_ms")),
+            "speed": _ratio(column(times[REFERENCE], "whole_ms"), column(rounds, "whole_ms")),
+            "map50": maps[name][0],
+            "ahead": {"value": ahead[0], "interval": np.percentile(ahead[1:], (2.5, 97.5)).tolist()},
+        }
     return figures
 
 
-@contextmanager
-def started(entrants: Entrants, confidence: float = CONFIDENCE) -> Iterator[dict[str, Callable[..., Figures]]]:
-    """For each side, a function that calls a method of its `side.Side`. The `confidence` is Ultralytics'."""
-
-    def call(child: Child, method: str, **arguments: Any) -> Figures:
-        return child.ask({"method": method, **arguments}, PATIENCE_S)
-
-    with ExitStack() as stack:
-        sides, frames = {}, str(material.frames() / "images" / "test")
-        for name, (model, size_wh) in entrants.items():
-            child = stack.enter_context(closing(Child(module_command("benchmarks.peers.side"), name)))
-            theirs = {"settings": {"imgsz": size_wh[::-1], "conf": confidence, "iou": IOU}} if size_wh else {}
-            child.ask({"model": str(model), "frames": frames, "threads": THREADS, **theirs}, PATIENCE_S)
-            sides[name] = partial(call, child)
-        yield sides
-
-
-def shared(first: Sequence[Any], second: Sequence[Any]) -> float:
-    """Of both sides' boxes on all photos, the share that has its like on the other side."""
-    pairs = [[np.reshape(rows, (-1, 5)) for rows in pair] for pair in zip(first, second, strict=True)]
-    shares = [shared_objects(*(Boxes(r[:, :4], r[:, 4], np.zeros(len(r), int)) for r in pair)) for pair in pairs]
-    return float(np.average(shares, weights=[len(ours) + len(theirs) for ours, theirs in pairs]))
-
-
-def frames(engine: str) -> Figures:
-    entrants = {
-        "Ultralytics, 640x640": (models.theirs(engine, SQUARE), SQUARE),
-        "Ultralytics, 640x384": (models.theirs(engine, SHAPED), SHAPED),
-        "Ultralytics, 640x384, FP32": (models.theirs(engine, SHAPED, "fp32"), SHAPED),
-        "edgeplant, 640x384, FP32": (models.ours(engine, "fp32"), None),
-        "edgeplant, 640x384": (models.ours(engine), None),
-    }
-    with started(entrants) as sides:
-        rows = {name: side("answers")["rows"] for name, side in sides.items()}
-        turns = {name: lambda n, side=side: side("turn", start=5 * n, count=5) for name, side in sides.items()}
-        times = in_turns(turns, 20)
-    reference, truth = rows["Ultralytics, 640x384, FP32"], material.true_rows()
-    return {
-        name: {"turns": times[name], "same": shared(own, reference), "f1": shared(own, truth)}
-        | {"boxes": sum(map(len, own)) / len(own)}
-        for name, own in rows.items()
-    }
+def _turn(side: Callable[..., Figures], number: int) -> Figures:
+    return side("turn", start=FRAMES_IN_A_TURN * number, count=FRAMES_IN_A_TURN)
 
 
 def folder() -> Figures:
     photos = str(material.large_photos())
     entrants = {
-        "Ultralytics, 640x640": (models.theirs("openvino", SQUARE), SQUARE),
-        "Ultralytics, 640x384": (models.theirs("openvino", SHAPED), SHAPED),
-        "edgeplant, 640x384": (models.ours("openvino"), None),
+        "ultralytics": Entrant(models.theirs("openvino", SHAPED), SHAPED),
+        "edgeplant": Entrant(models.ours("openvino")),
     }
     with started(entrants) as sides:
-        runs = in_turns({name: lambda _, side=side: side("folder", folder=photos) for name, side in sides.items()}, 5)
-    # In FP32, since INT8's rounding alone moves boxes across the threshold.
-    with started({"FP32": (models.ours("openvino", "fp32"), None)}) as sides:
-        reduced, whole = (sides["FP32"](method, folder=photos)["rows"] for method in ("folder", "whole_decodes"))
-    truth = material.true_rows(large=True)
+        reads = {name: lambda _, side=side: side("folder", folder=photos) for name, side in sides.items()}
+        runs = in_turns(reads, FOLDER_ROUNDS)
+    truth = material.large_photos_boxes()
     return {
-        "per_second": {name: [run["per_second"] for run in own] for name, own in runs.items()},
-        "reduced": {"same": shared(reduced, whole), "f1": shared(reduced, truth), "whole_f1": shared(whole, truth)},
+        name: {"per_second": np.median(column(rounds, "per_second")), "f1": scoring.f1(rounds[0]["rows"], truth)}
+        for name, rounds in runs.items()
     }
 
 
-def _first_line(command: Sequence[object], _: int) -> Figures:
+def _first_result(side: str, engine: str, _round: int) -> Figures:
+    model = models.ours(engine) if side == "edgeplant" else models.theirs(engine, SHAPED)
+    program = f"import sys; {_FIRST_RESULT[side]}; {_PRINT_PEAK}"
+    command = [sys.executable, "-c", program, model, material.test_frames() / "000.jpg"]
     began = time.perf_counter()
-    with tempfile.TemporaryFile() as errors, subprocess.Popen(list(map(str, command)), stdout=-1, stderr=errors) as run:
-        line = next(line for line in run.stdout if line.strip().isdigit() or line.startswith(b"Usage"))
-        seconds = time.perf_counter() - began
-    return {"seconds": seconds, "peak_mb": int(line) * 1024 / 1e6 if line.strip().isdigit() else None}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        peak_kib = int(next(line for line in process.stdout if line.strip().isdigit()))
+        return {"seconds": time.perf_counter() - began, "peak_bytes": 1024 * peak_kib}
 
 
 def start() -> Figures:
     """A round before those that count fills the system's caches, and any of a side's own."""
-    photo, commands = material.frames() / "images" / "test" / "000.jpg", {}
-    for engine in ENGINES:
-        commands[f"{engine} Ultralytics"] = sys.executable, "-c", _THEIRS, models.theirs(engine, SHAPED), photo
-        commands[f"{engine} edgeplant"] = sys.executable, "-c", _OURS, models.ours(engine), photo
-    commands["help"] = Path(sys.executable).with_name("edgeplant"), "--help"
-    rounds = in_turns({name: partial(_first_line, command) for name, command in commands.items()}, 6)
-    return {name: own[1:] for name, own in rounds.items()}
+    starts = {f"{engine} {side}": partial(_first_result, side, engine) for engine in ENGINES for side in _FIRST_RESULT}
+    return {
+        name: {key: np.median(column(rounds[1:], key)) for key in ("seconds", "peak_bytes")}
+        for name, rounds in in_turns(starts, 1 + START_ROUNDS).items()
+    }
 
 
-def tasks() -> Figures:
-    figures = {}
-    for engine in ENGINES:
-        bundles = {name: models.of_task(name, engine) for name in ("classify", "classify-small", "instances")}
-        bundles["detect"] = models.ours(engine)
-        profiles = workflows.profile(list(bundles.values()), 4, THREADS, material.FRAME_WH)
-        for name, each in zip(bundles, profiles, strict=True):
-            times = {key: getattr(each, f"{key}_ms")["p50"] for key in ("preprocess", "engine", "postprocess")}
-            figures.setdefault(name, {})[engine] = times
-    return figures
-
-
-RACES: dict[str, Callable[[], Figures]] = {
-    **{engine: partial(frames, engine) for engine in ENGINES},
-    **{"folder": folder, "start": start, "tasks": tasks},
-}
+def measure() -> Figures:
+    os.sched_setaffinity(0, usable_cpus()[:THREADS])  # Ultralytics has no setting for its engines' threads
+    return {
+        "threads": THREADS,
+        "winner": describe_study(models.study()) | {"size_wh": _winner_size()},
+        "frames": frames(),
+        "folder": folder(),
+        "start": start(),
+    }

@@ -28,9 +28,6 @@ class Side:
     def results(self, folder: str) -> list[Any]:
         raise NotImplementedError
 
-    def answers(self) -> dict[str, Any]:
-        return {"rows": [self.rows(self.call(frame)[0]) for frame in self.frames]}
-
     def turn(self, start: int, count: int) -> dict[str, float]:
         """The median times of these frames. One more comes first, since another side has had the caches."""
         times = []
@@ -62,9 +59,6 @@ class Ours(Side):
     def results(self, folder: str) -> list[Any]:
         return [self.rows(result) for result in self.model.predict_each(sorted(Path(folder).iterdir()))]
 
-    def whole_decodes(self, folder: str) -> dict[str, Any]:
-        return {"rows": [self.rows(self.model.predict(cv2.imread(str(p)))) for p in sorted(Path(folder).iterdir())]}
-
 
 class Theirs(Side):
     """Its engines take every physical core that the process may use. Torch and OpenCV get what makes it fastest."""
@@ -94,6 +88,10 @@ class Theirs(Side):
 
     def rows(self, result: Any) -> list[list[float]]:
         return result.boxes.data[:, :5].tolist()
+
+    def answers(self, confidence: float) -> dict[str, Any]:
+        settings = self.settings | {"conf": confidence}
+        return {"rows": [self.rows(self.model.predict(frame, **settings)[0]) for frame in self.frames]}
 
     def results(self, folder: str) -> list[Any]:
         return [self.rows(result) for result in self.model.predict(folder, stream=True, **self.settings)]

@@ -1,5 +1,12 @@
-"""Where a search's time goes, by clocks around its calls to the worker and the device."""
+"""Where a search's time goes, by clocks around its calls to the worker and the device.
 
+    EDGEPLANT_DATA=FOLDER python -m benchmarks.search_time
+
+Start-up lasts until the first training. Export takes in the check against torch and the scores on val. The rest is
+proposing, the test score and the report.
+"""
+
+import json
 import shutil
 import time
 from collections import Counter
@@ -7,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
-from benchmarks.peers.material import DATA, WORK
+from benchmarks import WORK, dataset_folder
 from edgeplant import workflows
 from edgeplant.runtime.manifest import read_manifest
 
@@ -42,15 +49,19 @@ def profile() -> dict[str, Any]:
 
         return call
 
-    out = WORK / "study"
+    out = WORK / "search-time"
     shutil.rmtree(out, ignore_errors=True)
     with (
         mock.patch.object(WorkerClient, "_ask", clocked(WorkerClient._ask)),
         mock.patch.object(TrialRunner, "measure", clocked(TrialRunner.measure)),
     ):
-        study = workflows.search(DATA / "coffee-symptoms", out, {"search.budget": BUDGET}, began)
+        study = workflows.search(dataset_folder("coffee-symptoms"), out, {"search.budget": BUDGET}, began)
     parts = {name: spent[name] for name in ("start-up", "training", "export", "quantization", "timing")}
     return {
         "seconds": parts | {"the rest": time.monotonic() - began - sum(parts.values())},
         "trials": len(study.trials),
     }
+
+
+if __name__ == "__main__":
+    print(json.dumps(profile(), indent=2))

@@ -1,0 +1,132 @@
+"""The winners of searches for a classifier, beside a DINOv2 probe and the stock pipeline."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+import edgeplant
+from benchmarks import WORK, Figures, dataset_folder, probe, stock
+from benchmarks.scores import accuracy, describe_study
+from edgeplant import workflows
+from edgeplant.data.load import load_dataset
+from edgeplant.metrics.intervals import paired_difference
+from edgeplant.store.recipe import resolve_recipe
+
+ROUNDS = 30
+TURN_SECONDS = 0.3
+Classifier = Callable[[np.ndarray], int]  # from a BGR array to a class index
+
+
+@dataclass(frozen=True)
+class Search:
+    dataset: str
+    name: str
+    minutes: int
+    share_of_stock: float | None = None  # the latency limit
+
+
+LIMITED = Search("field-leaves", "limited", 20, share_of_stock=1 / 3)
+LESION_CROPS = Search("coffee-symptoms", "default", 10)
+SEARCHES = (Search("field-leaves", "default", 20), LIMITED, LESION_CROPS)
+STOCK_EPOCHS = {"field-leaves": 0, "coffee-symptoms": 5}  # with none, the stock pipeline is only timed
+
+
+class Peers:
+    """One dataset's photos and peers. Each peer is made when it is first needed, and kept on disk."""
+
+    def __init__(self, name: str) -> None:
+        self._stock_epochs = STOCK_EPOCHS[name]
+        self._work = WORK / name
+        self._work.mkdir(parents=True, exist_ok=True)
+        dataset = load_dataset(resolve_recipe(dataset_folder(name)).data)
+        self.classes = dataset.classes
+        self._train, self._val, self._test = (
+            [(sample.path, dataset.classes.index(sample.labels[0])) for sample in dataset.split(split)]
+            for split in ("train", "val", "test")
+        )
+        self.frames = [cv2.imread(str(path)) for path, _ in self._test]
+        self.truth = np.array([label for _, label in self._test])
+
+    def stock_file(self) -> Path:
+        if not (file := self._work / "stock.xml").exists():
+            stock.build(self._train, self._val, file, self._stock_epochs)
+        return file
+
+    def probe_answers(self) -> np.ndarray:
+        """A class index for each test photo."""
+        if not (file := self._work / "probe.npy").exists():
+            np.save(file, probe.predict(self._train, self._val, self._test))
+        return np.load(file)
+
+
+def median_ms(sides: Mapping[str, Classifier], frames: Sequence[np.ndarray]) -> dict[str, float]:
+    """The sides take turns, and each goes round and round the same frames."""
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(ROUNDS):
+        for name, side in sides.items():
+            for frame in frames[:3]:
+                side(frame)
+            deadline = time.perf_counter() + TURN_SECONDS
+            while (start := time.perf_counter()) < deadline:
+                side(frames[len(times[name]) % len(frames)])
+                times[name].append(time.perf_counter() - start)
+    return {name: 1000 * float(np.median(own)) for name, own in times.items()}
+
+
+def study_of(search: Search) -> Path:
+    folder = WORK / search.dataset / search.name
+    if not (folder / "best").exists():
+        settings: dict[str, object] = {"search.budget": f"{search.minutes}m"}
+        if search.share_of_stock:
+            peers = Peers(search.dataset)
+            stock_ms = median_ms({"stock": stock.load(peers.stock_file(), threads=1)}, peers.frames)["stock"]
+            settings["search.limits.max_latency_ms"] = round(search.share_of_stock * stock_ms, 2)
+        workflows.search(dataset_folder(search.dataset), folder, settings, overwrite=True)
+    return folder
+
+
+def prepare() -> None:
+    for name in STOCK_EPOCHS:
+        peers = Peers(name)
+        peers.stock_file()
+        peers.probe_answers()
+    for search in SEARCHES:
+        study_of(search)
+
+
+def _classifier(bundle: Path, classes: Sequence[str]) -> Classifier:
+    model = edgeplant.load(bundle, threads=1)
+    return lambda frame: classes.index(model.predict(frame).labels[0])
+
+
+def _compare(dataset: str) -> Figures:
+    peers = Peers(dataset)
+    studies = {search.name: study_of(search) for search in SEARCHES if search.dataset == dataset}
+    sides = {name: _classifier(folder / "best", peers.classes) for name, folder in studies.items()}
+    sides["stock"] = stock.load(peers.stock_file(), threads=1)
+    latency_ms = median_ms(sides, peers.frames)
+    is_right = {name: np.array(list(map(side, peers.frames))) == peers.truth for name, side in sides.items()}
+    is_right["probe"] = peers.probe_answers() == peers.truth
+
+    winners = {}
+    for name, folder in studies.items():
+        winners[name] = describe_study(folder) | {"accuracy": accuracy(is_right[name]), "ms": latency_ms[name]}
+        for peer in ("stock", "probe"):
+            difference, interval = paired_difference(is_right[name], is_right[peer])
+            winners[name][f"ahead_of_{peer}"] = {"value": difference, "interval": interval}
+    stock_bytes = sum(peers.stock_file().with_suffix(suffix).stat().st_size for suffix in (".xml", ".bin"))
+    return {
+        "photos": len(peers.frames),
+        "winners": winners,
+        "stock": {"accuracy": accuracy(is_right["stock"]), "ms": latency_ms["stock"], "bytes": stock_bytes},
+        "probe": {"accuracy": accuracy(is_right["probe"])},
+    }
+
+
+def measure() -> Figures:
+    cv2.setNumThreads(1)
+    return {dataset: _compare(dataset) for dataset in STOCK_EPOCHS}
