@@ -123,7 +123,8 @@ def print_confidence(manifest: Manifest, as_json: bool, asked: bool = False) -> 
     if fit.met is False:
         click.echo(
             f"No threshold can promise --max-error {fit.max_error:g} on these {fit.images} photos, so the "
-            "bundle has the one that comes nearest. Allow more error, or add val photos.",
+            "bundle has the one that comes nearest. A promise needs a margin of one more mistake than was made. "
+            "Allow more error, or label more photos.",
             err=True,
         )
         return False
@@ -161,7 +162,7 @@ def print_evaluation(evaluation: Evaluation, out: Path | None, as_json: bool) ->
         click.echo(f"In-domain val {evaluation.beside.in_domain.describe()}")
         _print_beside(evaluation.beside)
     if out:
-        click.echo(f"Pictures: {out / score.picture_file}, and beside it")
+        click.echo(f"Pictures and tables: {out}")
     else:
         click.echo(f"Add --out FOLDER for {score.picture_file} and the most confident mistakes.")
 

@@ -174,8 +174,8 @@ def _fill_gaps(units: Sequence[_Unit], classes: Sequence[str]) -> None:
 
 def _log_split(dataset: Dataset, units: Sequence[_Unit], ratios: SplitRatios) -> None:
     sizes = ", ".join(f"{size} {split}" for split, size in dataset.split_sizes().items())
-    tied = [len(unit.members) for unit in units if len(unit.members) > 1]
-    together = f" {sum(tied)} photos stay together in {len(tied)} groups or sets of duplicates." if tied else ""
+    tied = sum(len(unit.members) for unit in units if len(unit.members) > 1)
+    together = f" {tied} photos stay together with their group or their duplicates." if tied else ""
     log.info("Split the photos: %s.%s", sizes, together)
     wanted = {split for unit in units for split in unit.spans if getattr(ratios, split)}
     for split in SPLITS:

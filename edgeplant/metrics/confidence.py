@@ -65,6 +65,11 @@ def fit_threshold(confidence: np.ndarray, right: np.ndarray, max_error: float) -
     return Threshold(float(levels[last : last + 2].mean()), bool(risk[last] <= max_error))
 
 
+def fewest_photos(max_error: float) -> int:
+    """How many photos, all answered rightly, `fit_threshold` needs to meet an error rate."""
+    return math.ceil(1 / max_error) - 1
+
+
 def fit_colours(palettes: np.ndarray) -> Colours:
     """A few typical palettes, and a likeness that most photos reach even where they had no say in those."""
     folds = np.arange(len(palettes)) % FOLDS

@@ -84,6 +84,8 @@ def read_for_training(recipe: Recipe) -> tuple[Task | TwoStageTask, Dataset]:
     check_splits(dataset)
     if rule := task.postprocess_overrides(recipe, dataset.classes).get("severity"):
         _check_lesions(dataset, [dataset.classes[index] for index in rule.lesions])
+        if not rule.leaf and recipe.severity.leaf is None:
+            log.info("No class is a leaf, so severity will be a share of the whole photo. severity.leaf can name one.")
     _check_labels(dataset)
     sizes = ", ".join(f"{count:,} {split}" for split, count in dataset.split_sizes().items())
     multi_label = " (multi-label)" if dataset.multi_label and dataset.kind == "labels" else ""

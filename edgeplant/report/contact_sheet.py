@@ -118,7 +118,9 @@ def _tint(pixels: np.ndarray, mask: np.ndarray, colour: Colour) -> None:
     """Shade and outline a mask of any size on an RGB picture of values from 0 to 1, in place."""
     small = cv2.resize(mask.astype(np.uint8), pixels.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     pixels[small > 0] = 0.7 * pixels[small > 0] + 0.3 * np.array(colour)
-    pixels[small > cv2.erode(small, np.ones((3, 3), np.uint8))] = colour
+    neighbours = np.ones((3, 3), np.uint8)
+    pixels[cv2.dilate(small, neighbours) > small] *= 0.3  # or the outline would be lost on a pale leaf
+    pixels[small > cv2.erode(small, neighbours)] = colour
 
 
 def _free_tag_top(wanted: float, size_wh: tuple[int, int], taken: Sequence[float]) -> float:

@@ -13,6 +13,7 @@ from edgeplant.data.names import normalize_name
 from edgeplant.devices.device import resolve_device, resolve_text
 from edgeplant.devices.link import Link, link_to
 from edgeplant.devices.survey import Survey
+from edgeplant.metrics.confidence import fewest_photos
 from edgeplant.pipeline.data import leak_warnings
 from edgeplant.pipeline.export.confidence import check_confidence, gives_one_label
 from edgeplant.pipeline.export.device_target import DeviceTarget
@@ -187,6 +188,19 @@ def _check_field_photos(
     check_confidence(recipe, one_label, bool(recipe.adapt.target), overrides)
     if one_label:
         read_external(recipe.external, "val", task, dataset.classes)
+        _warn_of_small_val(recipe, dataset, notes)
+
+
+def _warn_of_small_val(recipe: Recipe, dataset: Dataset, notes: Notes) -> None:
+    max_error = recipe.confidence.max_error
+    if not max_error or recipe.external.val or recipe.search.transfer:
+        return
+    photos = len(dataset.split("val"))
+    if photos < fewest_photos(max_error):
+        notes.add(
+            f"--max-error {100 * max_error:g}% cannot be shown on {photos} val photos, since that takes at least "
+            f"{fewest_photos(max_error)}. Allow more error, or label more photos."
+        )
 
 
 def _min_recall(recipe: Recipe, dataset: Dataset) -> dict[str, float]:

@@ -40,6 +40,7 @@ _FREE = (
     "train.gpu",
     "train.cache_mb",
 )
+_NOT_PLANNED = ("data.", "confidence.")  # the sections that planning for a device leaves as they are
 
 
 class TrialPosition(NamedTuple):
@@ -128,33 +129,57 @@ class ResumeState:
         write_document(folder / RECORD, studies.FORMAT_VERSION, document)
 
 
+def refuse_other_data(folder: Path, recipe: Recipe, dataset: str) -> None:
+    """Refuse what `open_state` would, as far as that needs no device, before anyone connects a phone in vain."""
+    if known := _begun_state(folder):
+        keys = {key for key in known.settings if key.startswith(_NOT_PLANNED)}
+        _refuse(folder, _differences(known, _fixed_settings(recipe), keys, dataset))
+
+
 def open_state(folder: Path, recipe: Recipe, dataset: str, devices: list[DeviceIdentity]) -> ResumeState:
     """The folder's own state if it has begun this very search, or else a new one. Another search is refused."""
-    settings = {key: value for key, value in recipe.flat().items() if key not in _FREE}
-    fresh = ResumeState(settings | {"the space": named_space(recipe)}, dataset, devices)
-    if not (folder / RECORD).is_file():
-        return fresh
-    known = _read_state(folder)
-    if not known.has_begun:
-        return fresh
+    settings = _fixed_settings(recipe) | {"the space": named_space(recipe)}
+    known = _begun_state(folder)
+    if known is None:
+        return ResumeState(settings, dataset, devices)
     # A shipped space and its exclusions may change from one release to the next, and the study keeps to its own.
     may_differ = set()
     if recipe.search.space is None:
         may_differ.add("search.exclude")
     if str(recipe.search.space_file).lower() in shipped("recipes/spaces"):
         may_differ.add("the space")
+    differences = _differences(known, settings, known.settings.keys() - may_differ, dataset)
+    if known.devices != devices:
+        differences.append(f"the device was {_flattened(known.devices)} and is now {_flattened(devices)}")
+    _refuse(folder, differences)
+    return known
+
+
+def _fixed_settings(recipe: Recipe) -> dict[str, Any]:
+    return {key: value for key, value in recipe.flat().items() if key not in _FREE}
+
+
+def _begun_state(folder: Path) -> ResumeState | None:
+    if not (folder / RECORD).is_file():
+        return None
+    known = _read_state(folder)
+    return known if known.has_begun else None
+
+
+def _differences(known: ResumeState, settings: dict[str, Any], keys: set[str], dataset: str) -> list[str]:
     differences = [
-        str(Difference(key, before, fresh.settings.get(key)))
+        str(Difference(key, before, settings.get(key)))
         for key, before in known.settings.items()
-        if before != fresh.settings.get(key) and key not in may_differ
+        if key in keys and before != settings.get(key)
     ]
     if not is_same_data(known.dataset, dataset):
         differences.append("the dataset's photos, labels or split have changed")
-    if known.devices != devices:
-        differences.append(f"the device was {_flattened(known.devices)} and is now {_flattened(devices)}")
+    return differences
+
+
+def _refuse(folder: Path, differences: list[str]) -> None:
     if differences:
         raise EdgeplantError(f"{folder} holds another search: {'; '.join(differences)}. Choose another --out.")
-    return known
 
 
 def is_finished(folder: Path) -> bool:

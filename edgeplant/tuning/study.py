@@ -70,12 +70,14 @@ def run_study(recipe: Recipe, source: Path, out: Path, overrides: Mapping[str, A
             datasets.append(Transfer(recipe, task, dataset.classes).dataset)
         folder = check_out(out, [*(path for each in datasets for path in each.inputs), *other_inputs(recipe)], LOCK)
         existed = folder.exists()
+        fingerprint = _fingerprint(recipe, datasets)
+        states.refuse_other_data(folder, recipe, fingerprint)
         notes = Notes()
         plans = plan_devices(recipe, task, dataset, overrides, notes, stack)
         recipe = plans[0].recipe
         work = stack.enter_context(lock_study(folder))
         devices = [DeviceIdentity.of(plan.link.device, plan.survey) for plan in plans]
-        state = states.open_state(folder, recipe, _fingerprint(recipe, datasets), devices)
+        state = states.open_state(folder, recipe, fingerprint, devices)
         if state.finished and state.finished.covers(recipe.search):
             log.info("%s is finished. A larger --budget or more --trials would extend it.", out)
             return _unless_all_failed(studies.read_study(folder))

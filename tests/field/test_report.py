@@ -184,3 +184,7 @@ def test_what_remains_of_a_pause_is_just_what_no_other_gap_explains(others):
     explained = {second for gap in gaps for second in range(gap.start, gap.end)}
     rest = [second for gap in _Cover(gaps).remainder(Gap("", 5, 25)) for second in range(gap.start, gap.end)]
     assert rest == sorted(set(range(5, 25)) - explained)
+
+
+def test_a_missing_export_is_said_to_be_missing(cli, tmp_path):
+    assert "leaves.zip does not exist" in cli("field", "report", tmp_path / "leaves.zip", code=1).output

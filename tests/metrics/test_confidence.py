@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.calibration import calibration_curve
 
-from edgeplant.metrics.confidence import fit_temperature, fit_threshold, helpful_temperature, reliability
+from edgeplant.metrics.confidence import fewest_photos, fit_temperature, fit_threshold, helpful_temperature, reliability
 
 
 def test_the_temperature_undoes_a_known_overconfidence():
@@ -49,3 +49,10 @@ def test_a_temperature_is_kept_only_if_it_lowers_the_calibration_error():
     assert fit_temperature(logits, truth) > 2
     assert helpful_temperature(logits, truth) == 1
     assert helpful_temperature(3 * logits[:100], truth[:100]) == pytest.approx(3, rel=0.05)
+
+
+@pytest.mark.parametrize(("max_error", "photos"), [(0.05, 19), (0.01, 99), (0.03, 33), (0.5, 1)])
+def test_the_fewest_photos_that_can_show_an_error_rate(max_error, photos):
+    assert fewest_photos(max_error) == photos
+    assert fit_threshold(np.ones(photos), np.ones(photos, bool), max_error).met
+    assert photos == 1 or not fit_threshold(np.ones(photos - 1), np.ones(photos - 1, bool), max_error).met

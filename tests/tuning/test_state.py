@@ -29,3 +29,14 @@ def test_a_change_to_the_users_own_space_is_another_search(tmp_path, monkeypatch
     own = shutil.copy(shipped("recipes/spaces")["classify"], tmp_path / "own.yaml")
     with pytest.raises(EdgeplantError, match="another search: the space"):
         reopened_after_its_space_changed(str(own), tmp_path, monkeypatch)
+
+
+def test_other_photos_or_another_error_rate_are_refused_without_a_device(tmp_path, monkeypatch):
+    recipe = Recipe().changed({"task": "classify"})
+    begun = replace(state.open_state(tmp_path, recipe.changed({"export.cpu_kind": "wasm"}), "a", []), positions=[None])
+    monkeypatch.setattr(state, "_begun_state", lambda folder: begun)
+    state.refuse_other_data(tmp_path, recipe, "a")  # the kind of CPU is not known before the device is
+    with pytest.raises(EdgeplantError, match="another search: the dataset's photos"):
+        state.refuse_other_data(tmp_path, recipe, "b")
+    with pytest.raises(EdgeplantError, match=r"another search: confidence\.max_error"):
+        state.refuse_other_data(tmp_path, recipe.changed({"confidence.max_error": 0.05}), "a")

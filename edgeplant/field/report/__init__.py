@@ -41,6 +41,8 @@ def write_report(
     least_m, most_m = CELL_RANGE_M
     if cell_m is not None and not least_m <= cell_m <= most_m:
         raise EdgeplantError(f"--cell must be from {least_m:g} to {most_m:,} metres, got {cell_m}.")
+    if not folder.exists():
+        raise EdgeplantError(f"{folder} does not exist. Name a field log's folder, or the ZIP that the app exported.")
     if not (folder / logs.LOG).is_file() and (app_exports := find_exports(folder)):
         with as_log(app_exports) as log_folder:
             return write_report(log_folder, _folder_for_app(folder, out), cell_m, bundle)
