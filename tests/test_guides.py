@@ -130,7 +130,12 @@ def test_own_model(cli, tmp_path):
 def test_phone(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("EDGEPLANT_WEB_ENGINE", str(engine_or_skip()))
     monkeypatch.setenv("EDGEPLANT_CACHE", str(tmp_path / "cache"))
-    substitutions = {"--serve 0.0.0.0:8000": "--min-confidence 0", "--out run2": "--out run2 --epochs 1"}
+    substitutions = {
+        "phone-study": "study",
+        "--serve 0.0.0.0:8000": "--min-confidence 0",
+        "--out run2": "--out run2 --epochs 1",
+        "--out bundle2": "--out bundle2 --precision fp32",  # as a search's winner may be
+    }
     guide = Guide("guides/phone.md", cli, substitutions)
     guide.skip("search")
     guide.run("app")
@@ -153,6 +158,7 @@ def test_phone(cli, tmp_path, monkeypatch):
 @pytest.mark.usefixtures("_study")
 def test_raspberry_pi(cli, server, tmp_path):  # noqa: F811
     substitutions = {
+        "pi-study": "study",
         "ssh://pi@robot": server.address,
         "~/edgeplant-env": "~/env",
         "--duration 10m": "--duration 1s",
@@ -194,7 +200,7 @@ def test_jetson(cli, server, tmp_path):  # noqa: F811
 @pytest.mark.usefixtures("_study")
 def test_ros(cli, tmp_path):
     write_bag(tmp_path / "row-1")
-    guide = Guide("guides/ros.md", cli, {})
+    guide = Guide("guides/ros.md", cli, {"robot-study": "study"})
     guide.skip("search")
     guide.run("field run", "field report")
     guide.skip("field run")  # tests/field/test_ros.py runs the node, on real ROS
@@ -212,7 +218,7 @@ def test_severity(cli, tmp_path):
     guide.run("data inspect", "train")
     guide.run("export", code=PASSED_OR_NOT)
     guide.run("eval", "predict")
-    guide.assert_followed("overview", "run", "bundle", "scores", "marked")
+    guide.assert_followed("outlines", "run", "bundle", "scores", "tinted")
     score = Path("scores/score.json").read_text()
     assert all(f'"{figure}"' in score for figure in ("severity_mae", "grade_accuracy", "lesion_iou"))
     assert sum("severity" in column for column in table_in("scores/predictions.csv")[0]) == 2
