@@ -1,4 +1,4 @@
-"""The winners of searches for a classifier, beside a DINOv2 probe and the stock pipeline."""
+"""The winners of searches for a classifier, beside a DINOv2 probe's accuracy and a stock ResNet-18's time."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -32,14 +32,13 @@ class Search:
 LIMITED = Search("field-leaves", "limited", 20, share_of_stock=1 / 3)
 LESION_CROPS = Search("coffee-symptoms", "default", 10)
 SEARCHES = (Search("field-leaves", "default", 20), LIMITED, LESION_CROPS)
-STOCK_EPOCHS = {"field-leaves": 0, "coffee-symptoms": 5}  # with none, the stock pipeline is only timed
+DATASETS = ("field-leaves", "coffee-symptoms")
 
 
 class Peers:
     """One dataset's photos and peers. Each peer is made when it is first needed, and kept on disk."""
 
     def __init__(self, name: str) -> None:
-        self._stock_epochs = STOCK_EPOCHS[name]
         self._work = WORK / name
         self._work.mkdir(parents=True, exist_ok=True)
         dataset = load_dataset(resolve_recipe(dataset_folder(name)).data)
@@ -53,7 +52,7 @@ class Peers:
 
     def stock_file(self) -> Path:
         if not (file := self._work / "stock.xml").exists():
-            stock.build(self._train, self._val, file, self._stock_epochs)
+            stock.build(self._train, file)
         return file
 
     def probe_answers(self) -> np.ndarray:
@@ -90,7 +89,7 @@ def study_of(search: Search) -> Path:
 
 
 def prepare() -> None:
-    for name in STOCK_EPOCHS:
+    for name in DATASETS:
         peers = Peers(name)
         peers.stock_file()
         peers.probe_answers()
@@ -107,26 +106,27 @@ def _compare(dataset: str) -> Figures:
     peers = Peers(dataset)
     studies = {search.name: study_of(search) for search in SEARCHES if search.dataset == dataset}
     sides = {name: _classifier(folder / "best", peers.classes) for name, folder in studies.items()}
-    sides["stock"] = stock.load(peers.stock_file(), threads=1)
-    latency_ms = median_ms(sides, peers.frames)
-    is_right = {name: np.array(list(map(side, peers.frames))) == peers.truth for name, side in sides.items()}
-    is_right["probe"] = peers.probe_answers() == peers.truth
+    latency_ms = median_ms(sides | {"stock": stock.load(peers.stock_file(), threads=1)}, peers.frames)
+    probe_is_right = peers.probe_answers() == peers.truth
 
     winners = {}
     for name, folder in studies.items():
-        winners[name] = describe_study(folder) | {"accuracy": accuracy(is_right[name]), "ms": latency_ms[name]}
-        for peer in ("stock", "probe"):
-            difference, interval = paired_difference(is_right[name], is_right[peer])
-            winners[name][f"ahead_of_{peer}"] = {"value": difference, "interval": interval}
+        is_right = np.array([sides[name](frame) for frame in peers.frames]) == peers.truth
+        difference, interval = paired_difference(is_right, probe_is_right)
+        winners[name] = describe_study(folder) | {
+            "accuracy": accuracy(is_right),
+            "ahead_of_probe": {"value": difference, "interval": interval},
+            "ms": latency_ms[name],
+        }
     stock_bytes = sum(peers.stock_file().with_suffix(suffix).stat().st_size for suffix in (".xml", ".bin"))
     return {
         "photos": len(peers.frames),
         "winners": winners,
-        "stock": {"accuracy": accuracy(is_right["stock"]), "ms": latency_ms["stock"], "bytes": stock_bytes},
-        "probe": {"accuracy": accuracy(is_right["probe"])},
+        "stock": {"ms": latency_ms["stock"], "bytes": stock_bytes},
+        "probe": {"accuracy": accuracy(probe_is_right)},
     }
 
 
 def measure() -> Figures:
     cv2.setNumThreads(1)
-    return {dataset: _compare(dataset) for dataset in STOCK_EPOCHS}
+    return {dataset: _compare(dataset) for dataset in DATASETS}

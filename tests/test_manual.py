@@ -60,14 +60,13 @@ def test_every_command_parses(page):
         try:
             parse(arguments_of(command))
         except click.UsageError as error:
-            # The benchmarks quote commands to state a method, and may leave out the folders.
+            # The benchmarks name commands to state a method, and leave out the folders.
             if page.name != "benchmarks.md" or not isinstance(error, click.MissingParameter):
                 pytest.fail(f"{command}: {error.format_message()}")
 
 
 def test_every_flag_in_the_prose_exists():
-    # The benchmarks' scripts have flags of their own.
-    texts = (page.read_text(encoding="utf-8") for page in PAGES if page.name != "benchmarks.md")
+    texts = (page.read_text(encoding="utf-8") for page in PAGES)
     quoted = " ".join(each for text in texts for each in quoted_in(text))
     named = set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", quoted))
     assert len(named) > 80
