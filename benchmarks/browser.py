@@ -6,7 +6,7 @@ from benchmarks.browser_runtime import compare
 from edgeplant import workflows
 
 BUNDLE = WORK / "browser"
-FOR_BROWSERS = {"export.engine": "onnxruntime", "export.calibration.preset": "onnxruntime-wasm"}
+FOR_BROWSERS = {"export.engine": "onnxruntime", "export.precision": "int8", "export.cpu_kind": "wasm"}
 
 
 def prepare() -> None:

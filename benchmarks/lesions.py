@@ -13,7 +13,7 @@ from edgeplant.runtime.segments import ClassMap
 from edgeplant.store.recipe import resolve_recipe
 from edgeplant.store.score import Score
 
-MINUTES = 20
+MINUTES = 15
 STUDY = WORK / "coffee-lesions"
 
 
