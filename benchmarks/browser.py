@@ -17,4 +17,4 @@ def measure() -> Figures:
     search = classifiers.LIMITED
     if not BUNDLE.exists():
         workflows.export(classifiers.study_of(search) / "run", BUNDLE, FOR_BROWSERS)
-    return {"runtime": compare(BUNDLE, dataset_folder(search.dataset) / "test"), "app": first_load(BUNDLE)}
+    return {"runtime": compare(BUNDLE, dataset_folder(search.dataset)), "app": first_load(BUNDLE)}

@@ -1,8 +1,9 @@
 """What the JavaScript runtime adds to the bare WebAssembly engine, from pixels to label.
 
-    python -m benchmarks.browser_runtime BUNDLE PHOTOS [--browser chromium|firefox] [--rounds 9] [--batch-ms 40]
+    python -m benchmarks.browser_runtime BUNDLE DATA [--browser chromium|firefox] [--rounds 9] [--batch-ms 40]
 
-It also counts the photos, read from their files, that get the Python runtime's label.
+It also counts the test photos, read from their files, that get the label which `eval` scores. The Python runtime is no
+reference on a CPU without VNNI, where a browser's 8-bit weights overflow.
 """
 
 import argparse
@@ -13,8 +14,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-import edgeplant
-from edgeplant.runtime.photos import find_photos, read_photo
+from edgeplant import workflows
+from edgeplant.runtime.photos import read_photo
 from tests.support.js_parity import PREDICT_FILES, pixels_for_page
 from tests.support.pages import BROWSERS, Page, open_page
 
@@ -59,11 +60,12 @@ def timing(page: Page, address: str, frames: list[np.ndarray], rounds: int, batc
 
 
 def compare(bundle: Path, folder: Path, browser: str = "chromium", rounds: int = 9, batch_ms: float = 40) -> dict:
-    """Time a bundle on some of a folder's photos, at their own size and at a camera's, and compare all their labels."""
-    photos = find_photos(folder)
+    """Time a bundle on some test photos, at their own size and at a camera's, and compare the labels of all."""
+    rows = workflows.evaluate(bundle, folder).rows
+    photos = [sample.path for sample, _ in rows]
     own_size = [read_photo(photo) for photo in photos[:: max(1, len(photos) // MOST_TIMED)][:MOST_TIMED]]
     camera_size = [cv2.resize(bgr, CAMERA_WH) for bgr in own_size]
-    expected = [result.label for result in edgeplant.load(bundle).predict_each(photos)]
+    expected = [result.label for _, result in rows]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, open_page(browser, Path(scratch)) as page:
         address = page.serve(bundle)
         found = page.call(PREDICT_FILES, address, list(map(page.serve, photos)), {}, timeout_s=1500)
@@ -79,7 +81,7 @@ def compare(bundle: Path, folder: Path, browser: str = "chromium", rounds: int =
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("bundle", type=Path)
-    parser.add_argument("folder", type=Path, metavar="photos")
+    parser.add_argument("folder", type=Path, metavar="data")
     parser.add_argument("--browser", choices=BROWSERS, default="chromium")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--batch-ms", type=float, default=40)

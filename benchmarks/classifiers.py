@@ -10,11 +10,12 @@ import numpy as np
 
 import edgeplant
 from benchmarks import WORK, Figures, dataset_folder, probe, stock
-from benchmarks.scores import accuracy, describe_study
+from benchmarks.scores import accuracy, describe_model, describe_study
 from edgeplant import workflows
 from edgeplant.data.load import load_dataset
 from edgeplant.metrics.intervals import paired_difference
 from edgeplant.store.recipe import resolve_recipe
+from edgeplant.store.study import read_study
 
 ROUNDS = 30
 TURN_SECONDS = 0.3
@@ -105,23 +106,22 @@ def _classifier(bundle: Path, classes: Sequence[str]) -> Classifier:
 def _compare(dataset: str) -> Figures:
     peers = Peers(dataset)
     studies = {search.name: study_of(search) for search in SEARCHES if search.dataset == dataset}
-    sides = {name: _classifier(folder / "best", peers.classes) for name, folder in studies.items()}
+    bundles = {name: folder / "best" for name, folder in studies.items()} | {"fastest": studies["default"] / "fastest"}
+    sides = {name: _classifier(bundle, peers.classes) for name, bundle in bundles.items()}
     latency_ms = median_ms(sides | {"stock": stock.load(peers.stock_file(), threads=1)}, peers.frames)
     probe_is_right = peers.probe_answers() == peers.truth
 
-    winners = {}
-    for name, folder in studies.items():
+    def scored(name: str) -> Figures:
         is_right = np.array([sides[name](frame) for frame in peers.frames]) == peers.truth
         difference, interval = paired_difference(is_right, probe_is_right)
-        winners[name] = describe_study(folder) | {
-            "accuracy": accuracy(is_right),
-            "ahead_of_probe": {"value": difference, "interval": interval},
-            "ms": latency_ms[name],
-        }
+        ahead = {"value": difference, "interval": interval}
+        return {"accuracy": accuracy(is_right), "ahead_of_probe": ahead, "ms": latency_ms[name]}
+
     stock_bytes = sum(peers.stock_file().with_suffix(suffix).stat().st_size for suffix in (".xml", ".bin"))
     return {
         "photos": len(peers.frames),
-        "winners": winners,
+        "winners": {name: describe_study(folder) | scored(name) for name, folder in studies.items()},
+        "fastest": describe_model(read_study(studies["default"]).fastest) | scored("fastest"),
         "stock": {"ms": latency_ms["stock"], "bytes": stock_bytes},
         "probe": {"accuracy": accuracy(probe_is_right)},
     }

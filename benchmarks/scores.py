@@ -8,6 +8,7 @@ from benchmarks import Figures
 from edgeplant.metrics.intervals import wilson
 from edgeplant.store.score import Score
 from edgeplant.store.study import read_study
+from edgeplant.store.summaries import ModelSummary
 
 
 def accuracy(is_right: np.ndarray) -> Figures:
@@ -18,13 +19,12 @@ def estimate(score: Score, metric: str) -> Figures:
     return {"value": score.metrics[metric], "interval": score.intervals[metric]}
 
 
+def describe_model(summary: ModelSummary | None) -> Figures:
+    if summary is None:
+        raise RuntimeError("A search ended without a model.")
+    return {"model": summary.description, "bytes": summary.size_bytes}
+
+
 def describe_study(folder: Path) -> Figures:
     study = read_study(folder)
-    if study.winner_summary is None:
-        raise RuntimeError(f"The search in {folder} has no winner.")
-    return {
-        "model": study.winner_summary.description,
-        "bytes": study.winner_summary.size_bytes,
-        "minutes": study.seconds / 60,
-        "trials": len(study.trials),
-    }
+    return describe_model(study.winner_summary) | {"minutes": study.seconds / 60, "trials": len(study.trials)}
