@@ -17,6 +17,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from benchmarks import dataset_folder
 from edgeplant.data.dataset import Dataset, Sample
 from edgeplant.data.duplicates import find_duplicates
 from edgeplant.data.groups import linked
@@ -32,7 +33,7 @@ FLIP_SEEDS = range(100, 105)  # the check's settings were chosen on seeds 0 and 
 
 
 def dataset_named(name: str) -> Dataset:
-    return load_dataset(DataSettings(root=Path(os.environ["EDGEPLANT_DATA"], name)), make_split=False)
+    return load_dataset(DataSettings(root=dataset_folder(name)), make_split=False)
 
 
 def fresh(name: str) -> Path:

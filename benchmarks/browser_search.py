@@ -7,7 +7,6 @@ The study is kept, with the command's log and pictures of the page beside it.
 
 import argparse
 import json
-import os
 import re
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from benchmarks import dataset_folder
 from edgeplant.runtime.outputs import unused_path
 from edgeplant.runtime.units import parse_duration
 from edgeplant.store.study import read_study
@@ -105,6 +105,6 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, help="By default coffee-symptoms, in EDGEPLANT_DATA.")
     parser.add_argument("--out", type=Path, help="A new folder. By default one in benchmarks/work/.")
     arguments, search_flags = parser.parse_known_args()
-    dataset = arguments.data or Path(os.environ["EDGEPLANT_DATA"], "coffee-symptoms")
+    dataset = arguments.data or dataset_folder("coffee-symptoms")
     folder = arguments.out or unused_path(WORK / "browser-search", "")
     print(json.dumps(browser_search(dataset, arguments.budget, folder, search_flags), indent=2))

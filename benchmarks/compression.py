@@ -5,13 +5,13 @@
 Runs and bundles are kept in benchmarks/work/mobilenetv3/ and used again. Only the last seconds need a quiet machine.
 """
 
-import os
 from pathlib import Path
 
+from benchmarks import dataset_folder
 from edgeplant import workflows
 from edgeplant.runtime.manifest import read_manifest
 
-WORK, DATA = Path(__file__).parent / "work" / "mobilenetv3", Path(os.environ["EDGEPLANT_DATA"], "coffee-symptoms")
+WORK, DATA = Path(__file__).parent / "work" / "mobilenetv3", dataset_folder("coffee-symptoms")
 MODEL = {"model.name": "mobilenetv3_small_100", "model.pretrained": False, "model.imgsz": 64}
 UNPREPARED = {"export.calibration.equalise": False, "export.calibration.rounding": "nearest"}
 PLAIN = UNPREPARED | {"export.calibration.method": "average"}  # NNCF's own default

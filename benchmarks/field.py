@@ -26,6 +26,7 @@ import numpy as np
 import psutil
 
 import edgeplant
+from benchmarks import dataset_folder
 from edgeplant import field
 from edgeplant.field.sources.cameras import escaped
 from edgeplant.runtime.photos import find_photos
@@ -53,7 +54,7 @@ BITS, BIT_PX = 16, 32
 
 def make_video() -> None:
     """A drive past PlantDoc's val photos at 720p. Each frame carries its number as a row of bits."""
-    photos = find_photos(Path(os.environ["EDGEPLANT_DATA"], "plantdoc", "valid"))[::17]
+    photos = find_photos(dataset_folder("plantdoc") / "valid")[::17]
     row = np.hstack([cv2.resize(cv2.imread(str(path)), (720, 720), interpolation=cv2.INTER_CUBIC) for path in photos])
     raw = ["-f", "rawvideo", "-pix_fmt", "bgr24", "-s", "1280x720", "-r", "30", "-i", "-"]
     with subprocess.Popen(["ffmpeg", "-v", "error", *raw, *H264, VIDEO], stdin=subprocess.PIPE) as encoder:

@@ -10,13 +10,13 @@ core, so other work may go on beside it. `time` needs a quiet machine, and write
 import csv
 import itertools
 import json
-import os
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from benchmarks import dataset_folder
 from edgeplant import workflows
 from edgeplant.pipeline.data import read_for_training
 from edgeplant.pipeline.single_stage import single_stage_pipeline
@@ -44,7 +44,7 @@ def timed(job: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 
 def train() -> None:
-    base = resolve_recipe(Path(os.environ["EDGEPLANT_DATA"], "coffee-symptoms"))
+    base = resolve_recipe(dataset_folder("coffee-symptoms"))
     base = base.changed({"train.epochs": EPOCHS, "export.calibration": {}})
     WORK.mkdir(parents=True, exist_ok=True)
     task, dataset = read_for_training(base)

@@ -16,6 +16,7 @@ from benchmarks.peers.turns import THREADS, Entrant, column, in_turns, started
 from benchmarks.scores import describe_study
 from edgeplant import workflows
 from edgeplant.data.load import load_dataset
+from edgeplant.metrics.intervals import middle_95
 from edgeplant.runtime.decode import SCORING_CONFIDENCE
 from edgeplant.runtime.machine import usable_cpus
 from edgeplant.runtime.manifest import read_manifest
@@ -80,7 +81,7 @@ def frames() -> Figures:
             "engine_ms": np.median(column(rounds, "engine_ms")),
             "speed": _ratio(column(times[REFERENCE], "whole_ms"), column(rounds, "whole_ms")),
             "map50": maps[name][0],
-            "ahead": {"value": ahead[0], "interval": np.percentile(ahead[1:], (2.5, 97.5)).tolist()},
+            "ahead": {"value": ahead[0], "interval": middle_95(ahead[1:])},
         }
     return figures
 
