@@ -1,4 +1,4 @@
-"""A search's winner in Chromium: its time beside the bare engine's, its labels beside Python's, and the app's size."""
+"""A search's winner in Chromium: its time beside the bare engine's, its labels beside `eval`'s, and the app's size."""
 
 from benchmarks import WORK, Figures, classifiers, dataset_folder
 from benchmarks.app_load import first_load

@@ -3,7 +3,7 @@
     python -m benchmarks.browser_runtime BUNDLE DATA [--browser chromium|firefox] [--rounds 9] [--batch-ms 40]
 
 It also counts the test photos, read from their files, that get the label which `eval` scores. The Python runtime is no
-reference on a CPU without VNNI, where a browser's 8-bit weights overflow.
+reference on a CPU without VNNI, where a browser's 8-bit weights can overflow.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""`mopso` against pymoo's swarms on ZDT1 to 3 and DTLZ2., by the hypervolume after 10,000 evaluations.
+"""`mopso` against pymoo's swarms on ZDT1 to 3 and DTLZ2, by the hypervolume after 10,000 evaluations.
 
 pip install ".[bench]"
 python -m benchmarks.swarms
